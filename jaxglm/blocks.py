@@ -1,0 +1,97 @@
+"""Loops over blocks of rows, so that no temporary is as large as the design.
+
+The rows are first split into one slab for each device. A sharded array is cut at the same places, so each device
+loops over its own rows and only the finished sums cross between devices.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm.autodiff import with_value
+
+
+def n_rows(rows: Any) -> int:
+    return jax.tree.leaves(rows)[0].shape[0]
+
+
+def slabs(rows: Any) -> Any:
+    """Arrays (n, ...) as (devices, n/devices, ...)."""
+    n = n_rows(rows)
+    count = math.gcd(n, jax.device_count())
+    return jax.tree.map(lambda array: array.reshape(count, n // count, *array.shape[1:]), rows)
+
+
+def _each_slab(function: Callable[[Any], Any], rows: Any) -> Any:
+    split = slabs(rows)
+    if n_rows(split) == 1:
+        return jax.tree.map(lambda array: array[None], function(rows))
+    return jax.vmap(function)(split)
+
+
+def _even(n: int, size: int) -> int:
+    """The least block size that needs no more blocks than `size` does."""
+    return math.ceil(n / math.ceil(n / size))
+
+
+def _loop(step: Callable[[Any, Any, Array, Array], Any], initial: Any, rows: Any, size: int) -> Any:
+    """Fold `step(carry, block, first_row, fresh)`. The last block overlaps; `fresh` marks its rows not yet seen."""
+    n = n_rows(rows)
+    size = _even(n, size)
+
+    def body(i: Array, carry: Any) -> Any:
+        first = jnp.minimum(i * size, n - size)
+        block = jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, first, size), rows)
+        return step(carry, block, first, first + jnp.arange(size) >= i * size)
+
+    return lax.fori_loop(0, math.ceil(n / size), body, initial)
+
+
+def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
+    """`function(rows)`, a block at a time, for a function that gives one row of each output for each row."""
+    n = n_rows(rows)
+    if n <= size:
+        return function(rows)
+
+    def step(outputs: Any, block: Any, first: Array, fresh: Array) -> Any:
+        return jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, first, 0), outputs, function(block))
+
+    def fill(slab: Any) -> Any:
+        like = jax.eval_shape(function, jax.tree.map(lambda array: array[: _even(n_rows(slab), size)], slab))
+        return _loop(step, jax.tree.map(lambda a: jnp.zeros((n_rows(slab), *a.shape[1:]), a.dtype), like), slab, size)
+
+    return jax.tree.map(lambda array: array.reshape(n, *array.shape[2:]), _each_slab(fill, rows))
+
+
+def map_rows(function: Callable[[Any, Any], Array], shared: Any, rows: Any, size: int) -> Array:
+    """`map_blocks` of `function(shared, rows)`, which can be differentiated."""
+    whole = function(shared, rows)
+    if n_rows(rows) <= size:
+        return whole
+    shared, rows = lax.stop_gradient((shared, rows))
+    # Reverse mode through the loop would build an array as large as the design for every block.
+    return with_value(whole, map_blocks(lambda block: function(shared, block), rows, size))
+
+
+def sum_rows(function: Callable[[Any, Any, Array], Any], shared: Any, rows: Any, weights: Array, size: int) -> Any:
+    """`function(shared, rows, weights)` for a sum over rows, to which a row of zero weights adds nothing."""
+    whole = function(shared, rows, weights)
+    if n_rows(rows) <= size:
+        return whole
+    shared, rows, weights = lax.stop_gradient((shared, rows, weights))
+
+    def step(carry: Any, block: Any, first: Array, fresh: Array) -> Any:
+        # Kahan's summation, or float32 would lose digits over thousands of blocks.
+        total, lost = carry
+        part = function(shared, block[0], jnp.where(jnp.expand_dims(fresh, range(1, weights.ndim)), block[1], 0))
+        part = jax.tree.map(jnp.subtract, part, lost)
+        updated = jax.tree.map(jnp.add, total, part)
+        return updated, jax.tree.map(lambda new, old, added: (new - old) - added, updated, total, part)
+
+    zero = jax.tree.map(lambda array: jnp.zeros(array.shape, array.dtype), whole)
+    sums = _each_slab(lambda slab: _loop(step, (zero, zero), slab, size)[0], (rows, weights))
+    return jax.tree.map(lambda expression, parts: with_value(expression, parts.sum(0)), whole, sums)

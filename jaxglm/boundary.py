@@ -1,0 +1,68 @@
+"""The rule at every public function: NumPy in, float64 NumPy out; JAX in, JAX's dtypes and JAX out."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def as_array(value: Any, name: str) -> Any:
+    """A real NumPy or JAX array in its own dtype, without a copy where none is needed. `None` stays `None`."""
+    if value is None:
+        return None
+    if isinstance(value, list | tuple) and any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+        value = jnp.asarray(value)
+    try:
+        array = value if isinstance(value, jax.Array) else np.asarray(value)
+        if array.dtype == object and not any(isinstance(item, str | bytes) for item in array.flat):
+            array = np.array(array.tolist(), float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool)):
+        held = "text" if array.dtype.kind in "OUST" else f"{array.dtype} values"
+        raise ValueError(f"{name} holds {held}. Convert it to real numbers first.")
+    return np.where(value.mask, np.nan, array) if np.ma.is_masked(value) else array
+
+
+class Mode(NamedTuple):
+    """Where and in what precision one call computes."""
+
+    on_host: bool
+    """No argument is a JAX array, so results go back as NumPy arrays."""
+    traced: bool
+    """The call is under a transformation, so no value can raise."""
+    dtype: Any
+
+    @classmethod
+    def of(cls, arguments: Any, leading: Any = ()) -> "Mode":
+        """The mode for a pytree of arguments. It is float32 if all the `leading` arrays are."""
+        leaves = jax.tree.leaves(arguments)
+        # Under `jit` even an operation on constants is traced.
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in [*leaves, jax.device_put(0)])
+        on_host = not traced and not any(isinstance(leaf, jax.Array) for leaf in leaves)
+        floats = [leaf.dtype for leaf in jax.tree.leaves(leading)]
+        single = bool(floats) and all(dtype == np.float32 for dtype in floats)
+        return cls(on_host, traced, np.dtype(np.float32 if single else float if on_host else jnp.result_type(float)))
+
+    def cast(self, tree: Any) -> Any:
+        """Every array of a pytree in this mode's dtype."""
+        return jax.tree.map(self._cast, tree)
+
+    def cast_floats(self, tree: Any) -> Any:
+        """`cast`, but integers, masks and random keys stay as they are."""
+        return jax.tree.map(lambda x: self._cast(x) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x, tree)
+
+    def _cast(self, leaf: Any) -> Any:
+        return leaf.astype(self.dtype) if isinstance(leaf, jax.Array) else np.asarray(leaf, self.dtype)
+
+    def scope(self) -> Any:
+        """The context in which to compute. It leaves JAX's global settings alone."""
+        return jax.enable_x64(self.on_host or jax.enable_x64.value)
+
+    def run(self, function: Callable[..., Any], /, *args: Any, **static: Any) -> Any:
+        """Call a jitted function. Float64 results must leave the scope as NumPy arrays, or JAX would round them."""
+        with self.scope():
+            output = function(*self.cast_floats(args), **static)
+            return jax.tree.map(np.array, output) if self.on_host else output

@@ -1,0 +1,63 @@
+"""The cost J(θ), for users' own optimisers."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxglm import validity
+from jaxglm.boundary import Mode, as_array
+from jaxglm.families import Family
+from jaxglm.inputs import Data, bind
+from jaxglm.problem import pose
+
+
+def loss(
+    params: Any,
+    X: Any,
+    y: Any,
+    family: Family,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+) -> Any:
+    """J(θ): the weighted mean of the rows' negative log-likelihoods, constants included, at dispersion 1.
+
+    `params` is shaped as in a result, and the other arguments are those of `fit`. Invalid data raise in an eager call,
+    and give NaN under a transformation.
+
+    >>> import jaxglm
+    >>> float(jaxglm.loss([0, 0], [1, 2], [0, 1], jaxglm.Binomial()).round(6))  # log 2
+    0.693147
+    """
+    params, data = as_array(params, "params"), Data.read(X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
+    family = bind(family, data.y.shape[1:], Mode.of((params, data, family), data.X))
+    mode = Mode.of((params, data, family), data.X)
+    data = data.cast(mode)
+    value, valid = mode.run(_loss, mode.cast(params), data, family, intercept=bool(intercept))
+    if not mode.traced and not valid:
+        with mode.scope():
+            family.check()
+            validity.explain(data.arranged(family), family)
+    return value
+
+
+@partial(jax.jit, static_argnames="intercept")
+def _loss(params: Array, data: Data, family: Family, intercept: bool) -> tuple[Array, Array]:
+    data = data.arranged(family)
+    shape = (data.X.n_columns + intercept, *family.eta_shape)
+    if params.shape != shape:
+        raise ValueError(f"params has shape {params.shape}, but it must have shape {shape}, any intercept first.")
+    if data.X.n_rows == 0:
+        raise ValueError("X has no rows.")
+    problem = pose(data, family, None, intercept)
+    objective, present = problem.objective, problem.objective.rows.live & problem.valid
+    eta = objective.design.matvec(objective.frame.from_params(params.reshape(shape[0], -1))) + objective.offset
+    eta = jnp.where(present[:, None], eta, objective.anchor).reshape(len(eta), *family.eta_shape)
+    costs = jax.vmap(family.row_cost)(eta, objective.rows.y, jnp.where(present, problem.weights, 1))
+    value = (problem.counts * jnp.where(present, costs, 0)).sum() / jnp.where(problem.valid, problem.total_weight, 1)
+    return jnp.where(problem.valid, value, jnp.nan), problem.valid

@@ -1,0 +1,88 @@
+"""A curvature of the coefficients: small matrices, one for each row, contracted through the design."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxglm import linalg
+from jaxglm.designs import Design
+from jaxglm.designs.base import triangle_index
+from jaxglm.precision import dot, einsum, epsilon
+
+
+def rank_tolerance(like: Array) -> float:
+    """The relative size below which what is left of a column is its own rounding error.
+
+    In float64 it leaves room for numbers that were saved with 15 digits.
+    """
+    return max(4 * epsilon(like), 3e-14)
+
+
+class Curvature(NamedTuple):
+    """Σᵢ zᵢzᵢᵀ ⊗ Wᵢ + M ⊗ I, for coefficients (P, K) flattened to Q = P·K."""
+
+    design: Design
+    weights: Array
+    """Wᵢ, (n, K, K). With `factors` Aᵢ (n, m, K), the diagonal D (n, m) of Wᵢ = AᵢᵀDAᵢ."""
+    penalty: Array | None = None
+    """M, (P, P)."""
+    factors: Array | None = None
+
+    @property
+    def width(self) -> int:
+        """K."""
+        return (self.weights if self.factors is None else self.factors).shape[-1]
+
+    def matrix(self) -> Array:
+        """(Q, Q)."""
+        k, weights = self.width, self.weights
+        if self.factors is not None:
+            weights = (weights[:, :, None, None] * self.factors[:, :, :, None] * self.factors[:, :, None, :]).sum(1)
+        if k == 1:
+            total = self.design.gram(weights[:, 0])[0]
+        else:
+            grams = self.design.gram(weights[:, *np.triu_indices(k)])[triangle_index(k)]
+            total = grams.transpose(2, 0, 3, 1).reshape(k * grams.shape[-1], -1)
+        return total if self.penalty is None else total + jnp.kron(self.penalty, jnp.eye(k, dtype=total.dtype))
+
+    def between(self, vectors: Array) -> Array:
+        """VᵀHV for V (Q, R). Each row is multiplied by V first, so what cancels does so before it is squared."""
+        stacked = vectors.reshape(-1, self.width, vectors.shape[1])
+
+        def contract(stacked: Array, block: Design, factors: Any, weights: Array) -> Array:
+            rows = block.matvec(stacked.reshape(len(stacked), -1)).reshape(-1, *stacked.shape[1:])
+            if factors is not None:
+                rows = _apply(factors, rows)
+            weighted = _apply(weights, rows) if factors is None else weights[:, :, None] * rows
+            return einsum("nkq,nkr->qr", weighted, rows)
+
+        total = self.design.sum_blocks(contract, stacked, self.factors, self.weights, self.width**2)
+        if self.penalty is None:
+            return total
+        return total + einsum("pkq,pkr->qr", stacked, einsum("pj,jkr->pkr", self.penalty, stacked))
+
+    def rounding(self, matrix: Array, grain: Array) -> Array:
+        """(Q,): the norm of each column's rounding error, given what centring took from it, (P,)."""
+        norms = jnp.sqrt(jnp.abs(jnp.diagonal(matrix))).reshape(-1, self.width)
+        # Only a design with an intercept is centred, and then the first norm is that of a column of ones.
+        return rank_tolerance(matrix) * (norms + grain[:, None] * norms[0]).ravel()
+
+    def whiten(self, free: Array, thorough: bool, grain: Array | None = None) -> tuple[linalg.Whitening, Array]:
+        """The whitening of the `free` coefficients (Q,), and the matrix.
+
+        With `grain` it decides the rank. Without, the rank is known, and only what the arithmetic loses is dropped.
+        Unless `thorough`, a whitening that would need refinement is NaN.
+        """
+        matrix = self.matrix()
+        own = epsilon(matrix) * jnp.sqrt(jnp.abs(jnp.diagonal(matrix)))
+        rounding = own if grain is None else self.rounding(matrix, grain)
+        if thorough:
+            return linalg.whiten(matrix, self.between, free, rounding), matrix
+        whitening, trusted = linalg.whiten_once(matrix, free, rounding)
+        return whitening._replace(vectors=jnp.where(trusted, whitening.vectors, jnp.nan)), matrix
+
+
+def _apply(matrices: Array, rows: Array) -> Array:
+    return matrices * rows if matrices.shape[1:] == (1, 1) else dot(matrices, rows)

@@ -1,0 +1,62 @@
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxglm.autodiff import times
+from jaxglm.families.linked import LinkedFamily
+from jaxglm.links import BaseLink
+from jaxglm.special import poisson_divergence, stirling
+
+
+class Binomial(LinkedFamily):
+    """Outcomes of 0 or 1, or proportions whose `weights` are the trials: logistic regression, by default.
+
+    Args:
+        link: A link's name, or a `Link`.
+        dispersion: 1 by default. With another number or `"pearson"` there is no likelihood.
+    """
+
+    default_link = canonical_link = "logit"
+    convex_links = ("probit", "cloglog", "log", "identity")
+    support = "between 0 and 1. Code two classes as 0 and 1; for counts, pass y=successes/trials and weights=trials"
+
+    @property
+    def bounded(self) -> bool:
+        return not (self.link.positive and self.link.below_one)
+
+    def loss(self, eta: Array, y: Array) -> Array:
+        return -times(y, self.link.log_mean, eta) - times(1 - y, self.link.log_complement, eta)
+
+    def supports(self, y: Array) -> Array:
+        return (y >= 0) & (y <= 1)
+
+    def interior(self, mean: Array) -> Array:
+        return jnp.where((mean > 0) & (mean < 1), mean, 0.5)
+
+    def barrier(self, eta: Array) -> Array | None:
+        return self.link.barrier(eta) - self.link.log_complement(eta) if self.bounded else None
+
+    def row_variance(self, eta: Array) -> Array:
+        return self.link.mean(eta) * jnp.exp(self.link.log_complement(eta))
+
+    def row_residual(self, eta: Array, y: Array) -> Array:
+        return y * jnp.exp(self.link.log_complement(eta)) - (1 - y) * self.link.mean(eta)
+
+    def divergence(self, eta: Array, y: Array) -> Array:
+        between = (y > 0) & (y < 1)
+        logs = [jnp.where(between, log(eta), 0) for log in (self.link.log_mean, self.link.log_complement)]
+        return jnp.where(between, poisson_divergence(y, logs[0]) + poisson_divergence(1 - y, logs[1]), self.loss(eta, y))
+
+    def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
+        return stirling(weight * jnp.ones_like(y)) - stirling(weight * y) - stirling(weight * (1 - y))
+
+    def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
+        successes = jax.random.binomial(key, weights, self.link.mean(eta), eta.shape, eta.dtype)
+        return jnp.where(dispersion == 1, successes / weights, jnp.nan)
+
+
+def QuasiBinomial(link: str | BaseLink = "logit") -> Binomial:
+    """`Binomial` with an estimated dispersion, under R's name for it."""
+    return Binomial(link, dispersion="pearson")

@@ -1,0 +1,88 @@
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxglm.families.user import UserFamily
+from jaxglm.linalg import inverse_cholesky
+from jaxglm.precision import dot
+
+
+class ExponentialFamily(UserFamily):
+    """The family p(y; η) = b(y)·exp(ηᵀT(y) − a(η)), from its log-partition function a.
+
+    The mean of T(y) is a′(η) and its variance a″(η), both by autodiff. η has the shape of T(y).
+
+    Args:
+        log_partition: `a(eta, *args)` for one row.
+        statistic: `T(y)`. The default is y itself.
+        log_base: `log b(y)`. Without it the log-likelihood, AIC and BIC are NaN.
+        support: Says whether one y can occur. By default any finite y can.
+        args: Arrays handed on to `log_partition`, and to each other function that takes more than y.
+        dispersion: 1 by default. With another number or `"pearson"` the log-likelihood is NaN.
+
+    >>> import jax.numpy as jnp, jaxglm
+    >>> poisson = jaxglm.ExponentialFamily(jnp.exp)
+    >>> jaxglm.fit([0, 0, 1, 1], [1, 3, 5, 7], poisson).predict([0, 1]).round(6)
+    array([2., 6.])
+    """
+
+    canonical = convex = True
+    signatures: ClassVar = {"log_partition": ("eta",), "statistic": ("y",), "log_base": ("y",), "support": ("y",)}
+
+    def __init__(
+        self,
+        log_partition: Callable[..., Any],
+        *,
+        statistic: Callable[..., Any] | None = None,
+        log_base: Callable[..., Any] | None = None,
+        support: Callable[..., Any] | None = None,
+        args: Any = (),
+        dispersion: Any = 1,
+    ) -> None:
+        super().__init__(dict(zip(self.signatures, (log_partition, statistic, log_base, support))), args, dispersion)
+
+    def _statistic(self, y: Array) -> Array:
+        return self.evaluate("statistic", y) if "statistic" in self.functions else y
+
+    def shape_of_eta(self, y: jax.ShapeDtypeStruct) -> tuple[int, ...]:
+        shape = jax.eval_shape(ExponentialFamily._statistic, self, y).shape
+        if len(shape) > 1:
+            raise ValueError(f"The statistic of one row must be a number or a vector, not of shape {shape}.")
+        return shape
+
+    def for_eta(self, eta: Any) -> Self:
+        if self.y_shape is None and "statistic" not in self.functions and eta.ndim:
+            # With no y to go by, η is a vector if the function makes one number of a vector.
+            with suppress(TypeError, ValueError):
+                return self.bind(jax.ShapeDtypeStruct(eta.shape[-1:], eta.dtype))
+        return super().for_eta(eta)
+
+    def _log_partition(self, eta: Array) -> Array:
+        return self.evaluate("log_partition", eta)
+
+    def loss(self, eta: Array, y: Array) -> Array:
+        return self._log_partition(eta) - (eta * self._statistic(y)).sum()
+
+    def row_mean(self, eta: Array) -> Array:
+        return jax.grad(self._log_partition)(eta)
+
+    def row_variance(self, eta: Array) -> Array:
+        return jax.hessian(self._log_partition)(eta)
+
+    def row_residual(self, eta: Array, y: Array) -> Array:
+        return self._statistic(y) - self.row_mean(eta)
+
+    def row_pearson(self, eta: Array, y: Array) -> Array:
+        if not self.eta_shape:
+            return super().row_pearson(eta, y)
+        return (dot(self.row_residual(eta, y), inverse_cholesky(self.row_variance(eta))) ** 2).sum()
+
+    def row_cost(self, eta: Array, y: Array, weight: Array) -> Array:
+        return weight * (self.loss(eta, y) - (self.evaluate("log_base", y) if "log_base" in self.functions else 0))
+
+    def row_log_likelihood(self, eta: Array, y: Array, weight: Any, dispersion: Any) -> Array:
+        return jnp.where(("log_base" in self.functions) & (dispersion == 1), -self.row_cost(eta, y, weight), jnp.nan)

@@ -1,0 +1,52 @@
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxglm.families.linked import LinkedFamily
+from jaxglm.special import stirling
+
+AMOUNTS = "above zero. For amounts that can be exactly zero, use Tweedie with a power between 1 and 2"
+
+
+class Gamma(LinkedFamily):
+    """Positive amounts whose standard deviation is proportional to their mean.
+
+    Args:
+        link: A link's name, or a `Link`. The default is `"log"`, where R's is `"inverse"`.
+        dispersion: The squared coefficient of variation, or `"pearson"` (the default) to estimate it.
+    """
+
+    canonical_link = "inverse"
+    convex_links = ("log",)
+    scalable, support = True, AMOUNTS
+
+    def loss(self, eta: Array, y: Array) -> Array:
+        log_mean = self.link.log_mean(eta)
+        return y * jnp.exp(-log_mean) + log_mean
+
+    def supports(self, y: Array) -> Array:
+        return y > 0
+
+    def row_variance(self, eta: Array) -> Array:
+        return self.link.mean(eta) ** 2
+
+    def row_pearson(self, eta: Array, y: Array) -> Array:
+        return (y / self.link.mean(eta) - 1) ** 2
+
+    def divergence(self, eta: Array, y: Array) -> Array:
+        gap = jnp.log(y) - self.link.log_mean(eta)
+        return jnp.expm1(gap) - gap
+
+    def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
+        return weight * gamma_at_its_mean(y, 1 / jnp.asarray(dispersion, y.dtype))
+
+    def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
+        shape = weights / dispersion
+        return self.link.mean(eta) * jax.random.gamma(key, shape, eta.shape, eta.dtype) / shape
+
+
+def gamma_at_its_mean(y: Array, shape: Array) -> Array:
+    """The log-density at y of the gamma distribution with mean y."""
+    return jnp.log(shape) - stirling(shape) - jnp.log(y)

@@ -1,0 +1,55 @@
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxglm.families.gamma import AMOUNTS
+from jaxglm.families.linked import LinkedFamily
+from jaxglm.special import LOG_2PI
+
+
+class InverseGaussian(LinkedFamily):
+    """Positive, strongly skewed amounts, whose variance is proportional to the cube of their mean.
+
+    Args:
+        link: A link's name, or a `Link`. The default is `"log"`, where R's is 1/μ².
+        dispersion: A number, or `"pearson"` (the default) to estimate it.
+    """
+
+    scalable, support = True, AMOUNTS
+
+    def loss(self, eta: Array, y: Array) -> Array:
+        reciprocal = jnp.exp(-self.link.log_mean(eta))
+        return (y * reciprocal / 2 - 1) * reciprocal
+
+    def supports(self, y: Array) -> Array:
+        return y > 0
+
+    def row_variance(self, eta: Array) -> Array:
+        return self.link.mean(eta) ** 3
+
+    def row_pearson(self, eta: Array, y: Array) -> Array:
+        mean = self.link.mean(eta)
+        return (y / mean - 1) ** 2 / mean
+
+    def divergence(self, eta: Array, y: Array) -> Array:
+        return (y * jnp.exp(-self.link.log_mean(eta)) - 1) ** 2 / (2 * y)
+
+    def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
+        return weight * inverse_gaussian_at_its_mean(y, dispersion)
+
+    def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
+        return draw_inverse_gaussian(key, self.link.mean(eta), dispersion / weights)
+
+
+def inverse_gaussian_at_its_mean(y: Array, dispersion: Any) -> Array:
+    return -(LOG_2PI + jnp.log(dispersion) + 3 * jnp.log(y)) / 2
+
+
+def draw_inverse_gaussian(key: Array, mean: Array, dispersion: Any) -> Array:
+    """Michael, Schucany and Haas's method, from the larger root, since the smaller one cancels."""
+    first, second = jax.random.split(key)
+    half = mean * dispersion * jax.random.normal(first, mean.shape, mean.dtype) ** 2 / 2
+    root = 1 + half + jnp.sqrt(half * (half + 2))
+    return mean * jnp.where(jax.random.uniform(second, mean.shape, mean.dtype) * (1 + root) <= root, 1 / root, root)

@@ -1,0 +1,72 @@
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxglm.autodiff import times
+from jaxglm.families.linked import LinkedFamily
+from jaxglm.families.poisson import COUNTS, draw_counts
+from jaxglm.links import BaseLink
+from jaxglm.pytree import number
+from jaxglm.special import log1p_over, log_logistic_pair, safe_log, stirling, stirling_error
+
+
+class NegativeBinomial(LinkedFamily):
+    """Counts with variance μ + aμ².
+
+    Args:
+        overdispersion: a ≥ 0, which is 1/θ in R's terms. At 0 this is the Poisson.
+        link: A link's name, or a `Link`. The default is `"log"`.
+        dispersion: 1 by default. With another number or `"pearson"` there is no likelihood.
+    """
+
+    convex_links = ("log",)
+    support = COUNTS
+
+    def __init__(self, overdispersion: Any = None, link: str | BaseLink = "log", *, dispersion: Any = 1) -> None:
+        self.overdispersion = number(overdispersion)
+        super().__init__(link, dispersion=dispersion)
+
+    def rules(self) -> dict[str, Any]:
+        a = 0 if self.overdispersion is None else self.overdispersion
+        return super().rules() | {"overdispersion must be finite and not negative": (a >= 0) & (a < np.inf)}
+
+    def loss(self, eta: Array, y: Array) -> Array:
+        # With x = aμ the loss is log(1 + x)/a − y·log(μ/(1 + x)). Each side of x = 1 needs its own form.
+        a, log_mean = self.overdispersion, self.link.log_mean(eta)
+        large = (a > 0) & (log_mean + safe_log(a) > 0)
+        safe, mean = jnp.where(large, a, 1), jnp.exp(jnp.where(large, 0, log_mean))
+        log_p, log_q = log_logistic_pair(jnp.where(large, log_mean + jnp.log(safe), 0))
+        near_poisson = mean * (1 + a * y) * log1p_over(a * mean) - times(y, self.link.log_mean, eta)
+        return jnp.where(large, y * (jnp.log(safe) - log_p) - log_q / safe, near_poisson)
+
+    def supports(self, y: Array) -> Array:
+        return y >= 0
+
+    def row_variance(self, eta: Array) -> Array:
+        mean = self.link.mean(eta)
+        return mean + self.overdispersion * mean**2
+
+    def divergence(self, eta: Array, y: Array) -> Array:
+        # The sum of two Poisson divergences, of y and of 1/a, neither of which cancels. The second is
+        # (x − log(1 + x))/a with x = a·shortfall, written to be smooth at a = 0.
+        a, log_mean = self.overdispersion, self.link.log_mean(eta)
+        mean = jnp.exp(log_mean)
+        shortfall, shrink = (y - mean) / (1 + a * mean), jnp.log1p(a * y) - jnp.log1p(a * mean)
+        gap = jnp.where(y == 0, 0, log_mean - safe_log(y) + shrink)
+        near = jnp.abs(a * shortfall) < 0.5
+        spread = jnp.where(near, shortfall * log1p_over(jnp.where(near, a * shortfall, 0)), shrink / jnp.where(near, 1, a))
+        positive = y * (jnp.expm1(gap) - gap) + shortfall - spread
+        return jnp.where(y == 0, mean * log1p_over(a * mean), positive)
+
+    def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
+        a = self.overdispersion
+        return weight * (stirling_error(a / (1 + a * y)) - stirling_error(a) - stirling(y) - jnp.log1p(a * y) / 2)
+
+    def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
+        first, second = jax.random.split(key)
+        shape = weights / jnp.where(self.overdispersion > 0, self.overdispersion, 1)
+        frailty = jnp.where(self.overdispersion > 0, jax.random.gamma(first, shape, eta.shape, eta.dtype) / shape, 1)
+        return jnp.where(dispersion == 1, draw_counts(second, weights * frailty * self.link.mean(eta)) / weights, jnp.nan)

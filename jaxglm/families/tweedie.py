@@ -1,0 +1,132 @@
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxglm.autodiff import times, with_value
+from jaxglm.families.gamma import gamma_at_its_mean
+from jaxglm.families.inverse_gaussian import draw_inverse_gaussian, inverse_gaussian_at_its_mean
+from jaxglm.families.linked import LinkedFamily
+from jaxglm.families.poisson import draw_counts
+from jaxglm.links import BaseLink
+from jaxglm.precision import epsilon
+from jaxglm.pytree import number
+from jaxglm.special import safe_log, stirling
+
+#: The terms of the density's series on each side of the largest. At the stride chosen they span 11 deviations.
+SERIES_TERMS = 56
+
+
+class Tweedie(LinkedFamily):
+    """Amounts whose variance is proportional to a power of their mean.
+
+    A power between 1 and 2 is a Poisson number of gamma amounts, such as a policy's total claims, and allows zeros.
+    Powers 1, 2 and 3 are the Poisson, gamma and inverse Gaussian. Other powers above 2 can be fitted, but their
+    likelihood and samples are NaN.
+
+    Args:
+        power: At least 1.
+        link: A link's name, or a `Link`. The default is `"log"`.
+        dispersion: A number, or `"pearson"` (the default) to estimate it.
+    """
+
+    scalable = True
+    support = "zero or more, and above zero for a power of 2 or more"
+
+    def __init__(self, power: Any, link: str | BaseLink = "log", *, dispersion: Any = "pearson") -> None:
+        self.power = number(power)
+        super().__init__(link, dispersion=dispersion)
+
+    def rules(self) -> dict[str, Any]:
+        rule = "power must be finite and at least 1 (for 0, use Gaussian)"
+        return super().rules() | {rule: (self.power >= 1) & (self.power < np.inf)}
+
+    def loss(self, eta: Array, y: Array) -> Array:
+        def integral(exponent: Array, eta: Array) -> Array:
+            log_mean, safe = self.link.log_mean(eta), jnp.where(exponent == 0, 1, exponent)
+            # The second term of the limit is zero, but gives the derivative with respect to the power.
+            limit = log_mean + exponent * log_mean**2 / 2
+            return jnp.where(exponent == 0, limit, jnp.exp(exponent * log_mean) / safe)
+
+        return integral(2 - self.power, eta) - times(y, lambda eta: integral(1 - self.power, eta), eta)
+
+    def supports(self, y: Array) -> Array:
+        return (y > 0) | ((y == 0) & (self.power < 2))
+
+    def depth(self, like: Array) -> Any:
+        # The deviance of a zero falls only as a power of the mean.
+        return super().depth(like) / jnp.where(self.power < 2, 2 - self.power, 1)
+
+    def row_variance(self, eta: Array) -> Array:
+        return jnp.exp(self.power * self.link.log_mean(eta))
+
+    def divergence(self, eta: Array, y: Array) -> Array:
+        log_mean, log_y, upper = self.link.log_mean(eta), safe_log(y), 2 - self.power
+        gap = jnp.where(y == 0, 0, log_mean - log_y)
+        positive = jnp.exp(upper * log_y) * (_box_cox(upper, gap) - _box_cox(1 - self.power, gap))
+        return jnp.where(y == 0, jnp.exp(upper * log_mean) / jnp.where(y == 0, upper, 1), positive)
+
+    def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
+        power, positive = self.power, jnp.where(y == 0, 1, y)
+        dispersion = jnp.asarray(dispersion, y.dtype)
+        compound = (power > 1) & (power < 2)
+        value = jnp.select(
+            [power == 1, compound, power == 2, power == 3],
+            [
+                -stirling(y / dispersion),
+                jnp.where(y == 0, 0, _compound_at_its_mean(positive, jnp.where(compound, power, 1.5), dispersion)),
+                gamma_at_its_mean(positive, 1 / dispersion),
+                inverse_gaussian_at_its_mean(positive, dispersion),
+            ],
+            jnp.nan,
+        )
+        return weight * value
+
+    def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
+        power, mean, phi = self.power, self.link.mean(eta), dispersion / weights
+        first, second = jax.random.split(key)
+        counts = draw_counts(first, jnp.where(power < 2, mean ** (2 - power) / (phi * (2 - power)), 0))
+        shape = jnp.where(power == 2, 1 / phi, counts * (2 - power) / (power - 1))
+        total = jax.random.gamma(second, jnp.where((shape > 0) & (power > 1), shape, 1), eta.shape, eta.dtype)
+        amounts = jnp.where(shape > 0, total * phi * (power - 1) * mean ** (power - 1), 0)
+        choices = [phi * counts, amounts, draw_inverse_gaussian(first, mean, phi)]
+        return jnp.select([power == 1, power <= 2, power == 3], choices, jnp.nan)
+
+
+def _box_cox(exponent: Array, log_x: Array) -> Array:
+    """(xᵃ − 1)/a, and its limit at a = 0."""
+    safe = jnp.where(exponent == 0, 1, exponent)
+    return jnp.where(exponent == 0, log_x + exponent * log_x**2 / 2, jnp.expm1(exponent * log_x) / safe)
+
+
+def _compound_at_its_mean(y: Array, power: Array, dispersion: Array) -> Array:
+    """The log-density at y > 0 of the Poisson–gamma distribution with mean y, by its series.
+
+    The term for j claims is a Poisson probability times a gamma density. The terms form a smooth bell, so where it is
+    wide every few terms give the same sum as all of them.
+    """
+    shape, rate = (2 - power) / (power - 1), y ** (2 - power) / (dispersion * (2 - power))
+    peak = lax.stop_gradient(jnp.maximum(jnp.round(rate), 1))
+    stride = lax.stop_gradient(jnp.maximum(jnp.floor(jnp.sqrt(peak / (1 + shape)) / 2.5), 1))
+
+    def log_term(steps: Array) -> Array:
+        j = jnp.maximum(peak + steps * stride, 1)
+        gap = jnp.log(rate / j)
+        value = jnp.log(j * shape) - stirling(j * shape) - stirling(j) - (1 + shape) * j * (jnp.expm1(gap) - gap)
+        return jnp.where(peak + steps * stride >= 1, value, -jnp.inf)
+
+    def grow(total: Array, k: Array) -> Array:
+        return jax.nn.logsumexp(jnp.stack([total, log_term(k), log_term(-k)]), 0)
+
+    def growing(state: tuple[Array, Array, Array]) -> Array:
+        k, total, previous = state
+        return (k <= SERIES_TERMS) & jnp.any(total - previous > epsilon(y))
+
+    # The value stops when the terms do. Reverse mode needs a loop of fixed length.
+    first, steps = log_term(jnp.zeros_like(peak)), jnp.arange(1, SERIES_TERMS + 1, dtype=y.dtype)
+    whole = lax.scan(jax.checkpoint(lambda total, k: (grow(total, k), None)), first, steps)[0]
+    shape, rate, first = lax.stop_gradient((shape, rate, first))
+    value = lax.while_loop(growing, lambda s: (s[0] + 1, grow(s[1], s[0]), s[1]), (steps[0], first, first - jnp.inf))[1]
+    return with_value(whole, value) + jnp.log(stride / y)

@@ -1,0 +1,132 @@
+"""What the families that users write as one function have in common: all else is found from that function."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm.boundary import as_array
+from jaxglm.families.base import Family
+from jaxglm.linalg import inverse_cholesky
+from jaxglm.precision import dot, epsilon
+from jaxglm.pytree import Function
+
+#: A loss that is still falling after this many Newton steps on its own row has no least value that can be found.
+SATURATION_STEPS = 200
+
+
+class UserFamily(Family):
+    static = ("eta_shape", "y_shape", "with_args")
+    support = "in the family's support"
+    bounded = True
+    eta_shape = y_shape = None
+    #: Each function that the user may give, and which of η and y it takes.
+    signatures: ClassVar[dict[str, tuple[str, ...]]]
+
+    def __init__(self, functions: dict[str, Callable[..., Any] | None], args: Any, dispersion: Any) -> None:
+        self.functions = {name: Function(function) for name, function in functions.items() if function is not None}
+        args = args if isinstance(args, tuple | list) else (args,)
+        self.args = tuple(as_array(arg, "args") if isinstance(arg, list) else arg for arg in args)
+        main = next(iter(self.signatures))
+        self.with_args = tuple(name for name in self.functions if name == main or _asks_for_more(functions[name]))
+        super().__init__(dispersion)
+
+    def evaluate(self, name: str, *row: Any) -> Array:
+        return jnp.asarray(self.functions[name](*row, *self._args_of(name)), row[0].dtype)
+
+    def _args_of(self, name: str) -> tuple[Any, ...]:
+        return self.args if name in self.with_args else ()
+
+    def shape_of_eta(self, y: jax.ShapeDtypeStruct) -> tuple[int, ...]:
+        return ()
+
+    def bind(self, y: jax.ShapeDtypeStruct) -> Self:
+        row = {"y": y, "eta": jax.ShapeDtypeStruct(self.shape_of_eta(y), y.dtype)}
+        functions = {
+            name: function.hoist(*(row[kind] for kind in self.signatures[name]), *self._args_of(name))
+            for name, function in self.functions.items()
+        }
+        family = self.replace(functions=functions, eta_shape=row["eta"].shape, y_shape=y.shape)
+        shape = jax.eval_shape(type(family).loss, family, row["eta"], y).shape
+        if shape != ():
+            raise ValueError(
+                f"The family's function must return one number for one row, but it returns shape {shape} "
+                f"for eta of shape {family.eta_shape} and y of shape {y.shape}."
+            )
+        return family
+
+    def for_eta(self, eta: Any) -> Self:
+        return self.bind(jax.ShapeDtypeStruct(self.y_shape or (), eta.dtype))
+
+    def supports(self, y: Array) -> Array:
+        return jnp.all(self.evaluate("support", y) != 0) if "support" in self.functions else jnp.array(True)
+
+    def guess(self, y: Array, weights: Array) -> Array:
+        # The best of what the usual links would make of the average response.
+        mean = dot(weights, y.reshape(len(y), -1)[:, 0])
+        log = jnp.log(jnp.abs(mean))
+        candidates = jnp.stack([0, 1, -1, 0.5, -0.5, mean, -mean, log, -log, 1 / mean, -1 / mean, -0.5 / mean**2])
+        etas = jnp.broadcast_to(jnp.expand_dims(candidates, range(1, 1 + len(self.eta_shape))), (12, *self.eta_shape))
+
+        def total(eta: Array) -> Array:
+            value, slope = jax.vmap(jax.value_and_grad(self.loss), (None, 0))(eta, y)
+            return jnp.where(jnp.isfinite(eta).all() & jnp.isfinite(slope).all(), dot(weights, value), jnp.nan)
+
+        losses = lax.map(total, etas)
+        return etas[jnp.argmin(jnp.where(jnp.isfinite(losses), losses, jnp.inf))]
+
+    def margins(self, y: Array, anchor: Array) -> tuple[Array, Array] | None:
+        if self.eta_shape:
+            return None
+        # Walk downhill in doubling steps. The way is open if the slope never turns, and dies away before the user's
+        # formula overflows.
+        slope = jax.grad(self.loss)
+        first = slope(anchor, y)
+        direction = jnp.where(first > 0, -1, 1).astype(y.dtype)
+
+        def walk(state: tuple[Array, Array], distance: Array) -> tuple[tuple[Array, Array], None]:
+            (remaining, ended), eta = state, anchor + direction * distance
+            share = slope(eta, y) / first
+            ended |= ~jnp.isfinite(share + self.loss(eta, y)) | (remaining <= 0)
+            return (jnp.where(ended, remaining, share), ended), None
+
+        distances = 0.7 * 2.0 ** jnp.arange(60, dtype=y.dtype)
+        remaining, _ = lax.scan(walk, (jnp.ones_like(first), first == 0), distances)[0]
+        return direction.reshape(1, 1), ((remaining >= 0) & (remaining < epsilon(y) ** 0.4)).reshape(1)
+
+    def divergence(self, eta: Array, y: Array) -> Array:
+        best, found = lax.stop_gradient(self)._saturate(eta, lax.stop_gradient(y))
+        return jnp.where(found, self.loss(eta, y) - self.loss(best, y), jnp.nan)
+
+    def _saturate(self, eta: Array, y: Array) -> tuple[Array, Array]:
+        """The η at which this row's loss is least, by damped Newton steps, and whether it was found."""
+
+        def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            count, eta, length, gained, _ = state
+            value, slope = jax.value_and_grad(self.loss)(eta, y)
+            curvature = jax.hessian(self.loss)(eta, y).reshape(eta.size, eta.size)
+            curvature = jnp.abs(curvature) if eta.size == 1 else curvature
+            floor = 16 * epsilon(y) * (jnp.trace(curvature) + jnp.abs(slope).sum()) + jnp.finfo(y.dtype).tiny
+            root = inverse_cholesky(curvature + floor * jnp.eye(eta.size, dtype=y.dtype))
+            move = -length * dot(root, dot(slope.ravel(), root)).reshape(eta.shape)
+            gain = value - self.loss(eta + move, y)
+            better = jnp.isfinite(gain) & (gain > 0)
+            done = jnp.abs((slope * move).sum()) <= epsilon(y) * (jnp.abs(value) + gained)
+            length = jnp.where(better, jnp.minimum(2 * length, 1), length / 8)
+            return count + 1, jnp.where(better, eta + move, eta), length, gained + jnp.where(better, gain, 0), done
+
+        initial = jnp.array(0), eta, jnp.ones((), y.dtype), jnp.zeros((), y.dtype), jnp.array(False)
+        _, best, _, _, found = lax.while_loop(lambda state: (state[0] < SATURATION_STEPS) & ~state[4], step, initial)
+        return best, found
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.functions[next(iter(self.signatures))]!r})"
+
+
+def _asks_for_more(function: Any) -> bool:
+    """Whether a function needs more than one positional argument."""
+    parameters = inspect.signature(function).parameters.values()
+    return sum(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters) > 1

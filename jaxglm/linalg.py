@@ -1,0 +1,162 @@
+"""Whitening: the one factorisation behind Newton steps, covariances, aliasing and separation.
+
+For a Gram matrix G it finds an upper-triangular T with TᵀGT = I, so that G⁻¹ = TTᵀ. One Cholesky factorisation does
+for most problems. Where that would lose digits, the Gram matrix is formed again from the rows in the coordinates
+found so far, which is Cholesky-QR and as accurate as QR. Columns are taken in order, so of several that depend on
+each other the last is dropped, as in R.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm.autodiff import ratio
+from jaxglm.batching import when
+from jaxglm.precision import dot, epsilon
+
+#: Up to this size, elimination in plain array operations beats LAPACK, which loops over a batch.
+PANEL = 32
+#: Each pass gains at least half the digits of the dtype, so this many are never all needed.
+MAX_PASSES = 8
+#: The rounding error of a Gram matrix's entries, in units of epsilon.
+GRAM_ROUNDING = 64
+
+
+class Whitening(NamedTuple):
+    vectors: Array
+    """(Q, Q). A kept column is a unit vector of G. A dropped one is a null vector, with 1 on the diagonal."""
+    kept: Array
+    """(Q,)."""
+
+    @property
+    def basis(self) -> Array:
+        """T, with zeros for the dropped columns."""
+        return jnp.where(self.kept, self.vectors, 0)
+
+
+def _eliminate(gram: Array, accept: Callable[[Array, Array, Array], Array]) -> tuple[Array, Array, Array]:
+    """Gram–Schmidt in the inner product `gram`, with only the columns that `accept(j, pivot, vector)` passes.
+
+    Returns the unit-triangular vectors, their squared lengths, and which were accepted.
+    """
+    index = jnp.arange(len(gram))
+
+    def step(j: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        rest, vectors, accepted = state
+        row, vector = rest[j], vectors[j]
+        good = accept(j, row[j], vector)
+        factors = jnp.where(good & (index > j), row / row[j], 0)[:, None]
+        return rest - factors * row, vectors - factors * vector, accepted | (good & (index == j))
+
+    rest, vectors, accepted = lax.fori_loop(0, len(gram), step, (gram, jnp.eye(len(gram), dtype=gram.dtype), index < 0))
+    return vectors.T, jnp.diagonal(rest), accepted
+
+
+def inverse_cholesky(matrix: Array) -> Array:
+    """The upper-triangular T with TᵀAT = I. It holds a NaN or an infinity unless A is positive definite."""
+    if len(matrix) <= PANEL:
+        vectors, pivots, _ = _eliminate(matrix, lambda j, pivot, vector: jnp.array(True))
+        return vectors * lax.rsqrt(pivots)
+    lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return jax.scipy.linalg.solve_triangular(lower, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True).T
+
+
+def _resolve(gram: Array, free: Array, floor: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+    """`_eliminate` with only the pivots that stand clear of the Gram matrix's rounding and of `floor(vectors)`.
+
+    Large matrices go a panel of columns at a time, so that most of the work is matrix products.
+    """
+    size = len(gram)
+    width = min(size, PANEL)
+    padding = -size % width
+    gram, free = jnp.pad(gram, (0, padding)), jnp.pad(free, (0, padding))
+    index, noise = jnp.arange(len(gram)), GRAM_ROUNDING * epsilon(gram) * jnp.abs(jnp.diagonal(gram))
+
+    def panel(i: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        rest, vectors, pivots, accepted = state
+        first = i * width
+        strip, columns = (lax.dynamic_slice_in_dim(array, first, width, 1) for array in (rest, vectors))
+
+        def accept(j: Array, pivot: Array, mixture: Array) -> Array:
+            vector = dot(columns, mixture)
+            return free[first + j] & (pivot > jnp.maximum(dot(noise, vector**2), floor(vector[:size]) ** 2))
+
+        mixtures, lengths, good = _eliminate(lax.dynamic_slice_in_dim(strip, first, width), accept)
+        strip, columns = dot(strip, mixtures), dot(columns, mixtures)
+        factors = jnp.where(good & (index >= first + width)[:, None], strip / lengths, 0).T
+        return (
+            rest - dot(strip, factors),
+            lax.dynamic_update_slice_in_dim(vectors - dot(columns, factors), columns, first, 1),
+            lax.dynamic_update_slice_in_dim(pivots, lengths, first, 0),
+            lax.dynamic_update_slice_in_dim(accepted, good, first, 0),
+        )
+
+    initial = gram, jnp.eye(len(gram), dtype=gram.dtype), jnp.zeros_like(noise), index < 0
+    _, vectors, pivots, accepted = lax.fori_loop(0, len(gram) // width, panel, initial)
+    return vectors[:size, :size], pivots[:size], accepted[:size]
+
+
+def _accurate(vectors: Array, pivots: Array, diagonal: Array) -> Array:
+    """For each vector, whether cancellation cost it at most two fifths of the dtype's digits."""
+    return (vectors**2 * diagonal[:, None]).sum(0) * epsilon(vectors) ** 0.4 <= pivots
+
+
+def whiten_once(gram: Array, free: Array, rounding: Array) -> tuple[Whitening, Array]:
+    """The whitening from one Cholesky factorisation, and whether it can be trusted. See `whiten`."""
+    diagonal = jnp.diagonal(gram)
+    vectors = inverse_cholesky(jnp.where(free & free[:, None], gram, jnp.eye(len(gram), dtype=gram.dtype)))
+    clear = (jnp.abs(vectors) * rounding[:, None]).sum(0) < 1
+    return Whitening(vectors, free), jnp.all(~free | (clear & _accurate(vectors, jnp.ones_like(diagonal), diagonal)))
+
+
+def whiten(gram: Array, gram_in: Callable[[Array], Array], free: Array, rounding: Array) -> Whitening:
+    """Whiten the `free` columns of a Gram matrix, and drop those that depend on earlier ones.
+
+    Args:
+        gram: G, (Q, Q).
+        gram_in: Gives VᵀGV from the rows themselves, multiplying by V first.
+        free: (Q,). The other columns are left out.
+        rounding: (Q,). The norm of the rounding error in each column. A combination of columns that is no longer
+            than their combined errors counts as zero.
+    """
+    nonzero = free & (jnp.diagonal(gram) != 0)
+    plain, trusted = whiten_once(gram, nonzero, rounding)
+
+    def unfinished(state: tuple[Array, Whitening, Array]) -> Array:
+        return (state[0] < MAX_PASSES) & ~state[2]
+
+    def refine(state: tuple[Array, Whitening, Array]) -> tuple[Array, Whitening, Array]:
+        passes, (start, _), _ = state
+        current = when(passes > 0, lambda: gram_in(start), gram)
+        diagonal = jnp.diagonal(current)
+
+        def floor(mixtures: Array) -> Array:
+            return dot(dot(rounding, jnp.abs(start)), jnp.abs(mixtures))
+
+        mixtures, pivots, kept = _resolve(current, nonzero, floor)
+        uncertainty = GRAM_ROUNDING * epsilon(gram) * dot(jnp.abs(diagonal), mixtures**2)
+        null = ~nonzero | (jnp.abs(pivots) + uncertainty <= 2 * floor(mixtures) ** 2)
+        done = jnp.all(jnp.where(kept, _accurate(mixtures, pivots, diagonal), null)) | ~jnp.isfinite(pivots.sum())
+        vectors = dot(start, mixtures)
+        return passes + 1, Whitening(vectors * jnp.where(kept, lax.rsqrt(pivots), 1 / jnp.diagonal(vectors)), kept), done
+
+    def refined() -> Whitening:
+        identity = Whitening(jnp.eye(len(gram), dtype=gram.dtype), nonzero)
+        return lax.while_loop(unfinished, refine, (jnp.array(0), identity, trusted))[1]
+
+    return when(~trusted, refined, plain) if len(gram) > 1 else Whitening(plain.vectors, nonzero & trusted)
+
+
+def psd_root(matrix: Array) -> Array:
+    """L with LLᵀ = A for a positive semidefinite A, singular or not. It can be differentiated."""
+    noise = len(matrix) * epsilon(matrix) * jnp.diagonal(matrix)
+
+    def step(rest: Array, j: Array) -> tuple[Array, Array]:
+        pivot = rest[j, j]
+        column = ratio(rest[j], jnp.where(pivot > noise[j], jnp.sqrt(jnp.where(pivot > noise[j], pivot, 1)), 0))
+        return rest - column[:, None] * column, column
+
+    return lax.scan(step, matrix, jnp.arange(len(matrix)))[1].T

@@ -1,0 +1,136 @@
+"""Many models in one call, in bounded memory."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from tqdm.auto import tqdm
+
+from jaxglm import verdict
+from jaxglm.batch import Batch, cast_own, merge
+from jaxglm.blocks import map_blocks
+from jaxglm.boundary import Mode
+from jaxglm.families import Family
+from jaxglm.fitting import fit_one
+from jaxglm.penalties import Penalty
+from jaxglm.request import Request
+from jaxglm.result import FitResult, Spec
+from jaxglm.sizes import sizes
+from jaxglm.solvers import Solver
+from jaxglm.solvers.driver import UNFINISHED
+
+#: Work that is over within this many seconds shows no progress bar.
+PROGRESS_DELAY = 2.0
+
+
+def fit_many(
+    X: Any,
+    y: Any,
+    family: Family,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    penalty: Penalty | None = None,
+    solver: Solver | None = None,
+    start: Any = None,
+    cov: str | None = "auto",
+    clusters: Any = None,
+    keep: Callable[[FitResult], Any] | None = None,
+    progress: bool | None = None,
+) -> Any:
+    """Fit B models, a chunk at a time, and return one batched `FitResult`. It equals `jax.vmap` of `fit`.
+
+    An array, or a number in the family, penalty or solver, is batched exactly when it has one more axis than in
+    `fit`, and that axis is first. So X is (n, p) or (B, n, p), and y is (n,) or (B, n). No value raises: a model with
+    invalid input gets the status `INVALID_INPUT`. An eager call emits one `FitWarning` with the count of each status.
+
+    Args:
+        keep: A function of one model's result, written with JAX. Only what it returns is stored and returned.
+        progress: Whether to show a progress bar. By default long work shows one in a terminal or notebook.
+
+    The other arguments are those of `fit`.
+
+    >>> import jaxglm
+    >>> counts = [[1, 3, 5, 7], [2, 2, 9, 7]]
+    >>> jaxglm.fit_many([0, 0, 1, 1], counts, jaxglm.Poisson()).predict([0, 1]).round(6)
+    array([[2., 6.],
+           [2., 8.]])
+    """
+    rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
+    request = Request.read(X, y, family, penalty, solver, start, **rows)
+    return fit_batch(request, request.spec(intercept, cov), keep, progress)
+
+
+def fit_batch(request: Request, spec: Spec, keep: Callable[[FitResult], Any] | None, progress: bool | None) -> Any:
+    batch, mode = Batch.of(request, spec)
+    if mode.traced or batch.sharded:
+        parts = batch.shared.cast(mode), cast_own(batch.own, mode)
+        output, statuses, aliased = mode.run(_fit_all, *parts, spec=spec, size=batch.chunk_size(spec), keep=keep)
+    else:
+        with mode.scope():
+            output, statuses, aliased = _fit_from_host(batch, spec, mode, keep, progress)
+    if not mode.traced:
+        verdict.warn(verdict.describe_batch(statuses, aliased))
+    return output
+
+
+def _kept(result: FitResult, keep: Callable[[FitResult], Any] | None) -> tuple[Any, Array, Array]:
+    """What is stored of one model: the output, and what the warning needs."""
+    return result if keep is None else keep(result), result.status, result.aliased.any()
+
+
+@partial(jax.jit, static_argnames=("spec", "size", "keep"))
+def _fit_all(shared: Any, own: Any, spec: Spec, size: int, keep: Any) -> Any:
+    return map_blocks(jax.vmap(lambda own: _kept(fit_one(merge(shared, own), spec), keep)), own, size)
+
+
+@partial(jax.jit, static_argnames=("spec", "thorough"))
+def _fit_chunk(shared: Any, own: Any, spec: Spec, thorough: bool) -> FitResult:
+    return jax.vmap(lambda own: fit_one(merge(shared, own), spec, thorough))(own)
+
+
+@partial(jax.jit, static_argnames="keep")
+def _keep_chunk(result: FitResult, keep: Any) -> Any:
+    return jax.vmap(partial(_kept, keep=keep))(result)
+
+
+def _fit_from_host(batch: Batch, spec: Spec, mode: Mode, keep: Any, progress: bool | None) -> Any:
+    """Hand the device one chunk at a time: all models to the quick program, then those it left to the thorough one.
+
+    So a few hard models don't hold up the chunks that they happen to be in.
+    """
+    # Chunks of one size, rounded up, so that neither a short last chunk nor a slightly different batch compiles.
+    size = min(batch.chunk_size(spec), 2 ** (batch.size - 1).bit_length())
+    shared = jax.device_put(mode.cast_floats(batch.shared.cast(mode)))
+
+    def run(models: np.ndarray, thorough: bool) -> tuple[np.ndarray, Any, np.ndarray]:
+        with mode.scope():
+            own = cast_own(batch.take(np.pad(models, (0, size - len(models)), "edge")), mode)
+            result = _fit_chunk(shared, mode.cast_floats(own), spec, thorough)
+            output = jax.device_get(_keep_chunk(result, keep))
+        return models, output, output[1][: len(models)] == UNFINISHED
+
+    stored, pending = None, np.arange(batch.size)
+    hidden = None if progress is None else not progress
+    bar = tqdm(total=batch.size, unit="model", leave=False, disable=hidden, delay=0 if progress else PROGRESS_DELAY)
+    with bar, ThreadPoolExecutor(sizes().workers) as pool:
+        for thorough in False, True:
+            chunks, leftovers = [pending[i : i + size] for i in range(0, len(pending), size)], [pending[:0]]
+            work = partial(run, thorough=thorough)
+            # The first chunk compiles the program, and the others then share it.
+            for models, output, left in chain(list(map(work, chunks[:1])), pool.map(work, chunks[1:])):
+                if stored is None:
+                    stored = jax.tree.map(lambda part: np.empty((batch.size, *part.shape[1:]), part.dtype), output)
+                for whole, part in zip(jax.tree.leaves(stored), jax.tree.leaves(output)):
+                    whole[models] = part[: len(models)]
+                leftovers.append(models[left])
+                bar.update(int((~left).sum()))
+            pending = np.concatenate(leftovers)
+    return stored if mode.on_host else jax.device_put(stored)

@@ -1,0 +1,50 @@
+"""What a penalty tells the objective."""
+
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxglm.autodiff import safe_sqrt
+from jaxglm.designs import Design, Frame
+from jaxglm.pytree import Setting, number
+
+
+class Penalty(Setting):
+    """A term added to the weighted mean of half the unit deviance. It never touches the intercept."""
+
+    def check_columns(self, n_columns: int) -> None:
+        """Raise unless this penalty suits a design with so many columns, not counting the intercept."""
+
+    def quadratic(self, design: Design, frame: Frame, weights: Array) -> Array | None:
+        """M, (P, P), where the penalty's smooth part is ½θᵀMθ in the standardised design's coefficients."""
+        return None
+
+
+class ColumnPenalty(Penalty):
+    """A penalty that is a sum over the coefficients."""
+
+    static = ("standardize",)
+    ranks: ClassVar = {"factors": 1}
+
+    def __init__(self, alpha: Any = 1.0, *, factors: Any = None, standardize: bool = False) -> None:
+        self.alpha, self.factors, self.standardize = number(alpha), number(factors), bool(standardize)
+        self.check()
+
+    def rules(self) -> dict[str, Any]:
+        numbers = {"alpha": self.alpha, "factors": 1 if self.factors is None else self.factors}
+        return {f"{name} must be finite and not negative": (x >= 0) & (x < np.inf) for name, x in numbers.items()}
+
+    def check_columns(self, n_columns: int) -> None:
+        if self.factors is not None and self.factors.shape != (n_columns,):
+            raise ValueError(
+                f"factors has shape {self.factors.shape}, but X has {n_columns} columns. "
+                "Give one factor for each column, and none for the intercept."
+            )
+
+    def strengths(self, design: Design, frame: Frame, weights: Array) -> tuple[Array, Array]:
+        """For each standardised column: alpha times its factor, and the penalised quantity per unit of θ."""
+        factors = jnp.ones_like(frame.scale[frame.intercept :]) if self.factors is None else self.factors
+        units = safe_sqrt(design.moments(weights)[1]) if self.standardize else frame.scale
+        return self.alpha * jnp.pad(factors, (int(frame.intercept), 0)), units

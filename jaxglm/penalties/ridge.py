@@ -1,0 +1,19 @@
+import jax.numpy as jnp
+from jax import Array
+
+from jaxglm.designs import Design, Frame
+from jaxglm.penalties.base import ColumnPenalty
+
+
+class Ridge(ColumnPenalty):
+    """Adds alpha/2·Σ fⱼβⱼ².
+
+    Args:
+        alpha: The strength.
+        factors: f, one for each column of X. They are used as given, and 0 leaves a column unpenalised.
+        standardize: Penalise each coefficient times its column's weighted standard deviation, as glmnet does.
+    """
+
+    def quadratic(self, design: Design, frame: Frame, weights: Array) -> Array:
+        strength, units = self.strengths(design, frame, weights)
+        return jnp.diag(strength * units * units)

@@ -1,0 +1,78 @@
+"""From one model's data to its objective."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm.autodiff import ratio
+from jaxglm.batching import select
+from jaxglm.families import Family
+from jaxglm.inputs import Data
+from jaxglm.objective import Objective, Rows
+from jaxglm.penalties import Penalty
+from jaxglm.validity import finite_rows, holds, screen
+
+
+class Problem(NamedTuple):
+    objective: Objective
+    """Its live rows are those present."""
+    valid: Array
+    weights: Array
+    """(n,): the prior weights, zero where a row is absent."""
+    counts: Array
+    """(n,): how many observations each row stands for, if its prior weight is positive."""
+    intact: Array | None
+    """(n,): the rows whose values could be fitted, whatever their weight. `None` if no weights were given."""
+
+    @property
+    def total_weight(self) -> Array:
+        return (self.weights * self.counts).sum()
+
+    @property
+    def n_obs(self) -> Array:
+        return jnp.where(self.weights > 0, self.counts, 0).sum()
+
+
+def pose(data: Data, family: Family, penalty: Penalty | None, intercept: bool) -> Problem:
+    """Clean arranged data, so that no invalid or absent row can put a NaN in another model's values or derivatives.
+
+    Nothing that the design is standardised with depends on y, so models that share X go on sharing it.
+    """
+    screening, dtype = screen(data, family), data.y.dtype
+    present = screening.present
+    exposed = jnp.ones_like(present) if data.offset is None else finite_rows(data.offset)
+    weights, counts = (
+        jnp.ones(len(present), dtype) if w is None else jnp.where(exposed & jnp.isfinite(w) & (w >= 0), w, 0)
+        for w in (data.weights, data.freq_weights)
+    )
+    weights = jnp.where(exposed, weights, 0)
+    # Dividing by the largest first keeps huge and tiny weights from overflowing.
+    shares = ratio(weights, lax.stop_gradient(weights.max())) * ratio(counts, lax.stop_gradient(counts.max()))
+    shares = ratio(shares, shares.sum())
+
+    intact = finite_rows(data.y) & jax.vmap(family.supports)(data.y)
+    # An absent row borrows the response of one that is present.
+    y = data.y
+    if data.weights is not None or data.freq_weights is not None or data.offset is not None:
+        spread = jnp.expand_dims(present, range(1, y.ndim))
+        stand_in = lax.stop_gradient(jnp.where(spread, y, -jnp.inf).max(0))
+        y = jnp.where(jnp.expand_dims(intact, range(1, y.ndim)), y, stand_in)
+    offset = None if data.offset is None else jnp.where(exposed[:, None], data.offset, 0)
+
+    design, frame = data.X.standardised(present, intercept)
+    matrix = None
+    if penalty is not None:
+        penalty.check_columns(data.X.n_columns)
+        matrix = select(holds(penalty), penalty, jax.tree.map(jnp.zeros_like, penalty)).quadratic(design, frame, shares)
+    anchor = lax.stop_gradient(family).guess(*lax.stop_gradient((y, shares))).ravel()
+    objective = Objective(design, frame, family, Rows(y, shares, offset, present), anchor, matrix)
+    unweighted = data.weights is None and data.freq_weights is None
+    return Problem(
+        objective,
+        screening.valid & holds(family) & holds(penalty),
+        weights,
+        counts,
+        None if unweighted else intact & exposed & data.X.finite_rows(),
+    )

@@ -1,0 +1,120 @@
+"""Pytree base classes."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+from jax.tree_util import GetAttrKey
+
+
+class Node:
+    """An object whose attributes are pytree children, except strings and those named in `static`.
+
+    Subclasses register themselves. `register_dataclass` is no substitute: on JAX 0.10 two such classes with
+    the same fields have equal tree structures, and `jit` would run one's code for the other.
+    """
+
+    static: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
+
+    def _flatten(self) -> tuple[list[tuple[GetAttrKey, Any]], Any]:
+        children, fixed = {}, []
+        for name, value in sorted(vars(self).items()):
+            if name in self.static or isinstance(value, str):
+                fixed.append((name, value))
+            else:
+                children[name] = value
+        return [(GetAttrKey(name), value) for name, value in children.items()], (tuple(children), tuple(fixed))
+
+    @classmethod
+    def _unflatten(cls, structure: Any, children: Any) -> Self:
+        names, fixed = structure
+        node = object.__new__(cls)
+        vars(node).update(fixed, **dict(zip(names, children)))
+        return node
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some attributes changed."""
+        node = object.__new__(type(self))
+        vars(node).update(vars(self), **changes)
+        return node
+
+
+class Setting(Node):
+    """A family, penalty or solver: an object that users build from a few numbers.
+
+    The numbers are leaves, so that they batch, differentiate and change without recompiling.
+    """
+
+    #: The number of axes of each attribute that is not a single number.
+    ranks: ClassVar[dict[str, int]] = {}
+
+    def rules(self) -> dict[str, Any]:
+        """Requirements on the numbers, each with whether it holds. Only operators, so that tracers pass too."""
+        return {}
+
+    def extra_axes(self) -> dict[str, int]:
+        """For each of the numbers, how many more axes it has than one model takes."""
+        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray | jax.Array)}
+        return {name: max(value.ndim - self.ranks.get(name, 0), 0) for name, value in arrays.items()}
+
+    def check(self) -> None:
+        """Raise for a broken rule, unless the numbers are traced or batched, when it marks only their model."""
+        if any(self.extra_axes().values()) or any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(self)):
+            return
+        for rule, holds in self.rules().items():
+            if not np.all(holds):
+                raise ValueError(f"{self!r}: {rule}.")
+
+    def __repr__(self) -> str:
+        shown = {name: value for name, value in vars(self).items() if value is not None}
+        return f"{type(self).__name__}({', '.join(f'{name}={_brief(value)}' for name, value in shown.items())})"
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, np.ndarray | np.generic | jax.Array) and not isinstance(value, jax.core.Tracer):
+        return f"{value:.6g}" if value.ndim == 0 else f"<array {value.shape}>"
+    return repr(value)
+
+
+def number(value: Any) -> Any:
+    """A user's number, list or array as one floating-point leaf."""
+    if value is None or isinstance(value, jax.Array):
+        return value
+    if isinstance(value, list | tuple) and any(isinstance(item, jax.Array) for item in value):
+        return jax.numpy.asarray(value)
+    return np.array(value, float)
+
+
+class Function(Node):
+    """A user's function. `hoist` turns the tracers that it closes over into leaves."""
+
+    static = ("function",)
+
+    def __init__(self, function: Callable[..., Any], captured: tuple[Any, ...] = ()) -> None:
+        if not callable(function):
+            raise TypeError(f"Expected a function, not {function!r}.")
+        self.function = function
+        self.captured = captured
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*self.captured, *args)
+
+    def hoist(self, *examples: Any) -> "Function":
+        """The same function for arguments like `examples`, fit to pass through custom derivative and batching rules."""
+        traced, shapes = jax.make_jaxpr(lambda *args: self(*args), return_shape=True)(*examples)
+        if not any(isinstance(constant, jax.core.Tracer) for constant in traced.consts):
+            return self
+        jaxpr, inputs = traced.jaxpr, traced.in_avals
+
+        def explicit(constants: list[Any], *args: Any) -> Any:
+            leaves = [jax.numpy.asarray(leaf, like.dtype) for leaf, like in zip(jax.tree.leaves(args), inputs)]
+            return jax.tree.unflatten(jax.tree.structure(shapes), jax.core.eval_jaxpr(jaxpr, constants, *leaves))
+
+        return Function(explicit, (list(traced.consts),))
+
+    def __repr__(self) -> str:
+        return getattr(self.function, "__name__", "<function>")

@@ -1,0 +1,95 @@
+"""The arguments of a fit, read and checked. Every way to fit starts here."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxglm.boundary import Mode, as_array
+from jaxglm.covariance import KINDS
+from jaxglm.families import Family
+from jaxglm.inputs import Data, bind
+from jaxglm.penalties import Penalty
+from jaxglm.predicting import check_choice
+from jaxglm.pytree import Setting
+from jaxglm.result import Spec
+from jaxglm.solvers import Newton, Solver
+
+#: A fit forms matrices with a row and a column for each parameter. At this size each takes 3.2 GB.
+MAX_PARAMETERS = 20_000
+
+
+class Request(NamedTuple):
+    data: Data
+    family: Family
+    penalty: Penalty | None
+    solver: Solver
+    start: Any
+
+    @classmethod
+    def read(cls, X: Any, y: Any, family: Any, penalty: Any, solver: Any, start: Any, **rows: Any) -> "Request":
+        solver = Newton() if solver is None else solver
+        for name, value, kind, example in (
+            ("family", family, Family, "Poisson()"),
+            ("penalty", penalty, Penalty | None, "Ridge(0.1)"),
+            ("solver", solver, Solver, "Newton()"),
+        ):
+            if not isinstance(value, kind):
+                raise TypeError(f"{name} must be an object such as jaxglm.{example}, not {value!r}.")
+        if y is None:
+            raise ValueError("y must hold a response for each row of X, not None.")
+        return cls(Data.read(X, y=y, **rows), family, penalty, solver, as_array(start, "start"))
+
+    def spec(self, intercept: bool, cov: str | None) -> Spec:
+        """What the result will say of how it was fitted."""
+        check_choice("cov", cov, ("auto", *KINDS, None))
+        if cov == "auto":
+            cov = "model" if self.penalty is None else None
+        if (cov == "cluster") != (self.data.clusters is not None):
+            raise ValueError('cov="cluster" and clusters= go together: pass both or neither.')
+        given = tuple(name for name in ("weights", "freq_weights", "offset") if getattr(self.data, name) is not None)
+        return Spec(bool(intercept), cov, given, None if self.penalty is None else type(self.penalty).__name__)
+
+    def bound(self, spec: Spec, y_shape: tuple[int, ...]) -> tuple["Request", Mode]:
+        """The request with users' functions ready for rows whose y has this shape, and the mode in which it runs."""
+        mode = Mode.of(self, self.data.X)
+        family = bind(self.family, y_shape, mode)
+        X = self.data.X
+        columns = spec.intercept + (X.n_columns if hasattr(X, "n_columns") else 1 if X.ndim == 1 else X.shape[-1])
+        coding = family.coding(self.penalty is not None)
+        width = int(np.prod(family.eta_shape)) if coding is None else coding.shape[1]
+        if columns == 0:
+            raise ValueError("There is nothing to fit: X has no columns and intercept is False.")
+        if columns * width > MAX_PARAMETERS:
+            raise ValueError(
+                f"This model has {columns * width:,} parameters, and a fit forms a matrix with a row and a column for "
+                f"each, so the limit is {MAX_PARAMETERS:,}. penalty=Lasso() forms none. Is X transposed?"
+            )
+        if spec.cov in ("HC2", "HC3") and family.eta_shape:
+            raise ValueError(f'cov="{spec.cov}" needs one leverage for each row, which a vector η lacks. Use "HC1".')
+        with mode.scope():
+            solver = mode.cast_floats(self.solver).bind(jax.ShapeDtypeStruct((columns, width), mode.dtype))
+        request = self._replace(family=family, solver=solver)
+        # A tracer that a user's function closes over only shows once the function is bound.
+        return request, Mode.of(request, self.data.X)
+
+    def cast(self, mode: Mode) -> "Request":
+        return self._replace(data=self.data.cast(mode), start=mode.cast(self.start))
+
+    def arranged(self, spec: Spec) -> "Request":
+        """One model's request with every array in its proper shape, or an error that names the misfit."""
+        data = self.data.arranged(self.family)
+        if data.X.n_rows == 0:
+            raise ValueError("X has no rows.")
+        for setting in self.settings:
+            for name, count in setting.extra_axes().items():
+                if count:
+                    raise ValueError(f"{name} of {type(setting).__name__} has too many axes. For a batch, use fit_many.")
+        start, shape = self.start, (data.X.n_columns + spec.intercept, *self.family.eta_shape)
+        if start is not None and start.shape != shape:
+            raise ValueError(f"start has shape {start.shape}, but params will have shape {shape}, any intercept first.")
+        return self._replace(data=data, start=None if start is None else start.reshape(shape[0], -1))
+
+    @property
+    def settings(self) -> list[Setting]:
+        return [setting for setting in (self.family, self.penalty, self.solver) if setting is not None]

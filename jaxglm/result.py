@@ -1,0 +1,166 @@
+"""What a fit returns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxglm.families import Family
+from jaxglm.pytree import Node
+from jaxglm.status import Status
+
+
+class Spec(NamedTuple):
+    """How a model was fitted: what all the models of a batch share."""
+
+    intercept: bool
+    cov: str | None
+    given: tuple[str, ...]
+    """Which of weights, freq_weights and offset the fit had."""
+    penalty: str | None = None
+    estimated_overdispersion: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True, init=False)
+class FitResult(Node):
+    """A fitted model, or a batch of them. It is a pytree of small arrays, and holds nothing of length n.
+
+    In a batch every field and method gains a first axis, and `result[i]`, slices and masks select models.
+
+    Attributes:
+        params: The intercept, if any, then one coefficient for each column: (P,), or (P, K) for a vector η.
+        status: A `Status`, as an integer.
+        n_iter: The solver's steps.
+        aliased: Marks the parameters of columns that depend on earlier ones. They are 0.
+        diverging: Marks the parameters that have no finite estimate.
+        deviance: As in R's `glm`, and so are `null_deviance`, `log_likelihood`, `aic`, `bic` and `df_resid`.
+        dispersion: The family's, or Pearson's estimate.
+        n_obs: The number of rows with a positive weight, each counted `freq_weights` times.
+        family: The family, with any estimated overdispersion.
+    """
+
+    static = ("spec",)
+
+    spec: Spec
+    family: Family
+    params: Any
+    status: Any
+    n_iter: Any
+    aliased: Any
+    diverging: Any
+    deviance: Any
+    null_deviance: Any
+    log_likelihood: Any
+    aic: Any
+    bic: Any
+    dispersion: Any
+    n_obs: Any
+    df_resid: Any
+    standard_errors: Any
+    # Predictions and their errors are computed about `centre` (2, P), or an intercept far from the data would cancel
+    # their digits. `centred_params` (P, K′) and `cov_root` (P, K′, Q) have the intercept at that centre.
+    centre: Any
+    centred_params: Any
+    cov_root: Any
+    checksum: Any
+
+    def __init__(self, **fields: Any) -> None:
+        vars(self).update(fields)
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """() for one model, (B,) for a batch."""
+        return np.shape(self.status)
+
+    def _parameters(self, index: Any) -> Any:
+        return self.params[(slice(None),) * len(self.batch_shape) + (index,)]
+
+    @property
+    def intercept(self) -> Any:
+        """The intercept, which is zero in a model without one."""
+        first = self._parameters(0)
+        return first if self.spec.intercept else (jnp if isinstance(first, jax.Array) else np).zeros_like(first)
+
+    @property
+    def coef(self) -> Any:
+        """`params` without the intercept."""
+        return self._parameters(slice(int(self.spec.intercept), None))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """A name for each row of `params`."""
+        count = self.params.shape[len(self.batch_shape)] - self.spec.intercept
+        return ("Intercept",) * self.spec.intercept + tuple(f"x{j}" for j in range(count))
+
+    @property
+    def converged(self) -> Any:
+        return self.status == int(Status.CONVERGED)
+
+    def check(self) -> "FitResult":
+        """Raise `RuntimeError` unless every model converged. It needs values, so call it outside `jit`."""
+        from jaxglm.verdict import describe
+
+        if not np.all(self.converged):
+            raise RuntimeError(describe(self))
+        return self
+
+    def require_cov(self) -> None:
+        if self.cov_root is None:
+            reason = "it was fitted with cov=None"
+            if self.spec.penalty not in (None, "Firth"):
+                reason = f"a {self.spec.penalty} penalty biases the estimates, so Wald inference does not hold"
+            raise ValueError(f"This fit has no covariance: {reason}.")
+
+    @property
+    def se(self) -> Any:
+        """Standard errors, shaped like `params`. They are NaN for aliased and diverging parameters."""
+        self.require_cov()
+        return self.standard_errors
+
+    @property
+    def cov(self) -> Any:
+        """The covariance of the flattened `params`, or `None` if the fit has none."""
+        from jaxglm import predicting
+
+        return None if self.cov_root is None else predicting.covariance(self)
+
+    def predict(self, X: Any, *, offset: Any = None, kind: str = "mean") -> Any:
+        """The mean for each row of X, or with `kind="linear"` its η: (n,), or (n, K) for a vector η.
+
+        A model fitted with an offset needs one here too. `offset=0` gives rates.
+        """
+        from jaxglm import predicting
+
+        return predicting.predict(self, X, offset, kind)
+
+    def __getitem__(self, index: Any) -> "FitResult":
+        if len(index if isinstance(index, tuple) else (index,)) > len(self.batch_shape):
+            raise TypeError("Only a batch of models can be indexed, and only along its batch axes.")
+        if isinstance(index, int | np.integer) and not -len(self) <= index < len(self):
+            raise IndexError(f"There is no model {index} in a batch of {len(self)}.")
+        index = np.asarray(index) if isinstance(index, list | range) else index
+        return jax.tree.map(lambda leaf: leaf[index], self)
+
+    def __len__(self) -> int:
+        if not self.batch_shape:
+            raise TypeError("This is one model, not a batch.")
+        return self.batch_shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator["FitResult"]:
+        return (self[i] for i in range(len(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from jaxglm import storage
+
+        return storage.restore, (storage.flatten(self),)
+
+    def __repr__(self) -> str:
+        from jaxglm.verdict import brief
+
+        return brief(self)

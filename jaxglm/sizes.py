@@ -1,0 +1,38 @@
+"""Block and chunk sizes for each platform. They change speed and scratch memory, never results beyond rounding.
+
+A CPU wants its working set in cache. An accelerator wants few, large kernels.
+"""
+
+import os
+from typing import NamedTuple
+
+import jax
+
+
+class Sizes(NamedTuple):
+    """Each is a number of array elements."""
+
+    block: int
+    """Of the design, in one block of rows."""
+    chunk: int
+    """In the working set of the models that iterate together."""
+    transfer: int
+    """In the models that `fit_many` hands to the device at once."""
+    workers: int
+    """Not a size: the threads that hand them over. On a CPU a chunk in cache keeps only one core busy."""
+
+
+CPU = Sizes(block=2**15, chunk=2**16, transfer=2**19, workers=min(os.cpu_count() or 1, 16))
+ACCELERATOR = Sizes(block=2**25, chunk=2**26, transfer=2**26, workers=2)
+
+#: Fewer rows than this make a poor inner dimension for a matrix product.
+MIN_BLOCK_ROWS = 256
+
+
+def sizes() -> Sizes:
+    return CPU if jax.default_backend() == "cpu" else ACCELERATOR
+
+
+def block_rows(width: int) -> int:
+    """How many rows of `width` numbers make a block."""
+    return max(MIN_BLOCK_ROWS, sizes().block // max(width, 1))

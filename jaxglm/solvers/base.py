@@ -1,0 +1,75 @@
+"""What the driver asks of a solver."""
+
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxglm.precision import epsilon
+from jaxglm.pytree import Setting, number
+from jaxglm.solvers.line_search import Search
+from jaxglm.solvers.review import Review
+
+
+class Iterate(NamedTuple):
+    theta: Array
+    count: Array
+    """The steps taken so far."""
+    pace: Array
+    """A step length that the solver keeps from one review to the next."""
+    stuck: Array
+    """Whether the last step found no way down."""
+    blocked: Array
+    """How many steps tried to leave the domain of the loss."""
+    decrement: Array
+    """The solver's estimate of the Newton decrement at θ."""
+    memory: Any = None
+    """The solver's own, until the next review."""
+
+    def after(self, search: Search, step: Array) -> "Iterate":
+        theta = jnp.where(search.stuck, self.theta, self.theta + search.length * step)
+        return self._replace(theta=theta, stuck=search.stuck, blocked=self.blocked + search.blocked)
+
+
+class Solver(Setting):
+    """A way to step towards the optimum. The driver owns the loop, the stopping rule and the status.
+
+    The driver reviews the point exactly, calls `init`, and then `step` until the solver's own estimate says that it
+    has arrived or `steps_per_review` are taken.
+    """
+
+    steps_per_review: ClassVar[int] = 100
+    #: Whether it is second-order, so that a review's Newton step is its own and a rough warm start is too.
+    second_order: ClassVar[bool] = False
+
+    def __init__(self, max_iter: Any, tol: Any) -> None:
+        self.max_iter, self.tol = max_iter if isinstance(max_iter, jax.Array) else np.array(max_iter), number(tol)
+        self.check()
+
+    def rules(self) -> dict[str, Any]:
+        tol = 0 if self.tol is None else self.tol
+        return {
+            "the number of iterations must be a whole number, not negative": (self.max_iter >= 0) & (self.max_iter % 1 == 0),
+            "tol must be at least 0 and below 1": (tol >= 0) & (tol < 1),
+        }
+
+    @property
+    def textbook(self) -> bool:
+        """Whether the user has fixed the steps, so that no safeguard may change them."""
+        return False
+
+    def tolerance(self, like: Array) -> Any:
+        return epsilon(like) ** 0.5 if self.tol is None else self.tol
+
+    def bind(self, params: jax.ShapeDtypeStruct) -> Self:
+        """This solver, with the tracers in a user's functions as leaves."""
+        return self
+
+    def init(self, review: Review, free: Array) -> Any:
+        """The memory for a run of steps from the reviewed point."""
+        return None
+
+    def step(self, review: Review, state: Iterate) -> Iterate:
+        raise NotImplementedError

@@ -1,0 +1,125 @@
+"""The one loop behind every solver, with its stopping rule."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm.batching import select
+from jaxglm.objective import Objective, Units
+from jaxglm.precision import epsilon
+from jaxglm.solvers.base import Iterate, Solver
+from jaxglm.solvers.review import Review, review
+from jaxglm.status import Status
+
+#: States that never reach a user: still iterating, stopped to look for separation, and left to the thorough program.
+RUNNING, SUSPECT, UNFINISHED = -1, -2, -3
+#: With a larger bend than this, the step is not rounding noise but a real move.
+NOISY_BEND = 0.03
+#: Separation is suspected once a curvature has fallen to this share of its value at the anchor, or once rows
+#: still run after this many steps.
+FLAT, PATIENCE = 1e-4, 12
+
+
+class Run(NamedTuple):
+    theta: Array
+    status: Array
+    n_iter: Array
+    root: Array
+    """The last review's."""
+
+
+class Setup(NamedTuple):
+    """What stays the same through a run."""
+
+    free: Array
+    """(Q,): the coefficients that may move."""
+    units: Units
+    reference: Array
+    """(Q,): the diagonal of the root at the anchor."""
+    thorough: bool
+    """Whether to refine a factorisation that can't be trusted. If not, it stalls the run."""
+    max_blocked: int = 3
+    """After this many steps that tried to leave the domain of the loss, the run stalls and a barrier takes over."""
+
+
+def converged(seen: Review, previous_bend: Array, tol: Any) -> Array:
+    """Whether the Newton step is negligible, or has stopped shrinking at the size that rounding explains.
+
+    The bend looks at every row by itself, so a small group that is still on its way keeps the fit going.
+    """
+    at_floor = seen.decrement <= seen.floor
+    small = at_floor | (seen.decrement <= tol**2 * seen.spread)
+    noisy = at_floor & (seen.bend <= NOISY_BEND) & (seen.bend >= previous_bend / 4)
+    return seen.sound & small & ((seen.bend <= tol) | noisy) & jnp.isfinite(seen.decrement + seen.spread)
+
+
+def has_barrier(objective: Objective, solver: Solver) -> bool:
+    """Whether a run that the edge of the domain stops can go on behind a barrier."""
+    return not solver.textbook and objective.family.barrier(objective.anchor) is not None
+
+
+def minimise(objective: Objective, solver: Solver, setup: Setup, start: Run, tol: Any, watch: Array | bool = False) -> Run:
+    """Iterate while the status is `RUNNING`. With `watch`, stop with `SUSPECT` at signs of separation."""
+    dtype = start.theta.dtype
+    gives_way = has_barrier(objective, solver)
+
+    def body(carry: tuple[Iterate, Array, Array, Array]) -> tuple[Iterate, Array, Array, Array]:
+        state, _, _, previous_bend = carry
+        seen = review(objective, state.theta, setup.free, setup.units, setup.thorough)
+        done = converged(seen, previous_bend, tol)
+        stalled = state.stuck | ~jnp.isfinite(seen.decrement)
+        if gives_way:
+            stalled |= (state.blocked >= setup.max_blocked) & (objective.barrier is None or objective.barrier == 0)
+        flat = ~seen.sound | jnp.any(FLAT * jnp.diagonal(seen.root) ** 2 > setup.reference**2)
+        running = (state.count >= PATIENCE) & (seen.bend > NOISY_BEND)
+        status = jnp.select(
+            [watch & ((flat & (done | (state.count >= 4))) | running | stalled), done, stalled, state.count >= solver.max_iter],
+            [SUSPECT, _finish(seen), Status.STALLED, Status.MAX_ITER],
+            RUNNING,
+        )
+        moved = _advance(solver, seen, state._replace(stuck=status != RUNNING), setup.free, tol)
+        if solver.second_order:
+            state = state._replace(theta=jnp.where(status == Status.CONVERGED, state.theta + seen.line.step, state.theta))
+        return select(status == RUNNING, moved, state), status.astype(jnp.int32), seen.root, seen.bend
+
+    one, zero = jnp.ones((), dtype), jnp.zeros((), jnp.int32)
+    state = Iterate(start.theta, start.n_iter, one, jnp.array(False), zero, one)
+    initial = state, start.status, start.root, one * jnp.inf
+    state, status, root, _ = lax.while_loop(lambda carry: carry[1] == RUNNING, body, initial)
+    return Run(state.theta, status, state.count, root)
+
+
+def _finish(seen: Review) -> Array:
+    """`CONVERGED`, unless the loss is undefined just beyond the end of the last step."""
+    line = seen.line
+    if not line.objective.family.bounded:
+        return jnp.array(Status.CONVERGED)
+    reach = 2 * jnp.abs(line.delta) + 16 * epsilon(line.eta) * seen.size
+    nearby = line.objective.losses(line.eta + reach) + line.objective.losses(line.eta - reach)
+    here = line.objective.weighted(line.objective.losses(line.eta)).sum()
+    edge = jnp.isnan(line.objective.weighted(nearby)).any()
+    return jnp.select([~jnp.isfinite(here), edge], [Status.STALLED, Status.BOUNDARY], Status.CONVERGED)
+
+
+def _advance(solver: Solver, seen: Review, state: Iterate, free: Array, tol: Any) -> Iterate:
+    """Step until the next review is due."""
+
+    def step(state: Iterate) -> Iterate:
+        return solver.step(seen, state)._replace(count=state.count + 1)
+
+    if solver.steps_per_review == 1:
+        return step(state)
+    # Aim below the tolerance, since the solver's estimate uses a Hessian that is out of date.
+    aim = jnp.minimum(tol**2 * seen.spread, seen.decrement * (tol / jnp.minimum(seen.bend, 1)) ** 2) / 100
+    aim = jnp.minimum(jnp.maximum(aim, seen.floor / 100), seen.decrement / 4)
+    first, last = state.count, solver.max_iter
+    if not solver.textbook:
+        last = jnp.minimum(last, first + solver.steps_per_review)
+
+    def unfinished(state: Iterate) -> Array:
+        return ~state.stuck & (state.count < last) & ((state.decrement > aim) | (state.count == first))
+
+    state = lax.while_loop(unfinished, step, state._replace(decrement=seen.decrement, memory=solver.init(seen, free)))
+    # A solver that got somewhere before it stuck may go on from a fresh review.
+    return state._replace(memory=None, stuck=state.stuck & (solver.textbook | (state.count <= first + 1)))

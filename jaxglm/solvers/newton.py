@@ -1,0 +1,31 @@
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxglm.solvers.base import Iterate, Solver
+from jaxglm.solvers.review import Review
+
+#: Steps grow only from this iteration on, which ordinary fits hardly reach, and to at most this many Newton steps.
+STRETCH_FROM, MAX_STRETCH = 3, 16
+
+
+class Newton(Solver):
+    """Newton's method, θ ← θ − t·H⁻¹∇J, with t = 1 unless a line search objects. This is the default solver.
+
+    Args:
+        max_iter: The most steps to take.
+        tol: The fit has converged when a further step would change no row's curvature by more than this share, nor
+            η by more than this many residual deviations. The default is the square root of the dtype's epsilon.
+    """
+
+    steps_per_review, second_order = 1, True
+
+    def __init__(self, max_iter: Any = 100, tol: Any = None) -> None:
+        super().__init__(max_iter, tol)
+
+    def step(self, review: Review, state: Iterate) -> Iterate:
+        search = review.line.search(-review.decrement, state.pace, review.noise, ~state.stuck)
+        # Down an exponential slope a Newton step gains only a factor of e, however far there is to go.
+        crawling = (state.count >= STRETCH_FROM) & (search.length >= 1) & (search.remaining > 0.3**search.length)
+        pace = jnp.where(crawling, jnp.minimum(2 * search.length, MAX_STRETCH), 1)
+        return state.after(search, review.line.step)._replace(pace=pace)

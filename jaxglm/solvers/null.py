@@ -1,0 +1,47 @@
+"""The model with an intercept and the offset alone, where no formula gives it."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm.batching import in_chunks
+from jaxglm.designs import Dense
+from jaxglm.objective import Objective, Units
+from jaxglm.solvers import implicit
+from jaxglm.solvers.driver import RUNNING, Run, Setup, minimise
+from jaxglm.solvers.newton import Newton
+from jaxglm.solvers.separation import margins_of
+from jaxglm.solvers.start import default_start, inside_domain
+from jaxglm.status import Status
+
+#: The deviance's error is the square of the intercept's, which is already the square of this after the last step.
+TOLERANCE = 1e-3
+
+
+def null_predictor(objective: Objective) -> Array:
+    """η, (n, K′), of the best fit of an intercept to the objective's rows."""
+    live, dtype = objective.rows.live, objective.anchor.dtype
+    design, frame = Dense(jnp.zeros((len(live), 0), dtype)).standardised(live, True)
+    objective = objective._replace(design=design, frame=frame, penalty=None, barrier=None)
+    theta, root = in_chunks(_solve, len(live) * len(objective.anchor) ** 2)(lax.stop_gradient(objective))
+    return objective.predictor(implicit.optimum(objective, theta, root))
+
+
+@jax.jit
+def _solve(objective: Objective) -> tuple[Array, Array]:
+    width, solver, basis = objective.shape[1], Newton(), jnp.ones((1, 1), objective.anchor.dtype)
+    theta, status = default_start(objective, basis), jnp.where(objective.rows.live.any(), RUNNING, Status.INVALID_INPUT)
+    if objective.family.bounded:
+        theta = inside_domain(objective, basis, theta)
+    if not objective.family.eta_shape and (margins := margins_of(objective)) is not None:
+        # If every row can run off the same way, the best intercept is infinite.
+        sign = jnp.where(margins[1][:, 0], margins[0][:, 0, 0], 0)
+        low, high = (jnp.where(objective.rows.live, s * sign, 1).min() > 0 for s in (-1, 1))
+        far = objective.family.depth(theta) + jnp.abs(objective.offset).max()
+        theta = jnp.select([low, high], [-far, far], theta)
+        status = jnp.where(low | high, Status.SEPARATED, status)
+    # In one dimension, the point where steps jam against the domain's edge is the optimum.
+    setup = Setup(jnp.ones(width, bool), Units.of(objective), jnp.ones(width, theta.dtype), False, max_blocked=int(solver.max_iter))
+    start = Run(theta, status.astype(jnp.int32), jnp.zeros((), jnp.int32), jnp.zeros((width, width), theta.dtype))
+    run = minimise(objective, solver, setup, start, TOLERANCE)
+    return run.theta, jnp.where(run.status == Status.CONVERGED, run.root, 0)

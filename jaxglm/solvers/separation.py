@@ -1,0 +1,156 @@
+"""Separation, decided from the geometry alone: which rows' η can run off while all others stand still.
+
+Each row has margins, linear in θ, that may grow without raising its loss. Among the directions that leave the
+settled margins at zero, Newton's method minimises Σ max(0, 1 − margin)² over the others. Either all of them become
+positive, which proves separation, or the shortfalls are multipliers that prove (by Stiemke's lemma) that the margins
+which fall short can never move. Those join the settled ones, which costs the directions a dimension, and it repeats.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm import linalg
+from jaxglm.curvature import Curvature, rank_tolerance
+from jaxglm.objective import Objective
+from jaxglm.precision import dot, epsilon
+
+#: At the minimum a margin that can move is at least 1, and some margin that can't is at most 0.
+CLEAR_MARGIN = 0.5
+
+
+class Separation(NamedTuple):
+    gone: Array
+    """(n, m): the margins that run off."""
+    pinned: Array
+    """(Q,): one coefficient for each direction that the other margins leave open."""
+    null: Array
+    """(Q, Q): those directions, in the pinned coefficients' columns."""
+    direction: Array
+    """(P, K): one that raises every margin that runs off by at least `CLEAR_MARGIN`."""
+    diverging: Array
+    """(P, K′): the user's parameters that those directions move."""
+
+
+def margins_of(objective: Objective) -> tuple[Array, Array] | None:
+    """Each row's margins (n, m, K′), and which are one-sided (n, m)."""
+    anchor = objective.anchor.reshape(objective.family.eta_shape)
+    return jax.vmap(lambda y: objective.family.margins(y, anchor))(objective.rows.y)
+
+
+def no_separation(objective: Objective) -> Separation:
+    (size, width), dtype = objective.shape, objective.anchor.dtype
+    count, margins = size * width, jax.eval_shape(margins_of, objective)
+    gone = jnp.zeros((objective.design.n_rows, 1) if margins is None else margins[1].shape, bool)
+    diverging = jnp.zeros((size, len(objective.anchor)), bool)
+    return Separation(gone, jnp.zeros(count, bool), jnp.zeros((count, count), dtype), jnp.zeros((size, width), dtype), diverging)
+
+
+class _Margins(NamedTuple):
+    objective: Objective
+    factors: Array
+    """(n, m, K)."""
+
+    def of(self, theta: Array) -> Array:
+        return (self.factors * self.objective.design.matvec(theta)[:, None, :]).sum(2)
+
+    def curvature(self, marked: Array) -> Curvature:
+        return Curvature(self.objective.design, marked.astype(self.factors.dtype), None, self.factors)
+
+
+def find_separation(objective: Objective, free: Array) -> Separation:
+    """The largest set of margins that run off, with the coefficients outside `free` (Q,) held at zero."""
+    found = margins_of(objective)
+    assert found is not None
+    factors, one_sided = found
+    margins = _Margins(objective, factors if objective.coding is None else dot(factors, objective.coding))
+    live = objective.rows.live[:, None]
+    # Any penalty, however weak, stops the coefficients that it touches.
+    penalty = objective.penalty
+    if penalty is not None:
+        sizes = jnp.sqrt(jnp.where(jnp.diagonal(penalty) > 0, jnp.diagonal(penalty), 1))
+        penalty = penalty / sizes / sizes[:, None]
+
+    def narrow(carry: tuple[Separation, Array]) -> tuple[Separation, Array]:
+        candidates = carry[0].gone
+        settled = margins.curvature(live & ~candidates)._replace(penalty=penalty)
+        whitening, matrix = settled.whiten(free, True, objective.frame.grain)
+        pinned = free & ~whitening.kept
+        # A null vector is a regression on the kept columns, and has a regression's errors.
+        residuals = dot(settled.rounding(matrix, objective.frame.grain), jnp.abs(whitening.vectors))
+        errors = jnp.linalg.norm(whitening.basis, axis=1)[:, None] * residuals
+        null = jnp.where(pinned & ((jnp.abs(whitening.vectors) > errors) | ~whitening.kept[:, None]), whitening.vectors, 0)
+        errors = jnp.where(null != 0, errors, 0)
+        direction, reached = _widest(margins, candidates, null, errors, pinned)
+        gone = candidates & (reached >= CLEAR_MARGIN)
+        diverging = _moved_params(objective, null, errors)
+        return Separation(gone, pinned, null, direction, diverging), gone.any() & jnp.any(gone != candidates)
+
+    none = no_separation(objective)
+    result, _ = lax.while_loop(lambda carry: carry[1], narrow, (none._replace(gone=live & one_sided), jnp.array(True)))
+    return jax.tree.map(lambda a, b: jnp.where(result.gone.any(), a, b), result, none)
+
+
+def _widest(margins: _Margins, candidates: Array, null: Array, errors: Array, pinned: Array) -> tuple[Array, Array]:
+    """Minimise the candidates' squared shortfalls over the span of `null`. Returns the direction and its margins."""
+    objective, shape = margins.objective, margins.objective.shape
+    everything = margins.curvature(candidates)
+    sizes = everything.rounding(everything.matrix(), objective.frame.grain)
+    rounding = dot(sizes, jnp.abs(null) + errors / rank_tolerance(null)) / 4
+
+    def step(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        count, direction, reached, _ = carry
+        shortfall = jnp.where(candidates, jnp.maximum(1 - reached, 0), 0)
+        short = margins.curvature(shortfall > 0)
+        inner = linalg.whiten(short.between(null), lambda vectors: short.between(dot(null, vectors)), pinned, rounding)
+        root = dot(null, inner.basis)
+        pull = objective.design.rmatvec((margins.factors * shortfall[:, :, None]).sum(1))
+        move = dot(root, dot(pull.ravel(), root)).reshape(shape)
+        change = jnp.where(candidates, margins.of(move), 0)
+        length = _exact_length(reached, change)
+        reached += length * change
+        settled = ~(jnp.abs(jnp.where(shortfall > 0, change, 0)).max() > epsilon(null) ** 0.4)
+        return count + 1, direction + length * move, reached, settled | jnp.all(~candidates | (reached >= CLEAR_MARGIN))
+
+    zeros = jnp.zeros(shape, null.dtype), jnp.zeros(candidates.shape, null.dtype)
+    limit = 50 + 4 * len(null)
+    _, direction, reached, _ = lax.while_loop(lambda c: (c[0] < limit) & ~c[3], step, (0, *zeros, ~pinned.any()))
+    return direction, reached
+
+
+def _exact_length(reached: Array, change: Array) -> Array:
+    """The t that minimises Σ max(0, 1 − reached − t·change)², from above, so that a blocking margin joins in."""
+
+    def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = (low + high) / 2
+        falling = (jnp.maximum(1 - reached - 2**middle * change, 0) * change).sum() > 0
+        return jnp.where(falling, middle, low), jnp.where(falling, high, middle)
+
+    bounds = jnp.array([-60, 0], reached.dtype)
+    return 2 ** lax.fori_loop(0, 30, halve, (bounds[0], bounds[1]))[1]
+
+
+def _moved_params(objective: Objective, null: Array, errors: Array) -> Array:
+    """Which of the user's parameters the null vectors move by more than their errors."""
+    vectors, errors = (array.reshape(*objective.shape, -1).transpose(0, 2, 1) for array in (null, errors))
+    errors = errors + rank_tolerance(null) * jnp.abs(vectors)
+    if objective.coding is not None:
+        errors = dot(errors, jnp.abs(objective.coding.T))
+    errors = objective.frame.replace(centre=-jnp.abs(objective.frame.centre)).to_params(errors)
+    return (jnp.abs(objective.frame.to_params(objective.decode(vectors))) > errors).any(1)
+
+
+def run_off(objective: Objective, separation: Separation, theta: Array) -> Array:
+    """The change in θ that takes every margin that runs off far enough for the means to be at their limits."""
+    found = margins_of(objective)
+    assert found is not None
+
+    def margins(eta: Array) -> Array:
+        return (found[0] * eta[..., None, :]).sum(2)
+
+    wanted = objective.family.depth(theta) + jnp.maximum(margins(objective.anchor), 0)
+    distances = (wanted - margins(objective.predictor(theta))) / margins(objective.move(separation.direction))
+    return jnp.where(separation.gone, distances, 0).max(initial=0) * separation.direction

@@ -1,0 +1,149 @@
+"""From an objective to its verdict: aliasing, a start, the solver's run, and where it is needed separation or a barrier."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm.batching import select, when
+from jaxglm.curvature import Curvature
+from jaxglm.linalg import Whitening, whiten_once
+from jaxglm.objective import Objective, Units
+from jaxglm.precision import dot
+from jaxglm.solvers.barrier import follow_barrier
+from jaxglm.solvers.base import Solver
+from jaxglm.solvers.driver import RUNNING, SUSPECT, UNFINISHED, Run, Setup, has_barrier, minimise
+from jaxglm.solvers.separation import Separation, find_separation, margins_of, no_separation, run_off
+from jaxglm.solvers.start import default_start, inside_domain, unless_far_off
+from jaxglm.solvers.warm_start import draw_sample, stride_of, warm_start
+from jaxglm.status import Status
+
+
+class Solution(NamedTuple):
+    """Under separation, all but `escape` describe the limit, with one coefficient pinned for each open direction."""
+
+    theta: Array
+    eta: Array
+    """(n, K′), for the absent rows too. Rows that ran off are at their limit."""
+    status: Array
+    n_iter: Array
+    root: Array
+    """(Q, Q): RRᵀ is the inverse Hessian."""
+    information_root: Array
+    """The same for the expected Hessian."""
+    aliased: Array
+    """(P,)."""
+    diverging: Array
+    """(P, K′)."""
+    gone: Array
+    """(n, m): the margins that run off."""
+    escape: Array
+    """(P, K): added to θ, it takes those margins to their limit."""
+    barrier: Array | None
+
+
+@partial(jax.jit, static_argnames="thorough")
+def solve(objective: Objective, solver: Solver, start: Array | None, valid: Array, thorough: bool) -> Solution:
+    """Minimise the objective from the user's θ, if any. Nothing here can be differentiated."""
+    objective = objective._replace(design=objective.design.cached())
+    width, units, tol = objective.shape[1], Units.of(objective), solver.tolerance(objective.anchor)
+    stride = stride_of(objective)
+    sample = objective if stride is None else draw_sample(objective, stride)
+    whitening, gram = _whiten_design(objective, sample, units, thorough)
+    reference = jnp.repeat(jnp.diagonal(whitening.basis), width) / jnp.sqrt(units.curvature)
+    setup = Setup(jnp.repeat(whitening.kept, width), units, reference, thorough)
+
+    theta = interior = default_start(sample, whitening.basis)
+    if objective.family.bounded:
+        theta = interior = inside_domain(objective, whitening.basis, theta)
+    if start is not None:
+        start = jnp.where(whitening.kept[:, None], start, 0)
+        theta = start if solver.textbook else unless_far_off(objective, start, theta)
+    elif stride is not None and solver.second_order and not objective.family.bounded:
+        theta = warm_start(objective, sample, theta, setup.free, gram * units.curvature, tol)
+
+    status = jnp.where(valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
+    run = Run(theta, status, jnp.zeros((), jnp.int32), jnp.zeros((theta.size, theta.size), theta.dtype))
+    none = no_separation(objective)
+    if thorough:
+        run, separation, barrier, escape = _run_with_remedies(objective, solver, setup, run, interior)
+        limit = objective.at_limit(separation.gone)
+    else:
+        run = minimise(objective, solver, setup, run, tol, _watches(objective, solver))
+        limit, separation, barrier, escape = objective, none, None, jnp.zeros_like(theta)
+
+    eta = objective.design.matvec(objective.decode(run.theta)) + limit.offset
+    live, information_root = limit.rows.live[:, None], run.root
+    if not objective.family.canonical:
+        information = limit.information(jnp.where(live, eta, objective.anchor))
+        information_root = information.whiten(setup.free & ~separation.pinned, thorough)[0].basis
+    status = run.status
+    if thorough:
+        eta = when(separation.gone.any(), lambda: jnp.where(live, eta, eta + objective.move(escape)), eta)
+    else:
+        troubled = (status == SUSPECT) | (status == Status.STALLED)
+        troubled |= valid & ~jnp.isfinite(whitening.vectors.sum() + information_root.sum())
+        status = jnp.where(troubled, UNFINISHED, status)
+    marks = ~whitening.kept, separation.diverging, separation.gone
+    return Solution(run.theta, eta, status, run.n_iter, run.root, information_root, *marks, escape, barrier)
+
+
+def _run_with_remedies(
+    objective: Objective, solver: Solver, setup: Setup, start: Run, interior: Array
+) -> tuple[Run, Separation, Array | None, Array]:
+    """Returns the run, any separation, the barrier's weight and the escape. `interior` is a θ inside the domain."""
+    run, separation = _to_the_limit(objective, solver, setup, start)
+    barrier, escape, separated = None, jnp.zeros_like(run.theta), separation.gone.any()
+    if has_barrier(objective, solver):
+        jammed, limit = run.status == Status.STALLED, objective.at_limit(separation.gone)
+        restart = run._replace(theta=_pin(interior, separation), status=jnp.where(jammed, RUNNING, run.status))
+        setup, unchanged = setup._replace(free=setup.free & ~separation.pinned), (run, jnp.zeros((), escape.dtype))
+        run, barrier = when(jammed, lambda: follow_barrier(limit, solver, setup, restart), unchanged)
+    if _watches(objective, solver):
+        escape = when(separated, lambda: run_off(objective, separation, run.theta), escape)
+    arrived = (run.status == Status.CONVERGED) | (run.status == Status.BOUNDARY)
+    status = jnp.where(separated & arrived, Status.SEPARATED, run.status).astype(jnp.int32)
+    return run._replace(status=status), separation, barrier, escape
+
+
+def _whiten_design(objective: Objective, sample: Objective, units: Units, thorough: bool) -> tuple[Whitening, Array]:
+    """Whiten the design under the prior weights, which finds the aliased columns. Also returns the Gram matrix."""
+    penalty = None if objective.penalty is None else objective.penalty / units.curvature
+    everything, grain = jnp.ones(objective.shape[0], bool), objective.frame.grain
+    full, rough = (Curvature(part.design, part.rows.weights[:, None, None], penalty) for part in (objective, sample))
+    if sample is objective:
+        return full.whiten(everything, thorough, grain)
+    # Columns that are independent in a sample are independent.
+    gram = rough.matrix()
+    whitening, trusted = whiten_once(gram, everything, rough.rounding(gram, grain))
+    return when(~trusted, lambda: full.whiten(everything, thorough, grain), (whitening, gram))
+
+
+def _watches(objective: Objective, solver: Solver) -> bool:
+    """Whether separation can be looked for, and acted on."""
+    return not solver.textbook and jax.eval_shape(margins_of, objective) is not None
+
+
+def _pin(theta: Array, separation: Separation) -> Array:
+    """θ with its pinned coefficients at zero, and the same η in the rows that stay."""
+    return theta - dot(separation.null, theta.ravel()).reshape(theta.shape)
+
+
+def _to_the_limit(objective: Objective, solver: Solver, setup: Setup, start: Run) -> tuple[Run, Separation]:
+    """Run the solver. If it suspects separation, settle that and let it go on with what remains."""
+    tol, none = solver.tolerance(objective.anchor), no_separation(objective)
+    if not _watches(objective, solver):
+        return minimise(objective, solver, setup, start, tol), none
+
+    def attempt(carry: tuple[Run, Separation]) -> tuple[Run, Separation]:
+        run, _ = carry
+        suspect = run.status == SUSPECT
+        separation = when(suspect, lambda: find_separation(objective, setup.free), none)
+        restart = select(separation.gone.any(), _pin(start.theta, separation), run.theta)
+        run = run._replace(theta=restart, status=jnp.where(suspect, RUNNING, run.status))
+        remaining = setup._replace(free=setup.free & ~separation.pinned)
+        return minimise(objective.at_limit(separation.gone), solver, remaining, run, tol, ~suspect), separation
+
+    return lax.while_loop(lambda carry: carry[0].status < 0, attempt, (start, none))

@@ -1,0 +1,152 @@
+"""Special functions whose values and first two derivatives keep their digits far into the tails.
+
+Each branch of a `where` gets a harmless argument when it is not taken, or its NaN derivative would leak.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+LOG_2PI = math.log(2 * math.pi)
+
+
+def polynomial(coefficients: list[float], x: Array) -> Array:
+    """Σ cₖxᵏ by Horner's rule."""
+    total = jnp.full_like(x, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+@jax.custom_jvp
+def logistic_pair(x: Array) -> tuple[Array, Array]:
+    """p = 1/(1 + e⁻ˣ) and 1 − p, from one exponential."""
+    small = jnp.exp(-jnp.abs(x))
+    large = 1 / (1 + small)
+    return jnp.where(x < 0, small * large, large), jnp.where(x < 0, large, small * large)
+
+
+@logistic_pair.defjvp
+def _logistic_pair_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+    p, q = logistic_pair(*primals)
+    change = p * q * tangents[0]
+    return (p, q), (change, -change)
+
+
+@jax.custom_jvp
+def log_logistic_pair(x: Array) -> tuple[Array, Array]:
+    """log p and log(1 − p). Differentiating `minimum` and `abs` would give the wrong slope at zero."""
+    tail = jnp.log1p(jnp.exp(-jnp.abs(x)))
+    return jnp.minimum(x, 0) - tail, -jnp.maximum(x, 0) - tail
+
+
+@log_logistic_pair.defjvp
+def _log_logistic_pair_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+    p, q = logistic_pair(*primals)
+    return log_logistic_pair(*primals), (q * tangents[0], -p * tangents[0])
+
+
+def softplus(x: Array) -> Array:
+    """log(1 + eˣ)."""
+    return -log_logistic_pair(x)[1]
+
+
+@jax.custom_jvp
+def expm1(x: Array) -> Array:
+    """eˣ − 1. JAX's own derivative adds 1 to the value, which cancels for negative x."""
+    return jnp.expm1(x)
+
+
+expm1.defjvps(lambda tangent, _, x: jnp.exp(x) * tangent)
+
+
+def log1mexp(x: Array) -> Array:
+    """log(1 − eˣ) for x ≤ 0, and NaN above."""
+    near = x > -math.log(2)
+    return jnp.where(near, jnp.log(-expm1(jnp.where(near, x, -1))), jnp.log1p(-jnp.exp(jnp.where(near, -1, x))))
+
+
+def log1p_over(x: Array) -> Array:
+    """log(1 + x)/x, smooth through zero."""
+    small = jnp.abs(x) < 0.03
+    series = polynomial([(-1) ** k / (k + 1) for k in range(13)], jnp.where(small, x, 0))
+    x = jnp.where(small, 1, x)
+    return jnp.where(small, series, jnp.log1p(x) / x)
+
+
+def safe_log(x: Array) -> Array:
+    """log x, but 0 at 0: for terms that are multiplied by x."""
+    return jnp.log(jnp.where(x == 0, 1, x))
+
+
+def poisson_divergence(y: Array, log_mean: Array) -> Array:
+    """y·log(y/μ) − y + μ, without the cancellation between those terms when μ is near y."""
+    gap = log_mean - safe_log(y)
+    near = (y > 0) & (jnp.abs(gap) < 1)
+    small = jnp.where(near, gap, 0)
+    return jnp.where(near, y * (jnp.expm1(small) - small), jnp.exp(log_mean) - y - jnp.where(y == 0, 0, y * gap))
+
+
+#: Above this, five terms of Stirling's series are exact in float64.
+STIRLING_FROM = 15
+
+
+def stirling_series(reciprocal: Array) -> Array:
+    """log Γ(x + 1) − (x + ½)·log x + x − ½·log 2π as a function of 1/x, for x ≥ `STIRLING_FROM`."""
+    return reciprocal * polynomial([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188], reciprocal**2)
+
+
+def stirling(x: Array) -> Array:
+    """log Γ(x + 1) − x·log x + x, which grows only as ½·log 2πx."""
+    large, log_x = x >= STIRLING_FROM, safe_log(x)
+    small = jnp.where(large, 1, x)
+    series = (LOG_2PI + log_x) / 2 + stirling_series(1 / jnp.where(large, x, STIRLING_FROM))
+    return jnp.where(large, series, lax.lgamma(small + 1) - small * log_x + small)
+
+
+def stirling_error(reciprocal: Array) -> Array:
+    """`stirling_series` for every x > 0, smooth at 1/x = 0."""
+    large = reciprocal <= 1 / STIRLING_FROM
+    x = 1 / jnp.where(large, 1, reciprocal)
+    return jnp.where(large, stirling_series(jnp.where(large, reciprocal, 0)), stirling(x) - (LOG_2PI + jnp.log(x)) / 2)
+
+
+#: Below minus this, the normal's tail comes from Laplace's continued fraction.
+_NORMAL_TAIL = 4.0
+
+
+def _tail_gap(x: Array) -> Array:
+    """φ(x)/Φ(x) + x in the lower tail, as 1/(t + 2/(t + 3/(t + …))) with t = −x."""
+    t = jnp.maximum(-x, _NORMAL_TAIL)
+    # Numerator and denominator apart, in powers of 1/t², so that one division serves and nothing overflows.
+    inverse_square, top, bottom = 1 / t**2, jnp.ones_like(t), jnp.ones_like(t)
+    for k in range(40, 1, -1):
+        top, bottom = top + k * inverse_square * bottom, top
+    return bottom / top / t
+
+
+@jax.custom_jvp
+def _mills(x: Array) -> tuple[Array, Array]:
+    """m = φ(x)/Φ(x), and m + x, which cancels in the lower tail unless it is found first."""
+    tail, gap = x < -_NORMAL_TAIL, _tail_gap(x)
+    direct = jnp.exp(-(x**2 + LOG_2PI) / 2) / jax.scipy.special.ndtr(x)
+    return jnp.where(tail, gap - x, direct), jnp.where(tail, gap, direct + x)
+
+
+@_mills.defjvp
+def _mills_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+    m, gap = _mills(*primals)
+    return (m, gap), (-m * gap * tangents[0], (1 - m * gap) * tangents[0])
+
+
+@jax.custom_jvp
+def log_ndtr(x: Array) -> Array:
+    """log Φ(x). JAX's own has the wrong curvature in the lower tail."""
+    smaller = jax.scipy.special.ndtr(-jnp.abs(x))
+    tail = -(x**2 + LOG_2PI) / 2 - jnp.log(_tail_gap(x) - x)
+    return jnp.where(x < -_NORMAL_TAIL, tail, jnp.where(x < 0, jnp.log(smaller), jnp.log1p(-smaller)))
+
+
+log_ndtr.defjvps(lambda tangent, _, x: _mills(x)[0] * tangent)

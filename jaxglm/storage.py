@@ -1,0 +1,59 @@
+"""Saved results: plain arrays and public names under a format number, so that moving code breaks no saved model.
+
+A user's own functions and classes are saved as pickle saves them, by their importable names.
+"""
+
+import importlib
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxglm.families import Family
+from jaxglm.links import LINKS, BaseLink, Link
+from jaxglm.pytree import Function
+from jaxglm.result import FitResult, Spec
+
+FORMAT = 1
+
+
+def flatten(result: FitResult) -> dict[str, Any]:
+    fields = dict(vars(jax.device_get(result)))
+    spec, family = fields.pop("spec"), fields.pop("family")
+    return {"format": FORMAT, "spec": spec._asdict(), "family": _flatten_family(family), "arrays": fields}
+
+
+def restore(state: dict[str, Any]) -> FitResult:
+    """Rebuild a pickled `FitResult`. Pickle calls this by its public name."""
+    if state["format"] > FORMAT:
+        raise ValueError(f"This result was saved in format {state['format']}, by a newer jaxglm. Upgrade to open it.")
+    return FitResult(spec=Spec(**state["spec"]), family=_restore_family(state["family"]), **state["arrays"])
+
+
+restore.__module__ = "jaxglm"
+
+
+def _flatten_family(family: Family) -> dict[str, Any]:
+    settings, kind = dict(vars(family)), type(family)
+    link: BaseLink | None = settings.get("link")
+    if isinstance(link, Link):
+        settings["link"] = link.inverse.function, link.inverse.captured
+    elif link is not None:
+        settings["link"] = link.name
+    if "functions" in settings:
+        settings["functions"] = {name: (f.function, f.captured) for name, f in settings["functions"].items()}
+    return {"class": kind.__name__ if kind.__module__.startswith("jaxglm.") else kind, "settings": settings}
+
+
+def _restore_family(state: dict[str, Any]) -> Family:
+    kind, settings = state["class"], dict(state["settings"])
+    if isinstance(link := settings.get("link"), str):
+        settings["link"] = LINKS[link]()
+    elif link is not None:
+        settings["link"] = Link(np.positive).replace(inverse=Function(*link))
+    if "functions" in settings:
+        settings["functions"] = {name: Function(*parts) for name, parts in settings["functions"].items()}
+    # Not through the constructor, whose checks would refuse the numbers of a model that was invalid.
+    family = object.__new__(getattr(importlib.import_module("jaxglm"), kind) if isinstance(kind, str) else kind)
+    vars(family).update(settings)
+    return family

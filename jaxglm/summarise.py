@@ -1,0 +1,159 @@
+"""From the solver's answer to a `FitResult` whose every field can be differentiated."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm.autodiff import hold_unless, ratio, safe_sqrt, with_value
+from jaxglm.covariance import covariance_root
+from jaxglm.objective import Objective
+from jaxglm.precision import einsum
+from jaxglm.problem import Problem
+from jaxglm.result import FitResult, Spec
+from jaxglm.solvers import implicit
+from jaxglm.solvers.null import null_predictor
+from jaxglm.solvers.solve import Solution
+from jaxglm.status import Status
+
+
+def summarise(problem: Problem, solution: Solution, spec: Spec, clusters: Array | None) -> FitResult:
+    valid = solution.status != Status.INVALID_INPUT
+    healthy = valid & jnp.isfinite(solution.theta.sum() + solution.root.sum() + solution.information_root.sum())
+    # A model that failed must hand no NaN back to an X that it shares, so its numbers are zeroed and held constant.
+    theta, root, information_root = (
+        jnp.where(healthy, x, 0) for x in (solution.theta, solution.root, solution.information_root)
+    )
+    problem = _differentiable(problem, solution, healthy)
+    whole, frame, family = problem.objective, problem.objective.frame, problem.objective.family
+    limit = whole.at_limit(solution.gone)._replace(barrier=solution.barrier)
+
+    theta = hold_unless(healthy, implicit.optimum(limit, theta, root))
+    live = limit.rows.live[:, None]
+    inner = with_value(limit.predictor(theta), jnp.where(live, solution.eta, limit.anchor))
+    eta = jnp.where(live | ~whole.rows.live[:, None], inner, solution.eta)
+    limit = limit._replace(barrier=None)
+    root = hold_unless(healthy, implicit.inverse_root(limit.information(inner), information_root))
+
+    n_obs, width = problem.n_obs, whole.shape[1]
+    rank = ((~solution.aliased).sum() * width).astype(theta.dtype)
+    if whole.penalty is not None:
+        stacked = root.reshape(*theta.shape, -1)
+        rank -= (einsum("pj,jkq->pkq", whole.penalty, stacked) * stacked).sum()
+    df_resid = n_obs * width - rank
+
+    deviance = _total(problem, family.row_deviance, eta)
+    dispersion, likelihood_dispersion = family.dispersion, family.dispersion
+    if family.estimates_dispersion:
+        dispersion = jnp.where(df_resid > 0, ratio(_total(problem, family.row_pearson, eta), df_resid), jnp.nan)
+        likelihood_dispersion = family.likelihood_dispersion(deviance, problem.total_weight, n_obs)
+    log_likelihood = _log_likelihood(problem, eta, likelihood_dispersion)
+    if family.estimates_dispersion and not family.scalable:
+        log_likelihood = jnp.full_like(deviance, jnp.nan)
+    n_parameters = rank + family.estimates_dispersion + spec.estimated_overdispersion
+
+    def shaped(array: Array) -> Array:
+        return array.reshape(len(array), *family.eta_shape)
+
+    def unless_invalid(value: Array) -> Array:
+        return jnp.where(valid, value, jnp.nan)
+
+    final = whole.decode(theta + solution.escape)
+    aliased = jnp.broadcast_to(solution.aliased[:, None] & valid, final.shape)
+    cov_root = se = None
+    if spec.cov is not None:
+        rows = problem._replace(objective=limit)
+        spread, known = covariance_root(spec.cov, rows, inner, root, dispersion, df_resid, clusters)
+        spread = hold_unless(healthy & known, whole.decode(spread.reshape(*theta.shape, -1).swapaxes(1, 2)).swapaxes(1, 2))
+        known &= healthy & (solution.status != Status.BOUNDARY)
+        cov_root = jnp.where(known, spread * frame.scale[:, None, None], 0)
+        se = shaped(jnp.where(known & ~aliased & ~solution.diverging, norm(frame.to_params(spread)), jnp.nan))
+
+    return FitResult(
+        spec=spec,
+        family=family,
+        params=shaped(jnp.where(healthy, hold_unless(~solution.diverging, frame.to_params(final)), jnp.nan)),
+        status=solution.status,
+        n_iter=solution.n_iter,
+        aliased=shaped(aliased),
+        diverging=shaped(solution.diverging),
+        deviance=unless_invalid(deviance),
+        null_deviance=unless_invalid(_null_deviance(problem)),
+        log_likelihood=unless_invalid(log_likelihood),
+        aic=unless_invalid(2 * n_parameters - 2 * log_likelihood),
+        bic=unless_invalid(jnp.log(jnp.where(valid, n_obs, 1)) * n_parameters - 2 * log_likelihood),
+        dispersion=unless_invalid(dispersion),
+        n_obs=n_obs,
+        df_resid=unless_invalid(df_resid),
+        standard_errors=se,
+        centre=frame.centre,
+        centred_params=jnp.where(healthy, final * frame.scale[:, None], 0),
+        cov_root=cov_root,
+        checksum=_checksum(problem),
+    )
+
+
+def norm(vectors: Array) -> Array:
+    """The length along the last axis, without overflow, and with a derivative at zero."""
+    size = lax.stop_gradient(jnp.abs(vectors).max(-1))
+    return size * safe_sqrt((ratio(vectors, size[..., None]) ** 2).sum(-1))
+
+
+def _differentiable(problem: Problem, solution: Solution, healthy: Array) -> Problem:
+    """The problem, constant unless it is healthy, and with derivatives in the weights of rows that now have none."""
+    objective, live = problem.objective, problem.objective.rows.live
+    if problem.intact is not None:
+        frozen, eta = lax.stop_gradient(objective), solution.eta
+        values = frozen.losses(eta) + frozen.slopes(eta).sum(1) + frozen.curvatures(eta).sum((1, 2))
+        live |= problem.intact & jnp.isfinite(values) & ~solution.gone.any()
+    rows = objective.rows._replace(live=None)  # type: ignore[arg-type]
+    family, rows, penalty, weights, counts = hold_unless(
+        healthy, (objective.family, rows, objective.penalty, problem.weights, problem.counts)
+    )
+    anchor = jnp.where(healthy, objective.anchor, 0)
+    objective = objective._replace(family=family, rows=rows._replace(live=live & healthy), penalty=penalty, anchor=anchor)
+    return problem._replace(objective=objective, weights=weights, counts=counts)
+
+
+def _total(problem: Problem, function: Callable[[Array, Array], Array], eta: Array) -> Array:
+    """The sum of a row's statistic over the observations, with their prior weights."""
+    objective, weights = problem.objective, problem.weights * problem.counts
+    values = objective.per_row(function, eta)
+    return (weights * jnp.where(objective.rows.live & ((weights > 0) | jnp.isfinite(values)), values, 0)).sum()
+
+
+def _log_likelihood(problem: Problem, eta: Array, dispersion: Any) -> Array:
+    objective, present = problem.objective, problem.weights > 0
+    exact = dispersion == 0
+    values = jax.vmap(objective.family.row_log_likelihood, (0, 0, 0, None))(
+        eta.reshape(len(eta), *objective.family.eta_shape),
+        objective.rows.y,
+        jnp.where(present, problem.weights, 1),
+        jnp.where(exact, 1, dispersion),
+    )
+    kept = objective.rows.live & present & ((problem.counts > 0) | jnp.isfinite(values))
+    return jnp.where(exact, jnp.inf, (problem.counts * jnp.where(kept, values, 0)).sum())
+
+
+def _null_deviance(problem: Problem) -> Array:
+    objective: Objective = problem.objective
+    rows, family = objective.rows, objective.family
+    if not objective.frame.intercept:
+        return _total(problem, family.row_deviance, objective.offset)
+    formula = family.null_model(rows.y, rows.weights) if rows.offset is None else None
+    if formula is None:
+        present = objective._replace(rows=rows._replace(live=rows.live & (rows.weights > 0)))
+        return _total(problem._replace(objective=present), family.row_deviance, null_predictor(present))
+    deviance = _total(problem, formula[0].row_deviance, jnp.broadcast_to(formula[1], objective.anchors.shape))
+    low, high = (jnp.where(rows.weights > 0, sign * rows.y, jnp.inf).min() for sign in (1, -1))
+    return jnp.where(low == -high, 0, deviance)
+
+
+def _checksum(problem: Problem) -> Array:
+    """A few sums that are the same for fits of the same observations, in any order."""
+    rows = lax.stop_gradient(problem.objective.rows)
+    y = jnp.where(rows.weights > 0, rows.y.reshape(len(rows.y), -1).sum(1), 0)
+    sums = [(rows.weights * values).sum() for values in (jnp.abs(y), jnp.maximum(y, 0), jnp.sqrt(jnp.abs(y)))]
+    return jnp.stack([lax.stop_gradient(problem.total_weight), *sums])
