@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 
 @jax.custom_jvp
@@ -46,3 +47,14 @@ def safe_sqrt(x: Array) -> Array:
 def ratio(numerator: Any, denominator: Any) -> Array:
     """A quotient that is zero, with finite derivatives, where the denominator is."""
     return jnp.where(denominator == 0, 0, numerator / jnp.where(denominator == 0, 1, denominator))
+
+
+def sparse_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> tuple[Any, Any]:
+    """The JVP in only those leaves that vary, so that a constant X costs no array of zeros."""
+    leaves, structure = jax.tree.flatten(primal)
+    varying = {i: leaf for i, leaf in enumerate(structure.flatten_up_to(tangent)) if not isinstance(leaf, SymbolicZero)}
+
+    def of_varying(own: dict[int, Array]) -> Any:
+        return function(jax.tree.unflatten(structure, (dict(enumerate(leaves)) | own).values()))
+
+    return jax.jvp(of_varying, ({i: leaves[i] for i in varying},), (varying,))

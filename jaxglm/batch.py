@@ -37,12 +37,16 @@ class Batch(NamedTuple):
         if extra_axes(request.start, 1 + len(family.eta_shape)):
             own["start",] = request.start
 
-        lengths = {path[-1] if path[1:2] != ("args",) else "args": len(jax.tree.leaves(x)[0]) for path, x in own.items()}
+        lengths = {
+            path[-1] if path[1:2] != ("args",) else "args": len(jax.tree.leaves(x)[0]) for path, x in own.items()
+        }
         if not own:
             raise ValueError("No argument has a batch axis. Give y the shape (models, rows), or use fit for one model.")
         if len({len(jax.tree.leaves(x)[0]) for x in own.values()}) > 1 or 0 in lengths.values():
             found = ", ".join(f"{length:,} in {name}" for name, length in lengths.items())
-            raise ValueError(f"The batched arguments must hold the same number of models, at least one, but there are {found}.")
+            raise ValueError(
+                f"The batched arguments must hold the same number of models, at least one, but there are {found}."
+            )
         return cls(merge(request, dict.fromkeys(own)), own, next(iter(lengths.values()))), mode
 
     @property

@@ -1,6 +1,7 @@
-"""Control flow that stays cheap under `vmap`. None of it can be differentiated, so it belongs inside the solver."""
+"""Control flow that stays cheap under `vmap`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from jaxglm.autodiff import sparse_jvp, with_value
 from jaxglm.blocks import map_blocks
 from jaxglm.sizes import sizes
 
@@ -35,23 +37,31 @@ def when(condition: Array, compute: Callable[[], Any], otherwise: Any) -> Any:
     return lax.cond(for_any_model(condition), lambda: select(condition, compute(), otherwise), lambda: otherwise)
 
 
+def if_needed(needed: Array, function: Callable[..., Array], *args: Any) -> Array:
+    """`function(*args)`, which is known to be zero unless `needed`. A batch skips it when no member needs it."""
+    fixed, whole = lax.stop_gradient(args), function(*args)
+    return with_value(whole, when(needed, lambda: function(*fixed), jnp.zeros_like(whole)))
+
+
 def in_chunks(function: Callable[..., Any], footprint: int) -> Callable[..., Any]:
-    """`function`, whose `vmap` runs a chunk of models at a time.
+    """`function`, whose `vmap` runs a chunk of models at a time, unless it is being differentiated.
 
     A chunk stays in cache and stops iterating on its own. `footprint` is the working set of one model, in elements.
     """
-    wrapped = custom_vmap(function)
+    chunked = custom_vmap(function)
 
-    @wrapped.def_vmap
+    @chunked.def_vmap
     def rule(size: int, batched: list[Any], *args: Any) -> tuple[Any, Any]:
         leaves, structure = jax.tree.flatten(args)
-        mapped = [i for i, flag in enumerate(jax.tree.leaves(batched)) if flag]
+        mapped = {i: leaves[i] for i, flag in enumerate(jax.tree.leaves(batched)) if flag}
 
-        def one(own: list[Array]) -> Any:
-            merged = dict(enumerate(leaves)) | dict(zip(mapped, own))
-            return function(*jax.tree.unflatten(structure, merged.values()))
+        def one(own: dict[int, Array]) -> Any:
+            return function(*jax.tree.unflatten(structure, (dict(enumerate(leaves)) | own).values()))
 
-        output = map_blocks(jax.vmap(one), [leaves[i] for i in mapped], max(MIN_CHUNK, sizes().chunk // footprint))
+        output = map_blocks(jax.vmap(one), mapped, max(MIN_CHUNK, sizes().chunk // footprint))
         return output, jax.tree.map(lambda _: True, output)
 
+    # Reverse mode can't pass through a custom batching rule, so derivatives go round it.
+    wrapped = jax.custom_jvp(lambda *args: chunked(*args))
+    wrapped.defjvp(partial(sparse_jvp, lambda args: function(*args)), symbolic_zeros=True)
     return wrapped

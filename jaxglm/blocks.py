@@ -13,10 +13,26 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxglm.autodiff import with_value
+from jaxglm.sizes import sizes
 
 
 def n_rows(rows: Any) -> int:
     return jax.tree.leaves(rows)[0].shape[0]
+
+
+def by_row(values: Array, like: Array) -> Array:
+    """`values` (n,) with axes added, so that it broadcasts against `like` (n, ...)."""
+    return jnp.expand_dims(values, range(1, like.ndim))
+
+
+def everywhere(n: int, value: Any) -> Array:
+    """A value for each of n rows, hidden from the compiler, which would otherwise sum it itself, and slowly."""
+    return jnp.broadcast_to(lax.optimization_barrier(jnp.asarray(value)), (n,))
+
+
+def row_sums(values: Array) -> Array:
+    """(n, ...) to (n,)."""
+    return values.sum(tuple(range(1, values.ndim)))
 
 
 def slabs(rows: Any) -> Any:
@@ -24,6 +40,11 @@ def slabs(rows: Any) -> Any:
     n = n_rows(rows)
     count = math.gcd(n, jax.device_count())
     return jax.tree.map(lambda array: array.reshape(count, n // count, *array.shape[1:]), rows)
+
+
+def every(stride: int, rows: Any) -> Any:
+    """One row in `stride`, each from its own device."""
+    return jax.tree.map(lambda array: array[:, ::stride].reshape(-1, *array.shape[2:]), slabs(rows))
 
 
 def _each_slab(function: Callable[[Any], Any], rows: Any) -> Any:
@@ -87,7 +108,7 @@ def sum_rows(function: Callable[[Any, Any, Array], Any], shared: Any, rows: Any,
     def step(carry: Any, block: Any, first: Array, fresh: Array) -> Any:
         # Kahan's summation, or float32 would lose digits over thousands of blocks.
         total, lost = carry
-        part = function(shared, block[0], jnp.where(jnp.expand_dims(fresh, range(1, weights.ndim)), block[1], 0))
+        part = function(shared, block[0], jnp.where(by_row(fresh, weights), block[1], 0))
         part = jax.tree.map(jnp.subtract, part, lost)
         updated = jax.tree.map(jnp.add, total, part)
         return updated, jax.tree.map(lambda new, old, added: (new - old) - added, updated, total, part)
@@ -95,3 +116,23 @@ def sum_rows(function: Callable[[Any, Any, Array], Any], shared: Any, rows: Any,
     zero = jax.tree.map(lambda array: jnp.zeros(array.shape, array.dtype), whole)
     sums = _each_slab(lambda slab: _loop(step, (zero, zero), slab, size)[0], (rows, weights))
     return jax.tree.map(lambda expression, parts: with_value(expression, parts.sum(0)), whole, sums)
+
+
+def column_ranges(values: Array, counted: Array) -> tuple[Array, Array]:
+    """The least and greatest finite entry of each column of (n, p), among the rows that `counted` marks. ±∞ if none."""
+
+    def step(extremes: Any, block: Any, first: Any = None, fresh: Any = None) -> tuple[Array, Array]:
+        (low, high), (x, rows) = extremes, block
+        # What doesn't count becomes NaN, which loses every comparison.
+        x = x * rows[:, None] + (x - x)
+        return jnp.where(x < low, x, low), jnp.where(x > high, x, high)
+
+    def scan(slab: Any) -> tuple[Array, Array]:
+        # A CPU reduces down columns slowly, so it keeps a block of running extremes and reduces that once.
+        size = _even(n_rows(slab), max(1, sizes().running // max(values.shape[1], 1)))
+        top = jnp.full((size, values.shape[1]), jnp.inf, values.dtype)
+        low, high = step((top, -top), slab) if size == n_rows(slab) else _loop(step, (top, -top), slab, size)
+        return low.min(0), high.max(0)
+
+    low, high = _each_slab(scan, (values, jnp.where(counted, 1, jnp.nan).astype(values.dtype)))
+    return low.min(0), high.max(0)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxglm import validity
+from jaxglm.blocks import by_row
 from jaxglm.boundary import Mode, as_array
 from jaxglm.families import Family
 from jaxglm.inputs import Data, bind
@@ -34,7 +35,10 @@ def loss(
     >>> float(jaxglm.loss([0, 0], [1, 2], [0, 1], jaxglm.Binomial()).round(6))  # log 2
     0.693147
     """
-    params, data = as_array(params, "params"), Data.read(X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
+    params, data = (
+        as_array(params, "params"),
+        Data.read(X, y=y, weights=weights, freq_weights=freq_weights, offset=offset),
+    )
     family = bind(family, data.y.shape[1:], Mode.of((params, data, family), data.X))
     mode = Mode.of((params, data, family), data.X)
     data = data.cast(mode)
@@ -56,8 +60,8 @@ def _loss(params: Array, data: Data, family: Family, intercept: bool) -> tuple[A
         raise ValueError("X has no rows.")
     problem = pose(data, family, None, intercept)
     objective, present = problem.objective, problem.objective.rows.live & problem.valid
-    eta = objective.design.matvec(objective.frame.from_params(params.reshape(shape[0], -1))) + objective.offset
-    eta = jnp.where(present[:, None], eta, objective.anchor).reshape(len(eta), *family.eta_shape)
+    eta = objective.design.matvec(objective.frame.from_params(params.reshape(shape[0], -1)).reshape(shape))
+    eta = jnp.where(by_row(present, eta), eta + objective.offset, objective.anchor)
     costs = jax.vmap(family.row_cost)(eta, objective.rows.y, jnp.where(present, problem.weights, 1))
     value = (problem.counts * jnp.where(present, costs, 0)).sum() / jnp.where(problem.valid, problem.total_weight, 1)
     return jnp.where(problem.valid, value, jnp.nan), problem.valid

@@ -27,7 +27,7 @@ def covariance_root(
     objective, counts = problem.objective, problem.counts
     # The score of one observation, on the scale of the mean loss.
     share = ratio(problem.weights, total)
-    scores = jnp.where(objective.rows.live[:, None], objective.slopes(eta), 0) * share[:, None]
+    scores = jnp.where(objective.rows.live[:, None], objective.slopes(eta).reshape(len(eta), -1), 0) * share[:, None]
     if kind == "cluster":
         assert clusters is not None
         meat, known = _clustered(problem, scores * counts[:, None], root, clusters)

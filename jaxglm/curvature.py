@@ -20,12 +20,21 @@ def rank_tolerance(like: Array) -> float:
     return max(4 * epsilon(like), 3e-14)
 
 
+def with_penalty(matrix: Array, penalty: Array | None) -> Array:
+    """A curvature (Q, Q) plus that of a penalty (P, P), which treats every class alike."""
+    return (
+        matrix
+        if penalty is None
+        else matrix + jnp.kron(penalty, jnp.eye(len(matrix) // len(penalty), dtype=matrix.dtype))
+    )
+
+
 class Curvature(NamedTuple):
     """Σᵢ zᵢzᵢᵀ ⊗ Wᵢ + M ⊗ I, for coefficients (P, K) flattened to Q = P·K."""
 
     design: Design
     weights: Array
-    """Wᵢ, (n, K, K). With `factors` Aᵢ (n, m, K), the diagonal D (n, m) of Wᵢ = AᵢᵀDAᵢ."""
+    """Wᵢ, (n,) or (n, K, K). With `factors` Aᵢ (n, m, K), the diagonal D (n, m) of Wᵢ = AᵢᵀDAᵢ."""
     penalty: Array | None = None
     """M, (P, P)."""
     factors: Array | None = None
@@ -33,7 +42,7 @@ class Curvature(NamedTuple):
     @property
     def width(self) -> int:
         """K."""
-        return (self.weights if self.factors is None else self.factors).shape[-1]
+        return 1 if self.weights.ndim == 1 else (self.weights if self.factors is None else self.factors).shape[-1]
 
     def matrix(self) -> Array:
         """(Q, Q)."""
@@ -41,11 +50,11 @@ class Curvature(NamedTuple):
         if self.factors is not None:
             weights = (weights[:, :, None, None] * self.factors[:, :, :, None] * self.factors[:, :, None, :]).sum(1)
         if k == 1:
-            total = self.design.gram(weights[:, 0])[0]
+            total = self.design.gram(weights.reshape(-1))
         else:
             grams = self.design.gram(weights[:, *np.triu_indices(k)])[triangle_index(k)]
             total = grams.transpose(2, 0, 3, 1).reshape(k * grams.shape[-1], -1)
-        return total if self.penalty is None else total + jnp.kron(self.penalty, jnp.eye(k, dtype=total.dtype))
+        return with_penalty(total, self.penalty)
 
     def between(self, vectors: Array) -> Array:
         """VᵀHV for V (Q, R). Each row is multiplied by V first, so what cancels does so before it is squared."""
@@ -72,17 +81,12 @@ class Curvature(NamedTuple):
     def whiten(self, free: Array, thorough: bool, grain: Array | None = None) -> tuple[linalg.Whitening, Array]:
         """The whitening of the `free` coefficients (Q,), and the matrix.
 
-        With `grain` it decides the rank. Without, the rank is known, and only what the arithmetic loses is dropped.
-        Unless `thorough`, a whitening that would need refinement is NaN.
+        With `grain` it decides the rank. Unless `thorough`, a whitening that would need refinement is NaN.
         """
         matrix = self.matrix()
-        own = epsilon(matrix) * jnp.sqrt(jnp.abs(jnp.diagonal(matrix)))
-        rounding = own if grain is None else self.rounding(matrix, grain)
-        if thorough:
-            return linalg.whiten(matrix, self.between, free, rounding), matrix
-        whitening, trusted = linalg.whiten_once(matrix, free, rounding)
-        return whitening._replace(vectors=jnp.where(trusted, whitening.vectors, jnp.nan)), matrix
+        rounding = None if grain is None else self.rounding(matrix, grain)
+        return linalg.whiten(matrix, self.between if thorough else None, free, rounding), matrix
 
 
 def _apply(matrices: Array, rows: Array) -> Array:
-    return matrices * rows if matrices.shape[1:] == (1, 1) else dot(matrices, rows)
+    return matrices.reshape(-1, 1, 1) * rows if matrices.size == len(matrices) else dot(matrices, rows)

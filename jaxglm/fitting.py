@@ -1,5 +1,6 @@
 """The one path from arguments to a `FitResult`."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from jaxglm.penalties import Penalty
 from jaxglm.problem import Problem, pose
 from jaxglm.request import Request
 from jaxglm.result import FitResult, Spec
+from jaxglm.sizes import footprint
 from jaxglm.solvers import Solver
 from jaxglm.solvers.driver import UNFINISHED
 from jaxglm.solvers.solve import Solution, solve
@@ -93,7 +95,14 @@ def fit_one(request: Request, spec: Spec, thorough: bool = True) -> FitResult:
     Unless `thorough`, the program makes every check but leaves out the remedies, which take most of the time to
     compile. A model that needs one comes back `UNFINISHED`.
     """
-    data, family, penalty, solver, start = request.arranged(spec)
+    request = request.arranged(spec)
+    X, width = request.data.X, math.prod(request.family.eta_shape)
+    return in_chunks(partial(_fit, spec=spec, thorough=thorough), footprint(X.n_rows, X.n_columns, width))(request)
+
+
+@partial(jax.jit, static_argnames=("spec", "thorough"))
+def _fit(request: Request, spec: Spec, thorough: bool) -> FitResult:
+    data, family, penalty, solver, start = request
     problem = pose(data, family, penalty, spec.intercept)
     return summarise(problem, find_optimum(problem, solver, start, thorough), spec, data.clusters)
 
@@ -105,8 +114,8 @@ def find_optimum(problem: Problem, solver: Solver, start: Array | None, thorough
     if start is not None:
         valid &= jnp.isfinite(start).all()
         start = objective.frame.from_params(objective.encode(start))
-    (size, width), n = objective.shape, objective.design.n_rows
-    return in_chunks(partial(solve, thorough=thorough), (n + size**2) * width**2)(objective, solver, start, valid)
+    size = footprint(objective.design.n_rows, objective.shape[0] - objective.frame.intercept, objective.anchor.size)
+    return in_chunks(partial(solve, thorough=thorough), size)(objective, solver, start, valid)
 
 
 def explain(request: Request, spec: Spec, mode: Mode) -> None:

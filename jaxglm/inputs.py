@@ -33,20 +33,21 @@ class Data(NamedTuple):
 
     def cast(self, mode: Mode) -> "Data":
         """In the mode's dtype, with X as a design."""
-        return mode.cast(self._replace(X=None, clusters=None))._replace(X=as_design(self.X, mode), clusters=self.clusters)
+        return mode.cast(self._replace(X=None, clusters=None))._replace(
+            X=as_design(self.X, mode), clusters=self.clusters
+        )
 
     def arranged(self, family: Family) -> "Data":
-        """One model's data with y (n, *y_shape), weights (n,) and offset (n, K), or an error that names the misfit."""
+        """One model's data with y (n, *y_shape), weights (n,) and offset (n, *eta_shape), or an error that names the misfit."""
         if self.X.batch_shape:
             raise ValueError("X has too many axes: one model's is (rows, columns). For a batch, use fit_many.")
         n = self.X.n_rows
-        offset = _one_per_row(self.offset, "offset", n, family.eta_shape)
         return Data(
             self.X,
             _one_per_row(self.y, "y", n, family.y_shape, repeat=False),
             _one_per_row(self.weights, "weights", n),
             _one_per_row(self.freq_weights, "freq_weights", n),
-            None if offset is None else offset.reshape(n, int(np.prod(family.eta_shape))),
+            _one_per_row(self.offset, "offset", n, family.eta_shape),
             _one_per_row(self.clusters, "clusters", n, repeat=False),
         )
 

@@ -11,16 +11,22 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 
 from jaxglm.autodiff import ratio
 from jaxglm.batching import when
 from jaxglm.precision import dot, epsilon
 
 #: Up to this size, elimination in plain array operations beats LAPACK, which loops over a batch.
+SMALL = 16
+#: The columns that a larger rank-revealing elimination takes at a time.
 PANEL = 32
 #: Each pass gains at least half the digits of the dtype, so this many are never all needed.
 MAX_PASSES = 8
+#: The share of the dtype's digits that a factorisation may lose to cancellation.
+LOST_SHARE = 0.4
 #: The rounding error of a Gram matrix's entries, in units of epsilon.
 GRAM_ROUNDING = 64
 
@@ -55,11 +61,30 @@ def _eliminate(gram: Array, accept: Callable[[Array, Array, Array], Array]) -> t
     return vectors.T, jnp.diagonal(rest), accepted
 
 
+@custom_vmap
+def _small_inverse_cholesky(matrix: Array) -> Array:
+    vectors, pivots, _ = _eliminate(matrix, lambda j, pivot, vector: jnp.array(True))
+    return vectors * lax.rsqrt(pivots)
+
+
+@_small_inverse_cholesky.def_vmap
+def _small_inverse_cholesky_vmap(size: int, batched: list[bool], matrices: Array) -> tuple[Array, bool]:
+    # Unrolled, with the batch last, so that the vector units run along it.
+    rest, index = jnp.moveaxis(matrices, 0, -1), np.arange(matrices.shape[1])[:, None]
+    vectors = []
+    for j in range(len(index)):
+        # Each row's left part becomes its Gram–Schmidt vector, as its right part is eliminated.
+        row = rest[0]
+        vectors.append(jnp.where(index < j, row, index == j) * lax.rsqrt(row[j]))
+        factors = lax.optimization_barrier(row[j + 1 :] / row[j])[:, None]
+        rest = jnp.where(index == j, -factors, rest[1:] - factors * row)
+    return jnp.stack(vectors).T, True
+
+
 def inverse_cholesky(matrix: Array) -> Array:
     """The upper-triangular T with TᵀAT = I. It holds a NaN or an infinity unless A is positive definite."""
-    if len(matrix) <= PANEL:
-        vectors, pivots, _ = _eliminate(matrix, lambda j, pivot, vector: jnp.array(True))
-        return vectors * lax.rsqrt(pivots)
+    if len(matrix) <= SMALL:
+        return _small_inverse_cholesky(matrix)
     lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
     return jax.scipy.linalg.solve_triangular(lower, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True).T
 
@@ -100,30 +125,39 @@ def _resolve(gram: Array, free: Array, floor: Callable[[Array], Array]) -> tuple
 
 
 def _accurate(vectors: Array, pivots: Array, diagonal: Array) -> Array:
-    """For each vector, whether cancellation cost it at most two fifths of the dtype's digits."""
-    return (vectors**2 * diagonal[:, None]).sum(0) * epsilon(vectors) ** 0.4 <= pivots
+    """For each vector, whether cancellation cost it at most `LOST_SHARE` of the digits."""
+    return (vectors**2 * diagonal[:, None]).sum(0) * epsilon(vectors) ** LOST_SHARE <= pivots
 
 
-def whiten_once(gram: Array, free: Array, rounding: Array) -> tuple[Whitening, Array]:
+def whiten_once(gram: Array, free: Array, rounding: Array | None) -> tuple[Whitening, Array]:
     """The whitening from one Cholesky factorisation, and whether it can be trusted. See `whiten`."""
-    diagonal = jnp.diagonal(gram)
     vectors = inverse_cholesky(jnp.where(free & free[:, None], gram, jnp.eye(len(gram), dtype=gram.dtype)))
-    clear = (jnp.abs(vectors) * rounding[:, None]).sum(0) < 1
-    return Whitening(vectors, free), jnp.all(~free | (clear & _accurate(vectors, jnp.ones_like(diagonal), diagonal)))
+    # Each column's variance inflation says how many digits the factorisation lost.
+    sizes = jnp.diagonal(gram) * epsilon(gram) ** LOST_SHARE
+    if rounding is not None:
+        sizes = jnp.maximum(sizes, (len(gram) * rounding) ** 2)
+    return Whitening(vectors, free), jnp.all(~free | ((vectors**2).sum(1) * sizes <= 1))
 
 
-def whiten(gram: Array, gram_in: Callable[[Array], Array], free: Array, rounding: Array) -> Whitening:
+def whiten(gram: Array, gram_in: Callable[[Array], Array] | None, free: Array, rounding: Array | None) -> Whitening:
     """Whiten the `free` columns of a Gram matrix, and drop those that depend on earlier ones.
 
     Args:
         gram: G, (Q, Q).
-        gram_in: Gives VᵀGV from the rows themselves, multiplying by V first.
+        gram_in: Gives VᵀGV from the rows themselves, multiplying by V first. Without it, a whitening that would
+            need refinement is NaN.
         free: (Q,). The other columns are left out.
         rounding: (Q,). The norm of the rounding error in each column. A combination of columns that is no longer
-            than their combined errors counts as zero.
+            than their combined errors counts as zero. `None` means that the rank is known, so that only what the
+            arithmetic itself loses is dropped.
     """
+    if gram_in is None:
+        plain, trusted = whiten_once(gram, free, rounding)
+        return plain._replace(vectors=jnp.where(trusted, plain.vectors, jnp.nan))
     nonzero = free & (jnp.diagonal(gram) != 0)
     plain, trusted = whiten_once(gram, nonzero, rounding)
+    if rounding is None:
+        rounding = epsilon(gram) * jnp.sqrt(jnp.abs(jnp.diagonal(gram)))
 
     def unfinished(state: tuple[Array, Whitening, Array]) -> Array:
         return (state[0] < MAX_PASSES) & ~state[2]
@@ -141,7 +175,11 @@ def whiten(gram: Array, gram_in: Callable[[Array], Array], free: Array, rounding
         null = ~nonzero | (jnp.abs(pivots) + uncertainty <= 2 * floor(mixtures) ** 2)
         done = jnp.all(jnp.where(kept, _accurate(mixtures, pivots, diagonal), null)) | ~jnp.isfinite(pivots.sum())
         vectors = dot(start, mixtures)
-        return passes + 1, Whitening(vectors * jnp.where(kept, lax.rsqrt(pivots), 1 / jnp.diagonal(vectors)), kept), done
+        return (
+            passes + 1,
+            Whitening(vectors * jnp.where(kept, lax.rsqrt(pivots), 1 / jnp.diagonal(vectors)), kept),
+            done,
+        )
 
     def refined() -> Whitening:
         identity = Whitening(jnp.eye(len(gram), dtype=gram.dtype), nonzero)

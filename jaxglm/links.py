@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxglm import special
-from jaxglm.autodiff import derivative
+from jaxglm.autodiff import derivative, times
 from jaxglm.precision import epsilon
 from jaxglm.pytree import Function, Node
 
@@ -21,6 +21,8 @@ class BaseLink(Node):
     #: Whether every η gives a mean above 0, and whether every η gives one below 1.
     positive: ClassVar[bool] = False
     below_one: ClassVar[bool] = False
+    #: Whether log μ and log(1 − μ) are finite for every finite η.
+    finite_logs: ClassVar[tuple[bool, bool]] = False, False
 
     def mean(self, eta: Array) -> Array:
         raise NotImplementedError
@@ -32,6 +34,13 @@ class BaseLink(Node):
     def log_complement(self, eta: Array) -> Array:
         """log(1 − μ)."""
         return jnp.log1p(-self.mean(eta))
+
+    def times_log_mean(self, factor: Array, eta: Array) -> Array:
+        """factor·log μ, which is 0 for a factor of 0."""
+        return factor * self.log_mean(eta) if self.finite_logs[0] else times(factor, self.log_mean, eta)
+
+    def times_log_complement(self, factor: Array, eta: Array) -> Array:
+        return factor * self.log_complement(eta) if self.finite_logs[1] else times(factor, self.log_complement, eta)
 
     def predictor(self, mean: Array) -> Array:
         """The η that gives this mean: the link itself."""
@@ -68,6 +77,7 @@ class Identity(BaseLink):
 
 class Log(BaseLink):
     name, positive = "log", True
+    finite_logs = True, False
 
     def mean(self, eta: Array) -> Array:
         return jnp.exp(eta)
@@ -84,6 +94,7 @@ class Log(BaseLink):
 
 class Logit(BaseLink):
     name, positive, below_one = "logit", True, True
+    finite_logs = True, True
 
     def mean(self, eta: Array) -> Array:
         return special.logistic_pair(eta)[0]
@@ -100,6 +111,7 @@ class Logit(BaseLink):
 
 class Probit(BaseLink):
     name, positive, below_one = "probit", True, True
+    finite_logs = True, True
 
     def mean(self, eta: Array) -> Array:
         return jax.scipy.special.ndtr(eta)
@@ -140,6 +152,7 @@ class CLogLog(BaseLink):
 
 class Cauchit(BaseLink):
     name, positive, below_one = "cauchit", True, True
+    finite_logs = True, True
 
     def mean(self, eta: Array) -> Array:
         return jnp.arctan2(1, -eta) / jnp.pi

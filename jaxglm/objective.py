@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxglm.autodiff import ratio
-from jaxglm.curvature import Curvature
+from jaxglm.autodiff import derivative
+from jaxglm.blocks import by_row
+from jaxglm.curvature import Curvature, with_penalty
 from jaxglm.designs import Design, Frame
 from jaxglm.families import Family
 from jaxglm.precision import dot
@@ -20,15 +21,20 @@ class Rows(NamedTuple):
     weights: Array
     """(n,), summing to one."""
     offset: Array | None
-    """(n, K′), where K′ is the size of one row's η."""
     live: Array
     """(n,). The other rows hold harmless values, and add nothing to any sum or derivative."""
+
+
+def traces(curvatures: Array) -> Array:
+    """The size of each row's curvature, (n,)."""
+    return jnp.abs(curvatures if curvatures.ndim == 1 else jnp.trace(curvatures, axis1=1, axis2=2))
 
 
 class Objective(NamedTuple):
     """Σ wᵢ·loss(ηᵢ, yᵢ) + ½θᵀMθ, where η = ZθCᵀ + offset.
 
-    θ (P, K) holds the coefficients of the standardised design Z, and C (K′, K) is the family's coding.
+    θ (P, K) holds the coefficients of the standardised design Z, and C (K′, K) is the family's coding. For a scalar
+    η, K = K′ = 1 and the rows' arrays are (n,): a last axis of length 1 keeps XLA from vectorising them.
     """
 
     design: Design
@@ -36,7 +42,7 @@ class Objective(NamedTuple):
     family: Family
     rows: Rows
     anchor: Array
-    """(K′,): one η that suits all rows."""
+    """One η that suits all rows."""
     penalty: Array | None = None
     """M, (P, P)."""
     barrier: Array | None = None
@@ -50,16 +56,16 @@ class Objective(NamedTuple):
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of θ."""
-        return self.design.n_columns, len(self.anchor) if self.coding is None else self.coding.shape[1]
-
-    @property
-    def offset(self) -> Array:
-        return jnp.zeros(self.anchors.shape, self.anchor.dtype) if self.rows.offset is None else self.rows.offset
+        return self.design.n_columns, self.anchor.size if self.coding is None else self.coding.shape[1]
 
     @property
     def anchors(self) -> Array:
         """The anchor as every row's η."""
-        return jnp.broadcast_to(self.anchor, (len(self.rows.live), len(self.anchor)))
+        return jnp.broadcast_to(self.anchor, (len(self.rows.live), *self.anchor.shape))
+
+    @property
+    def offset(self) -> Array:
+        return jnp.zeros_like(self.anchors) if self.rows.offset is None else self.rows.offset
 
     def decode(self, free: Array) -> Array:
         """(..., K) to (..., K′)."""
@@ -72,62 +78,101 @@ class Objective(NamedTuple):
         basis = np.c_[self.coding, np.ones(len(self.coding))]
         return dot(full, np.linalg.inv(basis)[:-1].T.astype(full.dtype))
 
-    def move(self, theta: Array) -> Array:
-        """The change in η, (n, K′), for a change in θ."""
-        return jnp.where(self.rows.live[:, None], self.design.matvec(self.decode(theta)), 0)
+    def product(self, theta: Array) -> Array:
+        """ZθCᵀ, in every row."""
+        return self.design.matvec(self.decode(theta).reshape(len(theta), *self.anchor.shape))
+
+    def where_live(self, values: Array, otherwise: Any) -> Array:
+        return jnp.where(by_row(self.rows.live, values), values, otherwise)
+
+    def move(self, step: Array) -> Array:
+        """The change in η for a change in θ."""
+        return self.where_live(self.product(step), 0)
+
+    def largest_move(self, step: Array) -> Array:
+        """A bound on that change in any row, which takes no pass over them."""
+        return self.frame.row_norm * jnp.sqrt((self.decode(step) ** 2).sum(0).max())
 
     def predictor(self, theta: Array) -> Array:
-        """η, (n, K′)."""
-        return jnp.where(self.rows.live[:, None], self.design.matvec(self.decode(theta)) + self.offset, self.anchor)
+        """η."""
+        return self.where_live(self.product(theta) + self.offset, self.anchor)
 
     def row_loss(self, eta: Array, y: Array) -> Array:
-        eta = eta.reshape(self.family.eta_shape)
         loss = self.family.loss(eta, y)
         return loss if self.barrier is None else loss + self.barrier * self.family.barrier(eta)
 
-    def per_row(self, function: Callable[[Array, Array], Array], eta: Array) -> Array:
-        """A family's function of one row's (η, y), for every row."""
-        return jax.vmap(function)(eta.reshape(len(eta), *self.family.eta_shape), self.rows.y)
+    def per_row(self, function: Callable[[Array, Array], Any], eta: Array) -> Any:
+        """A function of one row's (η, y), for every row. `eta` may be one η for them all."""
+        return jax.vmap(function, (0 if eta.ndim > self.anchor.ndim else None, 0))(eta, self.rows.y)
 
     def weighted(self, values: Array) -> Array:
         """Each row's values (n, ...) times its weight."""
-        live, weights = (jnp.expand_dims(x, range(1, values.ndim)) for x in (self.rows.live, self.rows.weights))
-        return weights * jnp.where(live, values, 0)
+        return by_row(self.rows.weights, values) * self.where_live(values, 0)
 
     def losses(self, eta: Array) -> Array:
         """(n,), unweighted."""
-        return jax.vmap(self.row_loss)(eta, self.rows.y)
-
-    def _differentiated(self, operator: Callable[..., Any], eta: Array) -> Array:
-        def row(eta: Array, y: Array) -> Array:
-            return operator(lambda free: self.row_loss(eta + self.decode(free), y))(jnp.zeros(self.shape[1], eta.dtype))
-
-        return jax.vmap(row)(eta, self.rows.y)
+        return self.per_row(self.row_loss, eta)
 
     def slopes(self, eta: Array) -> Array:
-        """The gradient of each row's loss in its η, (n, K), unweighted."""
-        return self._differentiated(jax.grad, eta)
+        """The gradient of each row's loss in its η's free coordinates, (n,) or (n, K), unweighted."""
+        slopes = self.per_row(jax.grad(self.row_loss), eta)
+        return slopes if self.coding is None else dot(slopes, self.coding)
 
     def curvatures(self, eta: Array) -> Array:
-        """The Hessian of each row's loss in its η, (n, K, K), unweighted."""
-        return self._differentiated(jax.hessian, eta)
+        """The Hessian likewise, (n,) or (n, K, K)."""
+        if not self.anchor.shape:
+            return self.per_row(lambda eta, y: derivative(lambda eta: jax.grad(self.row_loss)(eta, y))(eta), eta)
+
+        def hessian(eta: Array, y: Array) -> Array:
+            return jax.hessian(lambda free: self.row_loss(eta + self.decode(free), y))(
+                jnp.zeros(self.shape[1], eta.dtype)
+            )
+
+        return self.per_row(hessian, eta)
 
     def penalty_gradient(self, theta: Array) -> Array:
         return jnp.zeros_like(theta) if self.penalty is None else dot(self.penalty, theta)
 
     def contract(self, theta: Array, slopes: Array) -> Array:
         """The gradient, (P, K), from the rows' slopes."""
-        return self.design.rmatvec(self.weighted(slopes)) + self.penalty_gradient(theta)
+        return self.design.rmatvec(self.weighted(slopes)).reshape(theta.shape) + self.penalty_gradient(theta)
+
+    def _one_pass(self, function: Callable[["Objective", Array], Any], theta: Array) -> Any:
+        """The sum of `function(block, θ)` over the objectives of blocks of rows, each expanded once."""
+
+        def apply(shared: Any, design: Design, rows: Rows, weights: Array) -> Any:
+            block = shared[0]._replace(design=design.unpacked(), rows=rows._replace(weights=weights))
+            return function(block, shared[1])
+
+        shared = self._replace(design=None, rows=None), theta  # type: ignore[arg-type]
+        return self.design.sum_blocks(apply, shared, self.rows, self.rows.weights)
 
     def gradient(self, theta: Array) -> Array:
         """(P, K), in one pass over the design."""
 
-        def block_gradient(shared: Any, design: Design, rows: Rows, weights: Array) -> Array:
-            block = shared[0]._replace(design=design.cached(), rows=rows._replace(weights=weights))
-            return block.design.rmatvec(block.weighted(block.slopes(block.predictor(shared[1]))))
+        def of_block(block: Objective, theta: Array) -> Array:
+            return block.design.rmatvec(block.weighted(block.slopes(block.predictor(theta))))
 
-        shared = self._replace(design=None, rows=None), theta  # type: ignore[arg-type]
-        return self.design.sum_blocks(block_gradient, shared, self.rows, self.rows.weights) + self.penalty_gradient(theta)
+        return self._one_pass(of_block, theta).reshape(theta.shape) + self.penalty_gradient(theta)
+
+    def expansion(self, theta: Array, adjust: Callable[[Array, Array], Array]) -> tuple[Array, Array, Array]:
+        """In one pass: the gradient, the Hessian from `adjust(slopes, curvatures)`, and whether any row is concave."""
+
+        def of_block(block: Objective, theta: Array) -> tuple[Array, Array, Array]:
+            eta = block.predictor(theta)
+            slopes, curvatures = block.slopes(eta), block.curvatures(eta)
+            hessian = Curvature(block.design, block.weighted(adjust(slopes, curvatures))).matrix()
+            concavity = (
+                jnp.zeros((), eta.dtype) if self.family.convex else block.weighted(jnp.minimum(curvatures, 0)).sum()
+            )
+            return block.design.rmatvec(block.weighted(slopes)), hessian, concavity
+
+        gradient, hessian, concavity = self._one_pass(of_block, theta)
+        return (
+            gradient.reshape(theta.shape) + self.penalty_gradient(theta),
+            with_penalty(hessian, self.penalty),
+            concavity < 0,
+        )
 
     def curvature(self, per_row: Array) -> Curvature:
         return Curvature(self.design, self.weighted(per_row), self.penalty)
@@ -137,19 +182,21 @@ class Objective(NamedTuple):
 
     def information(self, eta: Array) -> Curvature:
         """The expected Hessian."""
-        if self.family.canonical:
-            return self.hessian(eta)
-        return self.curvature(self.per_row(self.family.row_information, eta)[:, None, None])
+        return (
+            self.hessian(eta)
+            if self.family.canonical
+            else self.curvature(self.per_row(self.family.row_information, eta))
+        )
 
     def select(self, function: Callable[[Array], Array]) -> "Objective":
         """The objective on a selection of the rows, whose weights keep their size."""
         return self._replace(design=self.design.map_rows(function), rows=jax.tree.map(function, self.rows))
 
-    def at_limit(self, gone: Array) -> "Objective":
+    def at_limit(self, gone: Array | None) -> "Objective":
         """The objective once the margins marked in `gone` (n, m) are infinite."""
-        weights, offset = jax.vmap(self.family.at_limit)(gone, self.rows.weights, self.offset)
-        live = self.rows.live & ((weights > 0) | ~gone.any(1))
-        return self._replace(rows=Rows(self.rows.y, weights, offset, live))
+        return (
+            self if gone is None else self._replace(rows=Rows(self.rows.y, *self.family.at_limit(gone, *self.rows[1:])))
+        )
 
 
 class Units(NamedTuple):
@@ -164,13 +211,17 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, objective: Objective) -> "Units":
-        rows, width, eta = objective.rows, objective.shape[1], objective.anchors
+        rows, anchor = objective.rows, objective.anchor
 
         def mean(values: Array) -> Array:
-            return objective.weighted(jnp.abs(values)).sum() / width
+            return objective.weighted(jnp.abs(values)).sum() / objective.shape[1]
 
-        slopes, sensitivity = jax.jvp(lambda y: objective._replace(rows=rows._replace(y=y)).slopes(eta), (rows.y,), (rows.y,))
-        curvature = mean(jnp.diagonal(objective.curvatures(eta), axis1=1, axis2=2))
-        curvature = jnp.where(curvature > 0, curvature, jnp.where(mean(slopes) > 0, mean(slopes), 1))
-        resolution = jnp.nan_to_num(mean(sensitivity) / curvature, posinf=0) + mean(objective.offset)
-        return lax.stop_gradient(cls(curvature, ratio(mean(slopes**2), curvature), resolution))
+        slopes, sensitivity = jax.jvp(
+            lambda y: objective._replace(rows=rows._replace(y=y)).slopes(anchor), (rows.y,), (rows.y,)
+        )
+        curvature, squared = mean(traces(objective.curvatures(anchor))), mean(slopes**2)
+        curvature = jnp.where(curvature > 0, curvature, jnp.where(squared > 0, jnp.sqrt(squared), 1))
+        resolution = jnp.nan_to_num(mean(sensitivity) / curvature, posinf=0) + (
+            0 if rows.offset is None else mean(rows.offset)
+        )
+        return cls(curvature, squared / curvature, resolution)

@@ -25,7 +25,9 @@ def data_axes(data: Data, y_rank: int, eta_rank: int) -> Data:
     return Data(*map(extra_axes, data, ranks))
 
 
-def per_model(function: Callable[..., Any], result: FitResult, data: Data | None = None, *others: tuple[Any, int], **static: Any) -> Any:
+def per_model(
+    function: Callable[..., Any], result: FitResult, data: Data | None = None, *others: tuple[Any, int], **static: Any
+) -> Any:
     """`function(result, data, *others, **static)` for each model.
 
     Each of `others` is a pytree with the number of batch axes that it has. It is passed without that number. An
@@ -39,9 +41,13 @@ def per_model(function: Callable[..., Any], result: FitResult, data: Data | None
         axes = data_axes(data, len(result.family.y_shape), len(result.family.eta_shape))
         axes = Data(*(min(count, depth) for count in axes))
         for name, array, count in zip(Data._fields, data, axes):
-            shape = () if not count else array.batch_shape[-count:] if isinstance(array, Design) else array.shape[:count]
+            shape = (
+                () if not count else array.batch_shape[-count:] if isinstance(array, Design) else array.shape[:count]
+            )
             if shape != result.batch_shape[depth - count :]:
-                raise ValueError(f"{name} is a batch of shape {shape}, but the result is one of shape {result.batch_shape}.")
+                raise ValueError(
+                    f"{name} is a batch of shape {shape}, but the result is one of shape {result.batch_shape}."
+                )
     counts = (depth, axes, *(count for _, count in others))
     return mode.run(_mapped, result, data, *arguments, function=function, counts=counts, static=tuple(static.items()))
 

@@ -10,6 +10,11 @@ def dot(a: Any, b: Any) -> Array:
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
+def contract(a: Any, b: Any, axis_a: int, axis_b: int) -> Array:
+    """The sum over one axis of each, with the rest of `a`'s axes first."""
+    return jnp.tensordot(a, b, (axis_a, axis_b), precision=lax.Precision.HIGHEST)
+
+
 def einsum(subscripts: str, *operands: Any) -> Array:
     return jnp.einsum(subscripts, *operands, precision=lax.Precision.HIGHEST)
 

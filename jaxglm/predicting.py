@@ -27,7 +27,7 @@ def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
 
 
 def apply_to_rows(result: FitResult, X: Design, coefficients: Array) -> Array:
-    """Each row's product, (n, M), with coefficients (P, M) whose intercept is at the result's centre."""
+    """Each row's product, (n, ...), with coefficients (P, ...) whose intercept is at the result's centre."""
     if not result.spec.intercept:
         return X.centred(result.centre).matvec(coefficients)
     return X.centred(result.centre[:, 1:]).matvec(coefficients[1:]) + coefficients[0]
@@ -35,8 +35,8 @@ def apply_to_rows(result: FitResult, X: Design, coefficients: Array) -> Array:
 
 def linear_predictor(result: FitResult, data: Data) -> Array:
     """η, (n, *eta_shape). It is finite for a failed model, so pass what comes of it through `unless_failed`."""
-    eta = apply_to_rows(result, data.X, result.centred_params)
-    return (eta if data.offset is None else eta + data.offset).reshape(len(eta), *result.family.eta_shape)
+    eta = apply_to_rows(result, data.X, result.centred_params.reshape(result.params.shape))
+    return eta if data.offset is None else eta + data.offset
 
 
 def unless_failed(result: FitResult, values: Array) -> Array:

@@ -1,5 +1,6 @@
 """From one model's data to its objective."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -8,11 +9,12 @@ from jax import Array, lax
 
 from jaxglm.autodiff import ratio
 from jaxglm.batching import select
+from jaxglm.blocks import by_row, everywhere
 from jaxglm.families import Family
 from jaxglm.inputs import Data
 from jaxglm.objective import Objective, Rows
 from jaxglm.penalties import Penalty
-from jaxglm.validity import finite_rows, holds, screen
+from jaxglm.validity import find_faults, finite_rows, holds, present_rows
 
 
 class Problem(NamedTuple):
@@ -40,11 +42,14 @@ def pose(data: Data, family: Family, penalty: Penalty | None, intercept: bool) -
 
     Nothing that the design is standardised with depends on y, so models that share X go on sharing it.
     """
-    screening, dtype = screen(data, family), data.y.dtype
-    present = screening.present
-    exposed = jnp.ones_like(present) if data.offset is None else finite_rows(data.offset)
+    present, dtype = present_rows(data), data.y.dtype
+    design, frame, finite_X = data.X.standardised(present, intercept)
+    valid = present.any() & ~reduce(jnp.logical_or, find_faults(data, family, finite_X).values()).any()
+    exposed = everywhere(len(present), True) if data.offset is None else finite_rows(data.offset)
     weights, counts = (
-        jnp.ones(len(present), dtype) if w is None else jnp.where(exposed & jnp.isfinite(w) & (w >= 0), w, 0)
+        everywhere(len(present), jnp.ones((), dtype))
+        if w is None
+        else jnp.where(exposed & jnp.isfinite(w) & (w >= 0), w, 0)
         for w in (data.weights, data.freq_weights)
     )
     weights = jnp.where(exposed, weights, 0)
@@ -56,23 +61,21 @@ def pose(data: Data, family: Family, penalty: Penalty | None, intercept: bool) -
     # An absent row borrows the response of one that is present.
     y = data.y
     if data.weights is not None or data.freq_weights is not None or data.offset is not None:
-        spread = jnp.expand_dims(present, range(1, y.ndim))
-        stand_in = lax.stop_gradient(jnp.where(spread, y, -jnp.inf).max(0))
-        y = jnp.where(jnp.expand_dims(intact, range(1, y.ndim)), y, stand_in)
-    offset = None if data.offset is None else jnp.where(exposed[:, None], data.offset, 0)
+        stand_in = lax.stop_gradient(jnp.where(by_row(present, y), y, -jnp.inf).max(0))
+        y = jnp.where(by_row(intact, y), y, stand_in)
+    offset = None if data.offset is None else jnp.where(by_row(exposed, data.offset), data.offset, 0)
 
-    design, frame = data.X.standardised(present, intercept)
     matrix = None
     if penalty is not None:
         penalty.check_columns(data.X.n_columns)
         matrix = select(holds(penalty), penalty, jax.tree.map(jnp.zeros_like, penalty)).quadratic(design, frame, shares)
-    anchor = lax.stop_gradient(family).guess(*lax.stop_gradient((y, shares))).ravel()
+    anchor = lax.stop_gradient(family).guess(*lax.stop_gradient((y, shares)))
     objective = Objective(design, frame, family, Rows(y, shares, offset, present), anchor, matrix)
     unweighted = data.weights is None and data.freq_weights is None
     return Problem(
         objective,
-        screening.valid & holds(family) & holds(penalty),
+        valid & holds(family) & holds(penalty),
         weights,
         counts,
-        None if unweighted else intact & exposed & data.X.finite_rows(),
+        None if unweighted else intact & exposed & finite_X,
     )

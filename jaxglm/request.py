@@ -84,7 +84,9 @@ class Request(NamedTuple):
         for setting in self.settings:
             for name, count in setting.extra_axes().items():
                 if count:
-                    raise ValueError(f"{name} of {type(setting).__name__} has too many axes. For a batch, use fit_many.")
+                    raise ValueError(
+                        f"{name} of {type(setting).__name__} has too many axes. For a batch, use fit_many."
+                    )
         start, shape = self.start, (data.X.n_columns + spec.intercept, *self.family.eta_shape)
         if start is not None and start.shape != shape:
             raise ValueError(f"start has shape {start.shape}, but params will have shape {shape}, any intercept first.")

@@ -14,6 +14,8 @@ class Sizes(NamedTuple):
 
     block: int
     """Of the design, in one block of rows."""
+    running: int
+    """In the block of running extremes that finds the range of each column."""
     chunk: int
     """In the working set of the models that iterate together."""
     transfer: int
@@ -22,8 +24,8 @@ class Sizes(NamedTuple):
     """Not a size: the threads that hand them over. On a CPU a chunk in cache keeps only one core busy."""
 
 
-CPU = Sizes(block=2**15, chunk=2**16, transfer=2**19, workers=min(os.cpu_count() or 1, 16))
-ACCELERATOR = Sizes(block=2**25, chunk=2**26, transfer=2**26, workers=2)
+CPU = Sizes(block=2**15, running=2**14, chunk=2**16, transfer=2**19, workers=min(os.cpu_count() or 1, 16))
+ACCELERATOR = Sizes(block=2**25, running=2**62, chunk=2**26, transfer=2**26, workers=2)
 
 #: Fewer rows than this make a poor inner dimension for a matrix product.
 MIN_BLOCK_ROWS = 256
@@ -36,3 +38,8 @@ def sizes() -> Sizes:
 def block_rows(width: int) -> int:
     """How many rows of `width` numbers make a block."""
     return max(MIN_BLOCK_ROWS, sizes().block // max(width, 1))
+
+
+def footprint(rows: int, columns: int, width: int) -> int:
+    """The size of one model's working arrays, for an η of `width` numbers."""
+    return (rows + columns**2) * width**2

@@ -4,10 +4,14 @@ Each branch of a `where` gets a harmless argument when it is not taken, or its N
 """
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from jaxglm.autodiff import with_value
+from jaxglm.batching import for_any_model
 
 LOG_2PI = math.log(2 * math.pi)
 
@@ -81,12 +85,32 @@ def safe_log(x: Array) -> Array:
     return jnp.log(jnp.where(x == 0, 1, x))
 
 
+#: Counts below this have their logarithms and factorials looked up.
+TABLE_SIZE = 1024
+
+
+def on_counts(function: Callable[[Array], Array], y: Array) -> Array:
+    """`function(y)` for one row. If all rows hold small counts, a table takes the place of the slow function."""
+    fixed = lax.stop_gradient(y)
+    index = jnp.clip(fixed, 0, TABLE_SIZE - 1).astype(jnp.int32)
+    table = function(jnp.arange(TABLE_SIZE, dtype=y.dtype))
+    return with_value(function(y), lax.cond(for_any_model(index != fixed), function, lambda _: table[index], fixed))
+
+
+SERIES_BELOW = 0.2
+
+
+def _exp_series(x: Array) -> Array:
+    """eˣ − 1 − x for |x| < `SERIES_BELOW`."""
+    return x * x * polynomial([1 / math.factorial(k) for k in range(2, 13)], x)
+
+
 def poisson_divergence(y: Array, log_mean: Array) -> Array:
     """y·log(y/μ) − y + μ, without the cancellation between those terms when μ is near y."""
-    gap = log_mean - safe_log(y)
-    near = (y > 0) & (jnp.abs(gap) < 1)
-    small = jnp.where(near, gap, 0)
-    return jnp.where(near, y * (jnp.expm1(small) - small), jnp.exp(log_mean) - y - jnp.where(y == 0, 0, y * gap))
+    gap = log_mean - on_counts(safe_log, y)
+    near = (y > 0) & (jnp.abs(gap) < SERIES_BELOW)
+    far = jnp.exp(log_mean) - y - y * jnp.where(jnp.isinf(gap) & (y == 0), 0, gap)
+    return jnp.where(near, y * _exp_series(jnp.where(near, gap, 0)), far)
 
 
 #: Above this, five terms of Stirling's series are exact in float64.

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxglm.autodiff import hold_unless, ratio, safe_sqrt, with_value
+from jaxglm.blocks import by_row, row_sums
 from jaxglm.covariance import covariance_root
 from jaxglm.objective import Objective
 from jaxglm.precision import einsum
@@ -31,9 +32,9 @@ def summarise(problem: Problem, solution: Solution, spec: Spec, clusters: Array 
     limit = whole.at_limit(solution.gone)._replace(barrier=solution.barrier)
 
     theta = hold_unless(healthy, implicit.optimum(limit, theta, root))
-    live = limit.rows.live[:, None]
+    live = by_row(limit.rows.live, solution.eta)
     inner = with_value(limit.predictor(theta), jnp.where(live, solution.eta, limit.anchor))
-    eta = jnp.where(live | ~whole.rows.live[:, None], inner, solution.eta)
+    eta = jnp.where(live | ~by_row(whole.rows.live, inner), inner, solution.eta)
     limit = limit._replace(barrier=None)
     root = hold_unless(healthy, implicit.inverse_root(limit.information(inner), information_root))
 
@@ -66,7 +67,9 @@ def summarise(problem: Problem, solution: Solution, spec: Spec, clusters: Array 
     if spec.cov is not None:
         rows = problem._replace(objective=limit)
         spread, known = covariance_root(spec.cov, rows, inner, root, dispersion, df_resid, clusters)
-        spread = hold_unless(healthy & known, whole.decode(spread.reshape(*theta.shape, -1).swapaxes(1, 2)).swapaxes(1, 2))
+        spread = hold_unless(
+            healthy & known, whole.decode(spread.reshape(*theta.shape, -1).swapaxes(1, 2)).swapaxes(1, 2)
+        )
         known &= healthy & (solution.status != Status.BOUNDARY)
         cov_root = jnp.where(known, spread * frame.scale[:, None, None], 0)
         se = shaped(jnp.where(known & ~aliased & ~solution.diverging, norm(frame.to_params(spread)), jnp.nan))
@@ -106,14 +109,16 @@ def _differentiable(problem: Problem, solution: Solution, healthy: Array) -> Pro
     objective, live = problem.objective, problem.objective.rows.live
     if problem.intact is not None:
         frozen, eta = lax.stop_gradient(objective), solution.eta
-        values = frozen.losses(eta) + frozen.slopes(eta).sum(1) + frozen.curvatures(eta).sum((1, 2))
-        live |= problem.intact & jnp.isfinite(values) & ~solution.gone.any()
+        values = frozen.losses(eta) + row_sums(frozen.slopes(eta)) + row_sums(frozen.curvatures(eta))
+        live |= problem.intact & jnp.isfinite(values) & ~solution.diverging.any()
     rows = objective.rows._replace(live=None)  # type: ignore[arg-type]
     family, rows, penalty, weights, counts = hold_unless(
         healthy, (objective.family, rows, objective.penalty, problem.weights, problem.counts)
     )
     anchor = jnp.where(healthy, objective.anchor, 0)
-    objective = objective._replace(family=family, rows=rows._replace(live=live & healthy), penalty=penalty, anchor=anchor)
+    objective = objective._replace(
+        family=family, rows=rows._replace(live=live & healthy), penalty=penalty, anchor=anchor
+    )
     return problem._replace(objective=objective, weights=weights, counts=counts)
 
 
@@ -128,7 +133,7 @@ def _log_likelihood(problem: Problem, eta: Array, dispersion: Any) -> Array:
     objective, present = problem.objective, problem.weights > 0
     exact = dispersion == 0
     values = jax.vmap(objective.family.row_log_likelihood, (0, 0, 0, None))(
-        eta.reshape(len(eta), *objective.family.eta_shape),
+        eta,
         objective.rows.y,
         jnp.where(present, problem.weights, 1),
         jnp.where(exact, 1, dispersion),
@@ -146,7 +151,7 @@ def _null_deviance(problem: Problem) -> Array:
     if formula is None:
         present = objective._replace(rows=rows._replace(live=rows.live & (rows.weights > 0)))
         return _total(problem._replace(objective=present), family.row_deviance, null_predictor(present))
-    deviance = _total(problem, formula[0].row_deviance, jnp.broadcast_to(formula[1], objective.anchors.shape))
+    deviance = _total(problem, lambda _, y: formula[0].row_deviance(formula[1], y), objective.anchors)
     low, high = (jnp.where(rows.weights > 0, sign * rows.y, jnp.inf).min() for sign in (1, -1))
     return jnp.where(low == -high, 0, deviance)
 
@@ -154,6 +159,6 @@ def _null_deviance(problem: Problem) -> Array:
 def _checksum(problem: Problem) -> Array:
     """A few sums that are the same for fits of the same observations, in any order."""
     rows = lax.stop_gradient(problem.objective.rows)
-    y = jnp.where(rows.weights > 0, rows.y.reshape(len(rows.y), -1).sum(1), 0)
+    y = jnp.where(rows.weights > 0, row_sums(rows.y), 0)
     sums = [(rows.weights * values).sum() for values in (jnp.abs(y), jnp.maximum(y, 0), jnp.sqrt(jnp.abs(y)))]
     return jnp.stack([lax.stop_gradient(problem.total_weight), *sums])

@@ -1,12 +1,13 @@
 """Which rows count, and which values are invalid. A traced fit turns these into a status, an eager one into an error."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxglm.blocks import everywhere
 from jaxglm.families import Family
 from jaxglm.inputs import Data
 from jaxglm.pytree import Setting
@@ -14,46 +15,41 @@ from jaxglm.pytree import Setting
 LEAVE_OUT = "Fill it in, remove the row, or give the row weight 0."
 
 
-class Screening(NamedTuple):
-    present: Array
-    """(n,): the rows with a positive weight and some exposure. The others may hold anything."""
-    faults: dict[str, Array]
-    """For each kind of fault, the rows that have it, (n,)."""
-
-    @property
-    def valid(self) -> Array:
-        faulty = jnp.zeros_like(self.present)
-        for rows in self.faults.values():
-            faulty |= rows
-        return self.present.any() & ~faulty.any()
-
-
 def finite_rows(array: Array) -> Array:
     return jnp.isfinite(array).all(tuple(range(1, array.ndim)))
 
 
-def screen(data: Data, family: Family) -> Screening:
-    """Check the values of arranged data."""
-    weighted, faults = jnp.ones(data.X.n_rows, bool), {}
-    for name in "weights", "freq_weights":
-        if (weights := getattr(data, name)) is not None:
-            faults[name] = ~(jnp.isfinite(weights) & (weights >= 0))
+def _weighted(data: Data) -> Array:
+    weighted = everywhere(data.X.n_rows, True)
+    for weights in data.weights, data.freq_weights:
+        if weights is not None:
             weighted &= jnp.isfinite(weights) & (weights > 0)
-    present = weighted
+    return weighted
+
+
+def present_rows(data: Data) -> Array:
+    """(n,): the rows with a positive weight and some exposure. The others may hold anything."""
+    unexposed = data.offset is not None and data.offset.ndim == 1 and data.offset == -jnp.inf
+    return _weighted(data) & jnp.logical_not(unexposed)
+
+
+def find_faults(data: Data, family: Family, finite_X: Array) -> dict[str, Array]:
+    """For each kind of fault in arranged data, the rows that have it, (n,)."""
+    weighted, present = _weighted(data), present_rows(data)
+    weights = {name: getattr(data, name) for name in ("weights", "freq_weights")}
+    faults = {name: ~(jnp.isfinite(w) & (w >= 0)) for name, w in weights.items() if w is not None}
     faults["y"] = weighted & ~finite_rows(data.y)
     if data.offset is not None:
-        bottom = jnp.full((), -jnp.inf, data.offset.dtype)
-        # An offset of −∞ means no exposure only if it sends the mean to zero.
-        vanishes = not family.eta_shape and not family.y_shape and ~(jnp.abs(family.row_mean(bottom)) > 0)
-        unexposed = (data.offset[:, 0] == bottom) & (not family.eta_shape)
-        faults["offset"] = weighted & ~finite_rows(data.offset) & ~(unexposed & vanishes)
-        faults["exposure"] = weighted & unexposed & (data.y.reshape(len(weighted), -1)[:, 0] != 0)
-        present &= ~unexposed
+        faults["offset"] = weighted & ~finite_rows(data.offset)
+        if data.offset.ndim == data.y.ndim == 1:
+            # An offset of −∞ means no exposure only if it sends the mean to zero.
+            faults["offset"] &= present | (jnp.abs(family.row_mean(jnp.full((), -jnp.inf, data.y.dtype))) > 0)
+            faults["exposure"] = weighted & ~present & (data.y != 0)
     faults["support"] = present & ~jax.vmap(family.supports)(data.y)
-    faults["X"] = present & ~data.X.finite_rows()
+    faults["X"] = present & ~finite_X
     if data.clusters is not None:
         faults["clusters"] = present & jnp.isnan(data.clusters)
-    return Screening(present, faults)
+    return faults
 
 
 def holds(setting: Setting | None) -> Array:
@@ -64,8 +60,8 @@ def holds(setting: Setting | None) -> Array:
 
 def explain(data: Data, family: Family, names: Any = None) -> None:
     """Raise for the first fault of concrete, arranged data, if it has one."""
-    present, faults = screen(data, family)
-    for kind, flags in faults.items():
+    present = present_rows(data)
+    for kind, flags in find_faults(data, family, data.X.standardised(present, False)[2]).items():
         if (rows := np.flatnonzero(flags)).size:
             others = f" (and {rows.size - 1:,} more)" if rows.size > 1 else ""
             raise ValueError(_describe(kind, data, family, names, int(rows[0]), f"row {rows[0]}{others}"))

@@ -89,7 +89,9 @@ def brief(result: FitResult) -> str:
     family = type(result.family).__name__
     if result.batch_shape:
         counts = ", ".join(f"{count:,} {status.name}" for status, count in tally(result.status).items())
-        return f"FitResult({family}, {np.size(result.status):,} models: {counts}, params of shape {result.params.shape})"
+        return (
+            f"FitResult({family}, {np.size(result.status):,} models: {counts}, params of shape {result.params.shape})"
+        )
     params = np.array2string(np.asarray(result.params), precision=4, threshold=12, edgeitems=2, prefix="  params=")
     return (
         f"FitResult({result.family!r}, {Status(int(result.status)).name} after {result.n_iter} steps,\n"

@@ -11,7 +11,7 @@ from jax.custom_batching import custom_vmap
 
 from jaxglm import blocks
 from jaxglm.autodiff import with_value
-from jaxglm.precision import dot, einsum
+from jaxglm.precision import contract, dot
 from jaxglm.pytree import Node
 from jaxglm.sizes import block_rows
 
@@ -26,16 +26,18 @@ class Frame(Node):
         centre: (2, P), a sum of two terms, so that it keeps its digits in float32. Zero without an intercept.
         scale: (P,), powers of two, which round nothing.
         grain: (P,). The size, in units of z, of what centring took away. The values still carry its rounding error.
+        row_norm: No row of z that counts is longer than this.
         intercept: Whether column 0 is a column of ones that the user's X doesn't have.
     """
 
     static = ("intercept",)
 
-    def __init__(self, centre: Array, scale: Array, grain: Array, intercept: bool) -> None:
+    def __init__(self, centre: Array, scale: Array, grain: Array, row_norm: Array, intercept: bool) -> None:
         """From the user's columns, p = P − intercept."""
         front = (int(intercept), 0)
         self.centre, self.grain = jnp.pad(centre, ((0, 0), front)), jnp.pad(grain, front)
         self.scale, self.intercept = jnp.pad(scale, front, constant_values=1), intercept
+        self.row_norm = jnp.sqrt(row_norm**2 + intercept)
 
     def to_params(self, theta: Array) -> Array:
         """The user's parameters (P, ...) for coefficients (P, ...) of the standardised design."""
@@ -75,10 +77,11 @@ class Design(Node):
         """Z itself, (n, P). Call it on blocks only."""
         raise NotImplementedError
 
-    def standardised(self, present: Array, intercept: bool) -> tuple["Design", Frame]:
+    def standardised(self, present: Array, intercept: bool) -> tuple["Design", Frame, Array]:
         """This design with its columns scaled, and with an intercept also centred, behind a column of ones.
 
-        Entries that are not finite read as zero. `present` (n,) marks the rows that count.
+        Entries that are not finite read as zero. `present` (n,) marks the rows that count. Also returns which rows
+        are known to be finite, which is exact for those.
         """
         raise NotImplementedError
 
@@ -86,15 +89,15 @@ class Design(Node):
         """The raw design less `centre`, (2, P), for predictions."""
         raise NotImplementedError
 
-    def finite_rows(self) -> Array:
-        """(n,): whether each row of the raw design is finite."""
-        raise NotImplementedError
-
     def cached(self) -> "Design":
         """An equal design that is quicker to use many times."""
         return self
 
-    def map_rows(self, function: Callable[[Array], Array]) -> Self:
+    def unpacked(self) -> "Design":
+        """An equal design for a block of rows that is about to be used a few times."""
+        return self
+
+    def map_rows(self, function: Callable[[Array], Array]) -> "Design":
         """A selection or rearrangement of the rows."""
         return self.replace(rows=jax.tree.map(function, self.rows))
 
@@ -121,16 +124,21 @@ class Design(Node):
         return blocks.sum_rows(apply, fixed, (self.rows, rows), weights, self.block_size(width))
 
     def matvec(self, coefficients: Array) -> Array:
-        """ZB, (n, K), for B (P, K)."""
-        return self.each_block(lambda b, block: dot(block.expand(), b), coefficients)
+        """ZB, (n,) or (n, K), for B (P,) or (P, K)."""
+
+        def product(b: Array, block: Design) -> Array:
+            # A vector goes on the left, so that `vmap` puts the models first and no transpose follows.
+            return contract(b, block.expand(), 0, 1) if b.ndim == 1 else dot(block.expand(), b)
+
+        return self.each_block(product, coefficients)
 
     def rmatvec(self, values: Array) -> Array:
-        """ZᵀV, (P, K), for V (n, K)."""
-        return self.sum_blocks(lambda _, block, __, v: einsum("nk,np->kp", v, block.expand()), None, None, values).T
+        """ZᵀV, (P,) or (P, K), for V (n,) or (n, K)."""
+        return self.sum_blocks(lambda _, block, __, v: dot(v.T, block.expand()), None, None, values).T
 
     def gram(self, weights: Array) -> Array:
-        """Zᵀdiag(w)Z, (M, P, P), for each column w of `weights` (n, M)."""
-        return self.sum_blocks(lambda _, block, __, w: weighted_grams(block.expand(), w), None, None, weights)
+        """Zᵀdiag(w)Z, (P, P), for weights (n,). For weights (n, M) it is (M, P, P)."""
+        return self.sum_blocks(lambda _, block, __, w: weighted_grams(block.expand(), w.T), None, None, weights)
 
     def squares(self, weights: Array) -> Array:
         """Σ wz² for each column, (P,)."""
@@ -138,7 +146,7 @@ class Design(Node):
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         """Each column's mean and variance under weights (n,) that sum to one."""
-        mean = self.rmatvec(weights[:, None])[:, 0]
+        mean = self.rmatvec(weights)
         return mean, self.sum_blocks(lambda m, block, _, w: dot(w, (block.expand() - m) ** 2), mean, None, weights)
 
     def squared_norms(self, root: Array) -> Array:
@@ -146,35 +154,39 @@ class Design(Node):
         return self.each_block(lambda r, block: (block.matvec(r) ** 2).sum(1), root)
 
 
-def weighted_grams(block: Array, weights: Array) -> Array:
-    value = _grams(*lax.stop_gradient((block, weights)))
-    return with_value(einsum("np,nm,nq->mpq", block, weights, block), value)
+def weighted_grams(block: Array, weights: Array, row_axis: int = 0) -> Array:
+    """(..., P, P) for weights (..., n) and a block (n, P), or with `row_axis=1` a block (P, n)."""
+    columns = block if row_axis else block.T
+    value = _GRAMS[row_axis](*lax.stop_gradient((block, weights)))
+    return with_value(contract(columns * weights[..., None, :], block, -1, row_axis), value)
 
 
-def _separate_grams(block: Array, weights: Array) -> Array:
-    def one(column: Array) -> Array:
+def _gram_kernel(row_axis: int) -> Callable[[Array, Array], Array]:
+    def separately(block: Array, weights: Array) -> Array:
+        if weights.ndim > 1:
+            return lax.map(lambda own: separately(block, own), weights)
         # XLA's CPU product is quicker on a transposed copy than with the transpose folded into it.
-        return dot(lax.optimization_barrier(block.T * column), block)
+        return contract(lax.optimization_barrier((block if row_axis else block.T) * weights), block, 1, row_axis)
 
-    return one(weights[:, 0])[None] if weights.shape[1] == 1 else lax.map(one, weights.T)
+    @custom_vmap
+    def grams(block: Array, weights: Array) -> Array:
+        columns = block if row_axis else block.T
+        if len(columns) > MAX_PAIRED_COLUMNS or weights.size < MIN_PAIRED_WEIGHTS * weights.shape[-1]:
+            return separately(block, weights)
+        left, right = np.triu_indices(len(columns))
+        return contract(weights, columns[left] * columns[right], -1, 1)[..., triangle_index(len(columns))]
+
+    @grams.def_vmap
+    def rule(size: int, batched: list[bool], block: Array, weights: Array) -> tuple[Array, bool]:
+        if batched[0]:
+            return jax.vmap(separately, (0, 0 if batched[1] else None))(block, weights), True
+        # The models share the block, so the batch is just more weights.
+        return grams(block, weights), True
+
+    return grams
 
 
-@custom_vmap
-def _grams(block: Array, weights: Array) -> Array:
-    size = block.shape[1]
-    if size > MAX_PAIRED_COLUMNS or weights.shape[1] < MIN_PAIRED_WEIGHTS:
-        return _separate_grams(block, weights)
-    left, right = np.triu_indices(size)
-    return einsum("nm,kn->mk", weights, block.T[left] * block.T[right])[:, triangle_index(size)]
-
-
-@_grams.def_vmap
-def _grams_vmap(size: int, batched: list[bool], block: Array, weights: Array) -> tuple[Array, bool]:
-    if batched[0]:
-        return jax.vmap(_separate_grams, (0, 0 if batched[1] else None))(block, weights), True
-    # The models share the block, so their weights are just more columns.
-    grams = _grams(block, jnp.moveaxis(weights, 0, 1).reshape(len(block), -1))
-    return grams.reshape(size, -1, *grams.shape[1:]), True
+_GRAMS = _gram_kernel(0), _gram_kernel(1)
 
 
 def triangle_index(size: int) -> np.ndarray:

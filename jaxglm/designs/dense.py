@@ -1,5 +1,6 @@
 """A dense design. It is centred and scaled inside each product, so X is never copied."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -7,10 +8,15 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxglm.designs.base import Design, Frame
+from jaxglm.batching import when
+from jaxglm.blocks import column_ranges, every
+from jaxglm.designs.base import Design, Frame, weighted_grams
+from jaxglm.precision import contract, dot
 
-#: Standardised entries of the rows that count are at most 1. Larger ones than this could overflow a product.
-LARGEST_ENTRY = 2.0**40
+#: No standardised row that counts is longer than `FAR_ROW`. An entry above `LARGEST_ENTRY` could overflow a product.
+FAR_ROW, LARGEST_ENTRY = 2.0**10, 2.0**40
+#: A tall design's columns are centred and scaled by about this many of its rows.
+SURVEY_ROWS = 4096
 
 
 class Dense(Design):
@@ -49,29 +55,87 @@ class Dense(Design):
             block = jnp.where(jnp.abs(block) < LARGEST_ENTRY, block, 0)
         return jnp.pad(block, ((0, 0), (1, 0)), constant_values=1) if self.intercept else block
 
-    def standardised(self, present: Array, intercept: bool) -> tuple[Design, Frame]:
-        values = lax.stop_gradient(self.rows)
-        counts = _rows_in_use(values, present)[:, None] & jnp.isfinite(values)
-        low, high = jnp.where(counts, values, jnp.inf).min(0), jnp.where(counts, values, -jnp.inf).max(0)
-        low, high = jnp.where(low > high, 0, low), jnp.where(low > high, 0, high)
-        origin = jnp.zeros((2, len(low)), low.dtype) if self.origin is None else self.origin
-        centre = _safe_centre(low, high, jnp) if intercept else -origin.sum(0)
-        scale = _power_of_two_below_reciprocal(jnp.maximum(high - centre, centre - low))
-        total = _split(origin[0], origin[1] + centre) if intercept else jnp.zeros_like(origin)
-        # What the host took away in float64 left only float64's rounding behind.
-        grain = (jnp.abs(centre) + jnp.abs(origin[0]) * 2.0**-29) * scale
-        frame = Frame(total, scale, grain if intercept else jnp.zeros_like(grain), intercept)
-        return self.replace(centre=centre, scale=scale, intercept=intercept, origin=None), frame
+    def standardised(self, present: Array, intercept: bool) -> tuple[Design, Frame, Array]:
+        values, origin = lax.stop_gradient((self.rows, self.origin))
+        (n, p), used = values.shape, _rows_in_use(values, present)
+        origin = jnp.zeros((2, p), values.dtype) if origin is None else origin
+
+        def transform(low: Array, high: Array) -> tuple[Array, Array]:
+            low, high = jnp.where(low > high, 0, low), jnp.where(low > high, 0, high)
+            centre = _safe_centre(low, high, jnp) if intercept else -origin.sum(0)
+            return centre, _power_of_two_below_reciprocal(jnp.maximum(high - centre, centre - low))
+
+        def from_all_rows() -> tuple[Array, ...]:
+            # One product tells the finite rows, with a factor so small that finite entries can't overflow.
+            finite = jnp.isfinite(dot(values, jnp.full(p, 2.0**-30, values.dtype)))
+            return *transform(*column_ranges(values, used)), finite, jnp.asarray(p**0.5, values.dtype)
+
+        if n < 8 * SURVEY_ROWS:
+            centre, scale, finite, row_norm = from_all_rows()
+        else:
+            # A sample's ranges will do if no column is constant in it and no row lies far outside them.
+            low, high = column_ranges(*every(n // SURVEY_ROWS, (values, used)))
+            centre, scale = transform(low, high)
+            squares = Dense(values).each_block(
+                lambda t, block: (((block.rows - t[0]) * t[1]) ** 2).sum(1), (centre, scale)
+            )
+            row_norm = jnp.sqrt(jnp.where(used, jnp.where(squares < jnp.inf, squares, jnp.inf), 0).max())
+            rough = centre, scale, squares < jnp.inf, row_norm
+            centre, scale, finite, row_norm = when(jnp.any(low >= high) | (row_norm > FAR_ROW), from_all_rows, rough)
+
+        if intercept:
+            # What the host took away in float64 left only float64's rounding behind.
+            grain = (jnp.abs(centre) + jnp.abs(origin[0]) * 2.0**-29) * scale
+            frame = Frame(_split(origin[0], origin[1] + centre), scale, grain, row_norm, True)
+        else:
+            frame = Frame(jnp.zeros_like(origin), scale, jnp.zeros_like(scale), row_norm, False)
+        return self.replace(centre=centre, scale=scale, intercept=intercept, origin=None), frame, finite
 
     def centred(self, centre: Array) -> Design:
         shift = centre if self.origin is None else centre - self.origin
         return self.replace(centre=shift[0] + shift[1], origin=None)
 
-    def finite_rows(self) -> Array:
-        return jnp.isfinite(self.rows).all(1)
-
     def cached(self) -> Design:
-        return Dense(self.expand()) if self.n_rows <= self.block_size() else self
+        return Columns(self.expand().T) if self.n_rows <= self.block_size() else self
+
+    def unpacked(self) -> Design:
+        return Dense(self.expand())
+
+
+class Columns(Design):
+    """One block, stored as Zᵀ (P, n). In a batch of small designs the products then run along the long axis."""
+
+    def __init__(self, columns: Array) -> None:
+        self.columns = lax.optimization_barrier(columns)
+
+    @property
+    def rows(self) -> Array:
+        return self.columns.T
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.columns)
+
+    def expand(self) -> Array:
+        return self.columns.T
+
+    def map_rows(self, function: Callable[[Array], Array]) -> Design:
+        return Dense(function(self.rows))
+
+    def each_block(self, function: Callable[[Any, Any], Array], shared: Any, width: int = 1) -> Array:
+        return function(shared, self)
+
+    def sum_blocks(self, function: Callable[..., Any], shared: Any, rows: Any, weights: Array, width: int = 1) -> Any:
+        return function(shared, self, rows, weights)
+
+    def matvec(self, coefficients: Array) -> Array:
+        return contract(coefficients, self.columns, 0, 0).T
+
+    def rmatvec(self, values: Array) -> Array:
+        return contract(values, self.columns, 0, 1).T
+
+    def gram(self, weights: Array) -> Array:
+        return weighted_grams(self.columns, weights.T, 1)
 
 
 def _safe_centre(low: Any, high: Any, numpy: Any) -> Any:

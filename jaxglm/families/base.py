@@ -27,6 +27,8 @@ class Family(Setting):
     canonical: Any = False
     #: Whether the loss's curvature is never negative.
     convex: Any = False
+    #: A c with |loss‴| ≤ c·loss″ everywhere, if one is known: then no curvature changes by more than e^(c·|Δη|).
+    concordance: Any = None
     #: Whether the loss is undefined for some η.
     bounded: Any = False
     #: Whether the dispersion is a parameter of the distribution. If not, any other value than 1 is a quasi-likelihood.
@@ -87,9 +89,9 @@ class Family(Setting):
         """
         return None
 
-    def at_limit(self, gone: Array, weight: Array, offset: Array) -> tuple[Array, Array]:
-        """The weight and offset that stand for this row once the margins marked in `gone` (m,) are infinite."""
-        return jnp.where(gone[0], 0, weight), offset
+    def at_limit(self, gone: Array, weights: Array, offset: Any, live: Array) -> tuple[Array, Any, Array]:
+        """All rows' weights, offset and liveness once the margins marked in `gone` (n, m) are infinite."""
+        return jnp.where(gone[:, 0], 0, weights), offset, live & ~gone[:, 0]
 
     def depth(self, like: Array) -> float:
         """How large a margin must be to count as infinite."""
@@ -153,7 +155,10 @@ class Family(Setting):
     def over_rows(self, function: Callable[..., Array], eta: Array, *y: Array) -> Array:
         """Map a function of one row's η, and optionally y, over any leading axes."""
         ranks = [len(self.eta_shape), len(self.y_shape)]
-        split = [(array.shape[: array.ndim - rank], array.shape[array.ndim - rank :]) for array, rank in zip((eta, *y), ranks)]
+        split = [
+            (array.shape[: array.ndim - rank], array.shape[array.ndim - rank :])
+            for array, rank in zip((eta, *y), ranks)
+        ]
         rows = jnp.broadcast_shapes(*(leading for leading, _ in split))
         for _ in rows:
             function = jax.vmap(function)
@@ -210,7 +215,9 @@ def _variance(family: Family, eta: Array) -> Array:
 @jax.jit
 def _log_prob(family: Family, eta: Array, y: Array) -> Array:
     value = partial(family.row_log_likelihood, weight=1.0, dispersion=family.given_dispersion)
-    return family.over_rows(lambda eta, y: jnp.where(family.supports(y) | jnp.isnan(y).any(), value(eta, y), -jnp.inf), eta, y)
+    return family.over_rows(
+        lambda eta, y: jnp.where(family.supports(y) | jnp.isnan(y).any(), value(eta, y), -jnp.inf), eta, y
+    )
 
 
 @jax.jit

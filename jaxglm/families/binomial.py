@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm.autodiff import times
+from jaxglm.batching import if_needed
 from jaxglm.families.linked import LinkedFamily
 from jaxglm.links import BaseLink
 from jaxglm.special import poisson_divergence, stirling
@@ -18,7 +18,7 @@ class Binomial(LinkedFamily):
         dispersion: 1 by default. With another number or `"pearson"` there is no likelihood.
     """
 
-    default_link = canonical_link = "logit"
+    default_link = canonical_link = concordant_link = "logit"
     convex_links = ("probit", "cloglog", "log", "identity")
     support = "between 0 and 1. Code two classes as 0 and 1; for counts, pass y=successes/trials and weights=trials"
 
@@ -27,7 +27,7 @@ class Binomial(LinkedFamily):
         return not (self.link.positive and self.link.below_one)
 
     def loss(self, eta: Array, y: Array) -> Array:
-        return -times(y, self.link.log_mean, eta) - times(1 - y, self.link.log_complement, eta)
+        return -self.link.times_log_mean(y, eta) - self.link.times_log_complement(1 - y, eta)
 
     def supports(self, y: Array) -> Array:
         return (y >= 0) & (y <= 1)
@@ -45,12 +45,19 @@ class Binomial(LinkedFamily):
         return y * jnp.exp(self.link.log_complement(eta)) - (1 - y) * self.link.mean(eta)
 
     def divergence(self, eta: Array, y: Array) -> Array:
+        def proportion(y: Array, log_mean: Array, log_complement: Array) -> Array:
+            parts = zip((y, 1 - y), (log_mean, log_complement))
+            return jnp.where(between, sum(poisson_divergence(x, jnp.where(between, log, 0)) for x, log in parts), 0)
+
         between = (y > 0) & (y < 1)
-        logs = [jnp.where(between, log(eta), 0) for log in (self.link.log_mean, self.link.log_complement)]
-        return jnp.where(between, poisson_divergence(y, logs[0]) + poisson_divergence(1 - y, logs[1]), self.loss(eta, y))
+        logs = self.link.log_mean(eta), self.link.log_complement(eta)
+        return if_needed(between, proportion, y, *logs) + jnp.where(between, 0, self.loss(eta, y))
 
     def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
-        return stirling(weight * jnp.ones_like(y)) - stirling(weight * y) - stirling(weight * (1 - y))
+        def proportion(y: Array, trials: Array) -> Array:
+            return stirling(trials) - stirling(trials * y) - stirling(trials * (1 - y))
+
+        return if_needed((y > 0) & (y < 1), proportion, y, jnp.asarray(weight, y.dtype))
 
     def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
         successes = jax.random.binomial(key, weights, self.link.mean(eta), eta.shape, eta.dtype)

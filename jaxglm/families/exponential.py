@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxglm.families.user import UserFamily
-from jaxglm.linalg import inverse_cholesky
 from jaxglm.precision import dot
 
 
@@ -79,7 +78,8 @@ class ExponentialFamily(UserFamily):
     def row_pearson(self, eta: Array, y: Array) -> Array:
         if not self.eta_shape:
             return super().row_pearson(eta, y)
-        return (dot(self.row_residual(eta, y), inverse_cholesky(self.row_variance(eta))) ** 2).sum()
+        residual = self.row_residual(eta, y)
+        return dot(residual, jnp.linalg.solve(self.row_variance(eta), residual))
 
     def row_cost(self, eta: Array, y: Array, weight: Array) -> Array:
         return weight * (self.loss(eta, y) - (self.evaluate("log_base", y) if "log_base" in self.functions else 0))

@@ -19,6 +19,7 @@ class Gamma(LinkedFamily):
     """
 
     canonical_link = "inverse"
+    concordant_link = "log"
     convex_links = ("log",)
     scalable, support = True, AMOUNTS
 

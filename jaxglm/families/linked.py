@@ -18,6 +18,8 @@ class LinkedFamily(Family):
     #: The links, besides the canonical one, under which the loss is convex in η.
     convex_links: ClassVar[tuple[str, ...]] = ()
 
+    concordant_link: ClassVar[str | None] = None
+
     def __init__(self, link: str | BaseLink | None = None, *, dispersion: Any = None) -> None:
         self.link = as_link(self.default_link if link is None else link)
         super().__init__(dispersion)
@@ -29,6 +31,10 @@ class LinkedFamily(Family):
     @property
     def convex(self) -> bool:
         return self.canonical or self.link.name in self.convex_links
+
+    @property
+    def concordance(self) -> float | None:
+        return 1 if self.link.name == self.concordant_link else None
 
     @property
     def bounded(self) -> bool:

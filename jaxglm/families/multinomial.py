@@ -27,6 +27,7 @@ class Multinomial(Family):
 
     static = ("n_classes",)
     canonical = convex = True
+    concordance = 2
     support = "a whole number from 0 to n_classes − 1. np.unique(y, return_inverse=True) gives such codes"
 
     def __init__(self, n_classes: int, *, dispersion: Any = 1) -> None:
@@ -70,8 +71,8 @@ class Multinomial(Family):
         observed = self._observed(y)
         return observed - jnp.eye(self.n_classes, dtype=y.dtype), ~observed
 
-    def at_limit(self, gone: Array, weight: Array, offset: Array) -> tuple[Array, Array]:
-        return weight, jnp.where(gone, IMPOSSIBLE, offset)
+    def at_limit(self, gone: Array, weights: Array, offset: Any, live: Array) -> tuple[Array, Any, Array]:
+        return weights, jnp.where(gone, IMPOSSIBLE, jnp.zeros((), weights.dtype) if offset is None else offset), live
 
     def row_mean(self, eta: Array) -> Array:
         return jax.nn.softmax(eta)

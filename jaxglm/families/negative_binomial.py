@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.autodiff import times
 from jaxglm.families.linked import LinkedFamily
 from jaxglm.families.poisson import COUNTS, draw_counts
 from jaxglm.links import BaseLink
@@ -22,6 +21,7 @@ class NegativeBinomial(LinkedFamily):
         dispersion: 1 by default. With another number or `"pearson"` there is no likelihood.
     """
 
+    concordant_link = "log"
     convex_links = ("log",)
     support = COUNTS
 
@@ -39,7 +39,7 @@ class NegativeBinomial(LinkedFamily):
         large = (a > 0) & (log_mean + safe_log(a) > 0)
         safe, mean = jnp.where(large, a, 1), jnp.exp(jnp.where(large, 0, log_mean))
         log_p, log_q = log_logistic_pair(jnp.where(large, log_mean + jnp.log(safe), 0))
-        near_poisson = mean * (1 + a * y) * log1p_over(a * mean) - times(y, self.link.log_mean, eta)
+        near_poisson = mean * (1 + a * y) * log1p_over(a * mean) - self.link.times_log_mean(y, eta)
         return jnp.where(large, y * (jnp.log(safe) - log_p) - log_q / safe, near_poisson)
 
     def supports(self, y: Array) -> Array:
@@ -57,7 +57,9 @@ class NegativeBinomial(LinkedFamily):
         shortfall, shrink = (y - mean) / (1 + a * mean), jnp.log1p(a * y) - jnp.log1p(a * mean)
         gap = jnp.where(y == 0, 0, log_mean - safe_log(y) + shrink)
         near = jnp.abs(a * shortfall) < 0.5
-        spread = jnp.where(near, shortfall * log1p_over(jnp.where(near, a * shortfall, 0)), shrink / jnp.where(near, 1, a))
+        spread = jnp.where(
+            near, shortfall * log1p_over(jnp.where(near, a * shortfall, 0)), shrink / jnp.where(near, 1, a)
+        )
         positive = y * (jnp.expm1(gap) - gap) + shortfall - spread
         return jnp.where(y == 0, mean * log1p_over(a * mean), positive)
 
@@ -69,4 +71,6 @@ class NegativeBinomial(LinkedFamily):
         first, second = jax.random.split(key)
         shape = weights / jnp.where(self.overdispersion > 0, self.overdispersion, 1)
         frailty = jnp.where(self.overdispersion > 0, jax.random.gamma(first, shape, eta.shape, eta.dtype) / shape, 1)
-        return jnp.where(dispersion == 1, draw_counts(second, weights * frailty * self.link.mean(eta)) / weights, jnp.nan)
+        return jnp.where(
+            dispersion == 1, draw_counts(second, weights * frailty * self.link.mean(eta)) / weights, jnp.nan
+        )

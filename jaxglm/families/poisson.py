@@ -4,10 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm.autodiff import times
 from jaxglm.families.linked import LinkedFamily
 from jaxglm.links import BaseLink
-from jaxglm.special import poisson_divergence, stirling
+from jaxglm.special import on_counts, poisson_divergence, stirling
 
 COUNTS = "zero or more. Look for codes that stand for missing values, or choose a family for real responses"
 
@@ -21,11 +20,12 @@ class Poisson(LinkedFamily):
     """
 
     canonical_link = "log"
+    concordant_link = "log"
     convex_links = ("identity", "sqrt")
     support = COUNTS
 
     def loss(self, eta: Array, y: Array) -> Array:
-        return self.link.mean(eta) - times(y, self.link.log_mean, eta)
+        return self.link.mean(eta) - self.link.times_log_mean(y, eta)
 
     def supports(self, y: Array) -> Array:
         return y >= 0
@@ -37,7 +37,7 @@ class Poisson(LinkedFamily):
         return poisson_divergence(y, self.link.log_mean(eta))
 
     def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
-        return -weight * stirling(y)
+        return -weight * on_counts(stirling, y)
 
     def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
         return jnp.where(dispersion == 1, draw_counts(key, weights * self.link.mean(eta)) / weights, jnp.nan)

@@ -23,7 +23,7 @@ STAGE_TOLERANCE = 1e-2
 
 def follow_barrier(objective: Objective, solver: Solver, setup: Setup, start: Run) -> tuple[Run, Array]:
     """Minimise from a point inside the domain. Also returns the barrier's weight at the end."""
-    anchor, family = objective.anchor[0], objective.family
+    anchor, family = objective.anchor, objective.family
     # At this weight the barrier curves as much as a row's own loss does.
     unit = family.row_information(anchor, anchor) / jnp.abs(jax.hessian(family.barrier)(anchor))
     # The lowest barrier still holds the rows well clear of η's rounding error.
@@ -34,7 +34,9 @@ def follow_barrier(objective: Objective, solver: Solver, setup: Setup, start: Ru
         i, last, height = carry
         plain = i == STAGES
         tol = jnp.where(plain, solver.tolerance(anchor), STAGE_TOLERANCE).astype(anchor.dtype)
-        run = minimise(objective._replace(barrier=heights[i]), solver, setup, last._replace(status=jnp.int32(RUNNING)), tol)
+        run = minimise(
+            objective._replace(barrier=heights[i]), solver, setup, last._replace(status=jnp.int32(RUNNING)), tol
+        )
         arrived = run.status == Status.CONVERGED
         # Rounding may defeat the last stages, which would only have added digits.
         at_edge = ~arrived & (run.status != Status.MAX_ITER) & (heights[i] < 1e-3 * heights[0])

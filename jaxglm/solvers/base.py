@@ -51,7 +51,8 @@ class Solver(Setting):
     def rules(self) -> dict[str, Any]:
         tol = 0 if self.tol is None else self.tol
         return {
-            "the number of iterations must be a whole number, not negative": (self.max_iter >= 0) & (self.max_iter % 1 == 0),
+            "the number of iterations must be a whole number, not negative": (self.max_iter >= 0)
+            & (self.max_iter % 1 == 0),
             "tol must be at least 0 and below 1": (tol >= 0) & (tol < 1),
         }
 
@@ -61,7 +62,7 @@ class Solver(Setting):
         return False
 
     def tolerance(self, like: Array) -> Any:
-        return epsilon(like) ** 0.5 if self.tol is None else self.tol
+        return max(epsilon(like) ** 0.5, 5e-7) if self.tol is None else self.tol
 
     def bind(self, params: jax.ShapeDtypeStruct) -> Self:
         """This solver, with the tracers in a user's functions as leaves."""

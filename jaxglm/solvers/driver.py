@@ -9,13 +9,15 @@ from jaxglm.batching import select
 from jaxglm.objective import Objective, Units
 from jaxglm.precision import epsilon
 from jaxglm.solvers.base import Iterate, Solver
-from jaxglm.solvers.review import Review, review
+from jaxglm.solvers.review import Gauge, Review, review
 from jaxglm.status import Status
 
 #: States that never reach a user: still iterating, stopped to look for separation, and left to the thorough program.
 RUNNING, SUSPECT, UNFINISHED = -1, -2, -3
 #: With a larger bend than this, the step is not rounding noise but a real move.
 NOISY_BEND = 0.03
+#: Newton's method has converged by this step on all but hard problems.
+GAUGE_FROM = 7
 #: Separation is suspected once a curvature has fallen to this share of its value at the anchor, or once rows
 #: still run after this many steps.
 FLAT, PATIENCE = 1e-4, 12
@@ -43,15 +45,27 @@ class Setup(NamedTuple):
     """After this many steps that tried to leave the domain of the loss, the run stalls and a barrier takes over."""
 
 
-def converged(seen: Review, previous_bend: Array, tol: Any) -> Array:
+def converged(seen: Review, gauge: Gauge, previous_bend: Array, tol: Any) -> Array:
     """Whether the Newton step is negligible, or has stopped shrinking at the size that rounding explains.
 
     The bend looks at every row by itself, so a small group that is still on its way keeps the fit going.
     """
-    at_floor = seen.decrement <= seen.floor
-    small = at_floor | (seen.decrement <= tol**2 * seen.spread)
-    noisy = at_floor & (seen.bend <= NOISY_BEND) & (seen.bend >= previous_bend / 4)
-    return seen.sound & small & ((seen.bend <= tol) | noisy) & jnp.isfinite(seen.decrement + seen.spread)
+    at_floor = seen.decrement <= gauge.floor
+    small = at_floor | (seen.decrement <= tol**2 * gauge.spread)
+    noisy = at_floor & (gauge.bend <= NOISY_BEND) & (gauge.bend >= previous_bend / 4)
+    measured = small & ((gauge.bend <= tol) | noisy) & jnp.isfinite(seen.decrement + gauge.spread)
+    return seen.sound & (measured | (seen.reach <= tol))
+
+
+def _measure(seen: Review, solver: Solver, count: Array, previous_bend: Array, tol: Any) -> Gauge:
+    """The review's gauge. Newton's method mostly needs no more than the reach, which costs nothing."""
+    if not solver.second_order:
+        return seen.gauge()
+    # Rounding or bad conditioning can keep the reach from shrinking.
+    lingering = (seen.reach < NOISY_BEND) & (seen.reach > previous_bend / 8)
+    wanted = ~(seen.reach <= tol) & ((count >= GAUGE_FROM) | lingering)
+    zero = jnp.zeros_like(seen.decrement)
+    return seen.rarely(wanted, seen.gauge, Gauge(zero + jnp.inf, zero, zero))
 
 
 def has_barrier(objective: Objective, solver: Solver) -> bool:
@@ -59,7 +73,9 @@ def has_barrier(objective: Objective, solver: Solver) -> bool:
     return not solver.textbook and objective.family.barrier(objective.anchor) is not None
 
 
-def minimise(objective: Objective, solver: Solver, setup: Setup, start: Run, tol: Any, watch: Array | bool = False) -> Run:
+def minimise(
+    objective: Objective, solver: Solver, setup: Setup, start: Run, tol: Any, watch: Array | bool = False
+) -> Run:
     """Iterate while the status is `RUNNING`. With `watch`, stop with `SUSPECT` at signs of separation."""
     dtype = start.theta.dtype
     gives_way = has_barrier(objective, solver)
@@ -67,21 +83,34 @@ def minimise(objective: Objective, solver: Solver, setup: Setup, start: Run, tol
     def body(carry: tuple[Iterate, Array, Array, Array]) -> tuple[Iterate, Array, Array, Array]:
         state, _, _, previous_bend = carry
         seen = review(objective, state.theta, setup.free, setup.units, setup.thorough)
-        done = converged(seen, previous_bend, tol)
+        gauge = _measure(seen, solver, state.count, previous_bend, tol)
+        done = converged(seen, gauge, previous_bend, tol)
         stalled = state.stuck | ~jnp.isfinite(seen.decrement)
         if gives_way:
             stalled |= (state.blocked >= setup.max_blocked) & (objective.barrier is None or objective.barrier == 0)
         flat = ~seen.sound | jnp.any(FLAT * jnp.diagonal(seen.root) ** 2 > setup.reference**2)
-        running = (state.count >= PATIENCE) & (seen.bend > NOISY_BEND)
+        running = (state.count >= PATIENCE) & (gauge.bend > NOISY_BEND) & ~done
         status = jnp.select(
-            [watch & ((flat & (done | (state.count >= 4))) | running | stalled), done, stalled, state.count >= solver.max_iter],
+            [
+                watch & ((flat & (done | (state.count >= 4))) | running | stalled),
+                done,
+                stalled,
+                state.count >= solver.max_iter,
+            ],
             [SUSPECT, _finish(seen), Status.STALLED, Status.MAX_ITER],
             RUNNING,
         )
-        moved = _advance(solver, seen, state._replace(stuck=status != RUNNING), setup.free, tol)
+        moved = _advance(solver, seen, gauge, state._replace(stuck=status != RUNNING), setup.free, tol)
         if solver.second_order:
-            state = state._replace(theta=jnp.where(status == Status.CONVERGED, state.theta + seen.line.step, state.theta))
-        return select(status == RUNNING, moved, state), status.astype(jnp.int32), seen.root, seen.bend
+            # The reviewed step is taken too. It only corrects the last digits, so it counts only if it is the first.
+            last = state._replace(theta=state.theta + seen.step, count=jnp.maximum(state.count, 1))
+            state = select((status == Status.CONVERGED) & (solver.max_iter > 0), last, state)
+        return (
+            select(status == RUNNING, moved, state),
+            status.astype(jnp.int32),
+            seen.root,
+            jnp.minimum(gauge.bend, seen.reach),
+        )
 
     one, zero = jnp.ones((), dtype), jnp.zeros((), jnp.int32)
     state = Iterate(start.theta, start.n_iter, one, jnp.array(False), zero, one)
@@ -92,17 +121,17 @@ def minimise(objective: Objective, solver: Solver, setup: Setup, start: Run, tol
 
 def _finish(seen: Review) -> Array:
     """`CONVERGED`, unless the loss is undefined just beyond the end of the last step."""
-    line = seen.line
-    if not line.objective.family.bounded:
+    if not seen.objective.family.bounded:
         return jnp.array(Status.CONVERGED)
-    reach = 2 * jnp.abs(line.delta) + 16 * epsilon(line.eta) * seen.size
+    line = seen.line()
+    reach = 2 * jnp.abs(line.delta) + 16 * epsilon(line.eta) * seen.extent / jnp.sqrt(seen.curvature())
     nearby = line.objective.losses(line.eta + reach) + line.objective.losses(line.eta - reach)
     here = line.objective.weighted(line.objective.losses(line.eta)).sum()
     edge = jnp.isnan(line.objective.weighted(nearby)).any()
     return jnp.select([~jnp.isfinite(here), edge], [Status.STALLED, Status.BOUNDARY], Status.CONVERGED)
 
 
-def _advance(solver: Solver, seen: Review, state: Iterate, free: Array, tol: Any) -> Iterate:
+def _advance(solver: Solver, seen: Review, gauge: Gauge, state: Iterate, free: Array, tol: Any) -> Iterate:
     """Step until the next review is due."""
 
     def step(state: Iterate) -> Iterate:
@@ -111,8 +140,8 @@ def _advance(solver: Solver, seen: Review, state: Iterate, free: Array, tol: Any
     if solver.steps_per_review == 1:
         return step(state)
     # Aim below the tolerance, since the solver's estimate uses a Hessian that is out of date.
-    aim = jnp.minimum(tol**2 * seen.spread, seen.decrement * (tol / jnp.minimum(seen.bend, 1)) ** 2) / 100
-    aim = jnp.minimum(jnp.maximum(aim, seen.floor / 100), seen.decrement / 4)
+    aim = jnp.minimum(tol**2 * gauge.spread, seen.decrement * (tol / jnp.minimum(gauge.bend, 1)) ** 2) / 100
+    aim = jnp.minimum(jnp.maximum(aim, gauge.floor / 100), seen.decrement / 4)
     first, last = state.count, solver.max_iter
     if not solver.textbook:
         last = jnp.minimum(last, first + solver.steps_per_review)

@@ -19,11 +19,6 @@ def unwhitened(review: Review, direction: Array) -> Array:
     return dot(review.root, direction).reshape(review.gradient.shape)
 
 
-def line_from(review: Review, theta: Array, step: Array) -> Line:
-    objective = review.line.objective
-    return Line(objective, theta, objective.predictor(theta), step, objective.move(step))
-
-
 def descend(review: Review, state: Iterate, line: Line, gradient: Array) -> tuple[Iterate, Array, Array]:
     """Search along a line. Returns the new state, its gradient, and the length of the step."""
     search = line.search((gradient * line.step).sum(), jnp.ones_like(state.pace), review.noise)
@@ -35,7 +30,7 @@ def descend(review: Review, state: Iterate, line: Line, gradient: Array) -> tupl
 def user_coordinates(review: Review, free: Array) -> Array:
     """U, (P, P), such that a change b in the user's parameters changes θ by Ub. Aliased ones stay where they are."""
     size = len(review.gradient)
-    return review.line.objective.frame.from_params(jnp.diag(free.reshape(size, -1).all(1).astype(review.gradient.dtype)))
+    return review.objective.frame.from_params(jnp.diag(free.reshape(size, -1).all(1).astype(review.gradient.dtype)))
 
 
 def checked(state: Iterate, theta: Array, finite: Array) -> Iterate:

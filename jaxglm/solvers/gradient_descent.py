@@ -7,7 +7,8 @@ from jax import Array
 from jaxglm.precision import dot
 from jaxglm.pytree import number
 from jaxglm.solvers.base import Iterate, Solver
-from jaxglm.solvers.first_order import checked, descend, line_from, unwhitened, user_coordinates, whitened
+from jaxglm.solvers.first_order import checked, descend, unwhitened, user_coordinates, whitened
+from jaxglm.solvers.line_search import Line
 from jaxglm.solvers.review import Review
 
 
@@ -37,14 +38,14 @@ class GradientDescent(Solver):
         return review.gradient, user_coordinates(review, free) if self.textbook else None
 
     def step(self, review: Review, state: Iterate) -> Iterate:
-        objective, (gradient, coordinates) = review.line.objective, state.memory
+        objective, (gradient, coordinates) = review.objective, state.memory
         if self.textbook:
             theta = state.theta - self.learning_rate * dot(coordinates, dot(coordinates.T, gradient))
             gradient = objective.gradient(theta)
             decrement = (whitened(review, gradient) ** 2).sum()
             state = checked(state, theta, jnp.isfinite(decrement))._replace(decrement=decrement)
         else:
-            line = line_from(review, state.theta, -unwhitened(review, whitened(review, gradient)))
+            line = Line.along(objective, state.theta, -unwhitened(review, whitened(review, gradient)))
             # The first trial is the minimum of the local parabola along the line.
             length = state.decrement / (objective.weighted(line.rows(0.0)[2]).sum() + line.penalty()[1])
             length = jnp.where((length > 0) & (length < jnp.inf), length, 1)

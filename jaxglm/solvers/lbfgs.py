@@ -6,7 +6,8 @@ import optax
 from jax import Array
 
 from jaxglm.solvers.base import Iterate, Solver
-from jaxglm.solvers.first_order import descend, line_from, unwhitened, whitened
+from jaxglm.solvers.first_order import descend, unwhitened, whitened
+from jaxglm.solvers.line_search import Line
 from jaxglm.solvers.review import Review
 
 
@@ -31,6 +32,6 @@ class LBFGS(Solver):
         unit = jnp.sqrt(review.decrement)
         with jax.default_matmul_precision("highest"):
             direction, history = optax.scale_by_lbfgs().update(whitened(review, gradient) / unit, history, position)
-        line = line_from(review, state.theta, -unit * unwhitened(review, direction))
+        line = Line.along(review.objective, state.theta, -unit * unwhitened(review, direction))
         state, gradient, length = descend(review, state, line, gradient)
         return state._replace(memory=(gradient, position - length * direction, history))

@@ -35,6 +35,10 @@ class Line(NamedTuple):
     step: Array
     delta: Array
 
+    @classmethod
+    def along(cls, objective: Objective, theta: Array, step: Array) -> "Line":
+        return cls(objective, theta, objective.predictor(theta), step, objective.move(step))
+
     def rows(self, length: Array | float) -> tuple[Array, Array, Array]:
         """Each row's loss and its first two derivatives in t, (n,) each."""
 

@@ -3,6 +3,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from jaxglm.solvers.base import Iterate, Solver
+from jaxglm.solvers.line_search import Search
 from jaxglm.solvers.review import Review
 
 #: Steps grow only from this iteration on, which ordinary fits hardly reach, and to at most this many Newton steps.
@@ -15,7 +16,7 @@ class Newton(Solver):
     Args:
         max_iter: The most steps to take.
         tol: The fit has converged when a further step would change no row's curvature by more than this share, nor
-            η by more than this many residual deviations. The default is the square root of the dtype's epsilon.
+            η by more than this many residual deviations. The default is 5e-7 in float64 and 3.5e-4 in float32.
     """
 
     steps_per_review, second_order = 1, True
@@ -24,8 +25,13 @@ class Newton(Solver):
         super().__init__(max_iter, tol)
 
     def step(self, review: Review, state: Iterate) -> Iterate:
-        search = review.line.search(-review.decrement, state.pace, review.noise, ~state.stuck)
+        # Within a reach of 1 the curvature changes so little that the full step must lower the loss.
+        unsure = ~state.stuck & ~((review.reach <= 1) & (state.pace == 1))
+        full = Search(jnp.ones_like(state.pace), jnp.zeros_like(state.pace), jnp.array(False), jnp.array(False))
+        search = review.rarely(
+            unsure, lambda: review.line().search(-review.decrement, state.pace, review.noise, unsure), full
+        )
         # Down an exponential slope a Newton step gains only a factor of e, however far there is to go.
         crawling = (state.count >= STRETCH_FROM) & (search.length >= 1) & (search.remaining > 0.3**search.length)
         pace = jnp.where(crawling, jnp.minimum(2 * search.length, MAX_STRETCH), 1)
-        return state.after(search, review.line.step)._replace(pace=pace)
+        return state.after(search, review.step)._replace(pace=pace)

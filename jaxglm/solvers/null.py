@@ -7,6 +7,7 @@ from jax import Array, lax
 from jaxglm.batching import in_chunks
 from jaxglm.designs import Dense
 from jaxglm.objective import Objective, Units
+from jaxglm.sizes import footprint
 from jaxglm.solvers import implicit
 from jaxglm.solvers.driver import RUNNING, Run, Setup, minimise
 from jaxglm.solvers.newton import Newton
@@ -19,11 +20,11 @@ TOLERANCE = 1e-3
 
 
 def null_predictor(objective: Objective) -> Array:
-    """η, (n, K′), of the best fit of an intercept to the objective's rows."""
+    """η of the best fit of an intercept to the objective's rows."""
     live, dtype = objective.rows.live, objective.anchor.dtype
-    design, frame = Dense(jnp.zeros((len(live), 0), dtype)).standardised(live, True)
+    design, frame, _ = Dense(jnp.zeros((len(live), 0), dtype)).standardised(live, True)
     objective = objective._replace(design=design, frame=frame, penalty=None, barrier=None)
-    theta, root = in_chunks(_solve, len(live) * len(objective.anchor) ** 2)(lax.stop_gradient(objective))
+    theta, root = in_chunks(_solve, footprint(len(live), 0, objective.anchor.size))(lax.stop_gradient(objective))
     return objective.predictor(implicit.optimum(objective, theta, root))
 
 
@@ -41,7 +42,13 @@ def _solve(objective: Objective) -> tuple[Array, Array]:
         theta = jnp.select([low, high], [-far, far], theta)
         status = jnp.where(low | high, Status.SEPARATED, status)
     # In one dimension, the point where steps jam against the domain's edge is the optimum.
-    setup = Setup(jnp.ones(width, bool), Units.of(objective), jnp.ones(width, theta.dtype), False, max_blocked=int(solver.max_iter))
+    setup = Setup(
+        jnp.ones(width, bool),
+        Units.of(objective),
+        jnp.ones(width, theta.dtype),
+        False,
+        max_blocked=int(solver.max_iter),
+    )
     start = Run(theta, status.astype(jnp.int32), jnp.zeros((), jnp.int32), jnp.zeros((width, width), theta.dtype))
     run = minimise(objective, solver, setup, start, TOLERANCE)
     return run.theta, jnp.where(run.status == Status.CONVERGED, run.root, 0)

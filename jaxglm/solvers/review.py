@@ -1,14 +1,15 @@
 """The exact look at a point that every verdict rests on: its Newton step, and how far that can be trusted."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxglm.autodiff import ratio
 from jaxglm.batching import when
-from jaxglm.linalg import inverse_cholesky
-from jaxglm.objective import Objective, Units
+from jaxglm.linalg import inverse_cholesky, whiten
+from jaxglm.objective import Objective, Units, traces
 from jaxglm.precision import dot, epsilon
 from jaxglm.solvers.line_search import Line
 
@@ -16,67 +17,100 @@ from jaxglm.solvers.line_search import Line
 ROUNDING = 4
 
 
+class Gauge(NamedTuple):
+    """What it takes another pass over the rows to learn about a Newton step."""
+
+    bend: Array
+    """The largest relative change in any row's curvature over the step. Under a log link, the largest change in η."""
+    spread: Array
+    """The dispersion of the rows' slopes, in the decrement's units."""
+    floor: Array
+    """The decrement that rounding alone would give."""
+
+
 class Review(NamedTuple):
-    line: Line
-    """The Newton step from the point."""
+    objective: Objective
+    units: Units
+    theta: Array
     gradient: Array
     root: Array
     """R, (Q, Q), upper triangular. RRᵀ is the inverse Hessian, or where that is indefinite a positive stand-in."""
+    norms: Array
+    """(Q,): the square roots of the Hessian's diagonal."""
     sound: Array
     """Whether the Hessian is positive definite in all the free coefficients."""
+    step: Array
     decrement: Array
     """gᵀH⁻¹g: twice the decrease that the step predicts."""
-    spread: Array
-    """The dispersion of the rows' slopes, in the same units."""
-    floor: Array
-    """The decrement that rounding alone would give."""
-    bend: Array
-    """The largest relative change in any row's curvature over the step. Under a log link, the largest change in η."""
-    noise: Array
-    """How much the rounding of η can change the loss."""
-    size: Array
-    """The size of the terms that make up η."""
+
+    @property
+    def reach(self) -> Array:
+        """A bound on the bend, from the family's concordance and the length of the design's longest row."""
+        concordance = self.objective.family.concordance
+        if concordance is None:
+            return jnp.full_like(self.decrement, jnp.inf)
+        return concordance * self.objective.largest_move(self.step)
+
+    def rarely(self, needed: Array, compute: Callable[[], Any], otherwise: Any) -> Any:
+        """`when`, for work that a small reach spares. Without a reach it is always needed, and a branch only hinders."""
+        if self.objective.family.concordance is None:
+            return compute()
+        return when(needed, compute, otherwise)
+
+    def line(self) -> Line:
+        return Line.along(self.objective, self.theta, self.step)
+
+    def curvature(self) -> Array:
+        """The rows' mean curvature."""
+        return self.objective.weighted(traces(self.objective.curvatures(self.objective.predictor(self.theta)))).sum()
+
+    @property
+    def extent(self) -> Array:
+        """The size of the terms that make up η, times the square root of the curvature."""
+        return (jnp.abs(self.theta).ravel() * self.norms).sum() + jnp.sqrt(self.units.curvature) * self.units.resolution
+
+    @property
+    def noise(self) -> Array:
+        """How much the rounding of η can change the loss."""
+        return ROUNDING * epsilon(self.theta) * self.extent * (jnp.sqrt(self.units.spread) + self.extent)
+
+    def gauge(self) -> Gauge:
+        line = self.line()
+        spread = ratio(self.objective.weighted(self.objective.slopes(line.eta) ** 2).sum(), self.curvature())
+        # θ and y are rounded, and so is the gradient, whose error the inverse Hessian magnifies.
+        magnified = ((self.root * self.norms[:, None]) ** 2).sum() * spread
+        return Gauge(_bend(line), spread, (ROUNDING * epsilon(spread)) ** 2 * (self.extent**2 + magnified))
 
 
 def review(objective: Objective, theta: Array, free: Array, units: Units, thorough: bool) -> Review:
     """Examine θ, (P, K), with the coefficients outside `free` (Q,) held fixed."""
-    eps, eta = epsilon(theta), objective.predictor(theta)
-    slopes, curvatures = objective.slopes(eta), objective.curvatures(eta)
-    gradient = objective.contract(theta, slopes)
-    positive = curvatures if objective.family.convex else jnp.abs(curvatures)
-    # Far out on the wrong side a loss is a straight line. This floor, which rounding hides elsewhere, bounds the step.
-    outer = slopes[:, :, None] * (slopes * ratio(eps, units.spread))[:, None, :]
-    whitening, matrix = objective.curvature(positive + outer).whiten(free, thorough)
+
+    def positive(slopes: Array, curvatures: Array) -> Array:
+        # Far out on the wrong side a loss is a straight line. This floor, which rounding hides elsewhere, bounds the step.
+        scaled = slopes * ratio(epsilon(theta), units.spread)
+        floor = slopes * scaled if slopes.ndim == 1 else slopes[:, :, None] * scaled[:, None, :]
+        return (curvatures if objective.family.convex else jnp.abs(curvatures)) + floor
+
+    def between(vectors: Array) -> Array:
+        eta = objective.predictor(theta)
+        return objective.curvature(positive(objective.slopes(eta), objective.curvatures(eta))).between(vectors)
+
+    gradient, matrix, concave = objective.expansion(theta, positive)
+    whitening = whiten(matrix, between if thorough else None, free, None)
     root, sound = whitening.basis, jnp.all(whitening.kept == free)
     if not objective.family.convex:
-        root, definite = _with_negative_curvature(objective, curvatures, root)
-        sound &= definite
-
-    whitened = dot(gradient.ravel(), root)
+        root, sound = when(concave, lambda: _with_negative_curvature(objective, theta, root, sound), (root, sound))
+    whitened, norms = dot(gradient.ravel(), root), jnp.sqrt(jnp.abs(jnp.diagonal(matrix)))
     step = -dot(root, whitened).reshape(theta.shape)
-    line = Line(objective, theta, eta, step, objective.move(step))
-
-    curvature = objective.weighted(jnp.abs(jnp.trace(positive, axis1=1, axis2=2))).sum()
-    spread = ratio(objective.weighted((slopes**2).sum(1)).sum(), curvature)
-    norms = jnp.sqrt(jnp.abs(jnp.diagonal(matrix)))
-    # θ and y are rounded, and so is the gradient, whose error the inverse Hessian magnifies.
-    extent = (jnp.abs(theta).ravel() * norms).sum() + jnp.sqrt(curvature) * units.resolution
-    floor = (ROUNDING * eps * extent) ** 2 + (ROUNDING * eps) ** 2 * ((root * norms[:, None]) ** 2).sum() * spread
-    size = ratio(extent, jnp.sqrt(curvature))
-    noise = ROUNDING * eps * extent * (jnp.sqrt(spread) + extent)
-    return Review(line, gradient, root, sound, (whitened**2).sum(), spread, floor, _bend(line), noise, size)
+    return Review(objective, units, theta, gradient, root, norms, sound, step, (whitened**2).sum())
 
 
-def _with_negative_curvature(objective: Objective, curvatures: Array, root: Array) -> tuple[Array, Array]:
+def _with_negative_curvature(objective: Objective, theta: Array, root: Array, sound: Array) -> tuple[Array, Array]:
     """Turn the root for the rows' absolute curvatures into the Hessian's own, if the Hessian is positive definite."""
-    negative = objective.curvature(jnp.minimum(curvatures, 0))._replace(penalty=None)
-
-    def corrected() -> tuple[Array, Array]:
-        inner = inverse_cholesky(jnp.eye(len(root), dtype=root.dtype) + 2 * negative.between(root))
-        definite = jnp.isfinite(inner).all()
-        return jnp.where(definite, dot(root, inner), root), definite
-
-    return when(jnp.any(negative.weights < 0), corrected, (root, jnp.array(True)))
+    negative = objective.curvature(jnp.minimum(objective.curvatures(objective.predictor(theta)), 0))
+    inner = inverse_cholesky(jnp.eye(len(root), dtype=root.dtype) + 2 * negative._replace(penalty=None).between(root))
+    definite = jnp.isfinite(inner).all()
+    return jnp.where(definite, dot(root, inner), root), sound & definite
 
 
 def _bend(line: Line) -> Array:

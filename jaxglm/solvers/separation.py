@@ -6,13 +6,14 @@ positive, which proves separation, or the shortfalls are multipliers that prove 
 which fall short can never move. Those join the settled ones, which costs the directions a dimension, and it repeats.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxglm import linalg
+from jaxglm.blocks import everywhere
 from jaxglm.curvature import Curvature, rank_tolerance
 from jaxglm.objective import Objective
 from jaxglm.precision import dot, epsilon
@@ -22,8 +23,8 @@ CLEAR_MARGIN = 0.5
 
 
 class Separation(NamedTuple):
-    gone: Array
-    """(n, m): the margins that run off."""
+    gone: Any
+    """(n, m): the margins that run off, or `None` if the family knows of none."""
     pinned: Array
     """(Q,): one coefficient for each direction that the other margins leave open."""
     null: Array
@@ -36,16 +37,17 @@ class Separation(NamedTuple):
 
 def margins_of(objective: Objective) -> tuple[Array, Array] | None:
     """Each row's margins (n, m, K′), and which are one-sided (n, m)."""
-    anchor = objective.anchor.reshape(objective.family.eta_shape)
-    return jax.vmap(lambda y: objective.family.margins(y, anchor))(objective.rows.y)
+    return jax.vmap(lambda y: objective.family.margins(y, objective.anchor))(objective.rows.y)
 
 
 def no_separation(objective: Objective) -> Separation:
     (size, width), dtype = objective.shape, objective.anchor.dtype
     count, margins = size * width, jax.eval_shape(margins_of, objective)
-    gone = jnp.zeros((objective.design.n_rows, 1) if margins is None else margins[1].shape, bool)
-    diverging = jnp.zeros((size, len(objective.anchor)), bool)
-    return Separation(gone, jnp.zeros(count, bool), jnp.zeros((count, count), dtype), jnp.zeros((size, width), dtype), diverging)
+    gone = None if margins is None else jnp.broadcast_to(everywhere(1, False), margins[1].shape)
+    diverging = jnp.zeros((size, objective.anchor.size), bool)
+    return Separation(
+        gone, jnp.zeros(count, bool), jnp.zeros((count, count), dtype), jnp.zeros((size, width), dtype), diverging
+    )
 
 
 class _Margins(NamedTuple):
@@ -81,7 +83,9 @@ def find_separation(objective: Objective, free: Array) -> Separation:
         # A null vector is a regression on the kept columns, and has a regression's errors.
         residuals = dot(settled.rounding(matrix, objective.frame.grain), jnp.abs(whitening.vectors))
         errors = jnp.linalg.norm(whitening.basis, axis=1)[:, None] * residuals
-        null = jnp.where(pinned & ((jnp.abs(whitening.vectors) > errors) | ~whitening.kept[:, None]), whitening.vectors, 0)
+        null = jnp.where(
+            pinned & ((jnp.abs(whitening.vectors) > errors) | ~whitening.kept[:, None]), whitening.vectors, 0
+        )
         errors = jnp.where(null != 0, errors, 0)
         direction, reached = _widest(margins, candidates, null, errors, pinned)
         gone = candidates & (reached >= CLEAR_MARGIN)
@@ -149,7 +153,7 @@ def run_off(objective: Objective, separation: Separation, theta: Array) -> Array
     assert found is not None
 
     def margins(eta: Array) -> Array:
-        return (found[0] * eta[..., None, :]).sum(2)
+        return (found[0] * eta.reshape(-1, 1, objective.anchor.size)).sum(2)
 
     wanted = objective.family.depth(theta) + jnp.maximum(margins(objective.anchor), 0)
     distances = (wanted - margins(objective.predictor(theta))) / margins(objective.move(separation.direction))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxglm.batching import select, when
+from jaxglm.blocks import by_row
 from jaxglm.curvature import Curvature
 from jaxglm.linalg import Whitening, whiten_once
 from jaxglm.objective import Objective, Units
@@ -16,7 +17,7 @@ from jaxglm.solvers.barrier import follow_barrier
 from jaxglm.solvers.base import Solver
 from jaxglm.solvers.driver import RUNNING, SUSPECT, UNFINISHED, Run, Setup, has_barrier, minimise
 from jaxglm.solvers.separation import Separation, find_separation, margins_of, no_separation, run_off
-from jaxglm.solvers.start import default_start, inside_domain, unless_far_off
+from jaxglm.solvers.start import default_start, inside_domain, opening_move, unless_far_off
 from jaxglm.solvers.warm_start import draw_sample, stride_of, warm_start
 from jaxglm.status import Status
 
@@ -26,7 +27,7 @@ class Solution(NamedTuple):
 
     theta: Array
     eta: Array
-    """(n, K′), for the absent rows too. Rows that ran off are at their limit."""
+    """(n, ...), for the absent rows too. Rows that ran off are at their limit."""
     status: Array
     n_iter: Array
     root: Array
@@ -37,7 +38,7 @@ class Solution(NamedTuple):
     """(P,)."""
     diverging: Array
     """(P, K′)."""
-    gone: Array
+    gone: Array | None
     """(n, m): the margins that run off."""
     escape: Array
     """(P, K): added to θ, it takes those margins to their limit."""
@@ -62,7 +63,9 @@ def solve(objective: Objective, solver: Solver, start: Array | None, valid: Arra
         start = jnp.where(whitening.kept[:, None], start, 0)
         theta = start if solver.textbook else unless_far_off(objective, start, theta)
     elif stride is not None and solver.second_order and not objective.family.bounded:
-        theta = warm_start(objective, sample, theta, setup.free, gram * units.curvature, tol)
+        theta = warm_start(objective, sample, theta, setup.free, units, gram, tol)
+    elif solver.second_order and objective.family.concordance and not objective.anchor.shape:
+        theta = opening_move(objective, whitening.basis, theta, units.curvature)
 
     status = jnp.where(valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
     run = Run(theta, status, jnp.zeros((), jnp.int32), jnp.zeros((theta.size, theta.size), theta.dtype))
@@ -72,16 +75,16 @@ def solve(objective: Objective, solver: Solver, start: Array | None, valid: Arra
         limit = objective.at_limit(separation.gone)
     else:
         run = minimise(objective, solver, setup, run, tol, _watches(objective, solver))
-        limit, separation, barrier, escape = objective, none, None, jnp.zeros_like(theta)
+        limit, separation, barrier, escape = objective, none._replace(gone=None), None, jnp.zeros_like(theta)
 
-    eta = objective.design.matvec(objective.decode(run.theta)) + limit.offset
-    live, information_root = limit.rows.live[:, None], run.root
+    eta = objective.product(run.theta) + limit.offset
+    live, information_root = by_row(limit.rows.live, eta), run.root
     if not objective.family.canonical:
         information = limit.information(jnp.where(live, eta, objective.anchor))
         information_root = information.whiten(setup.free & ~separation.pinned, thorough)[0].basis
     status = run.status
     if thorough:
-        eta = when(separation.gone.any(), lambda: jnp.where(live, eta, eta + objective.move(escape)), eta)
+        eta = when(separation.pinned.any(), lambda: jnp.where(live, eta, eta + objective.move(escape)), eta)
     else:
         troubled = (status == SUSPECT) | (status == Status.STALLED)
         troubled |= valid & ~jnp.isfinite(whitening.vectors.sum() + information_root.sum())
@@ -95,7 +98,7 @@ def _run_with_remedies(
 ) -> tuple[Run, Separation, Array | None, Array]:
     """Returns the run, any separation, the barrier's weight and the escape. `interior` is a θ inside the domain."""
     run, separation = _to_the_limit(objective, solver, setup, start)
-    barrier, escape, separated = None, jnp.zeros_like(run.theta), separation.gone.any()
+    barrier, escape, separated = None, jnp.zeros_like(run.theta), separation.pinned.any()
     if has_barrier(objective, solver):
         jammed, limit = run.status == Status.STALLED, objective.at_limit(separation.gone)
         restart = run._replace(theta=_pin(interior, separation), status=jnp.where(jammed, RUNNING, run.status))
@@ -112,7 +115,7 @@ def _whiten_design(objective: Objective, sample: Objective, units: Units, thorou
     """Whiten the design under the prior weights, which finds the aliased columns. Also returns the Gram matrix."""
     penalty = None if objective.penalty is None else objective.penalty / units.curvature
     everything, grain = jnp.ones(objective.shape[0], bool), objective.frame.grain
-    full, rough = (Curvature(part.design, part.rows.weights[:, None, None], penalty) for part in (objective, sample))
+    full, rough = (Curvature(part.design, part.rows.weights, penalty) for part in (objective, sample))
     if sample is objective:
         return full.whiten(everything, thorough, grain)
     # Columns that are independent in a sample are independent.
@@ -141,7 +144,7 @@ def _to_the_limit(objective: Objective, solver: Solver, setup: Setup, start: Run
         run, _ = carry
         suspect = run.status == SUSPECT
         separation = when(suspect, lambda: find_separation(objective, setup.free), none)
-        restart = select(separation.gone.any(), _pin(start.theta, separation), run.theta)
+        restart = select(separation.pinned.any(), _pin(start.theta, separation), run.theta)
         run = run._replace(theta=restart, status=jnp.where(suspect, RUNNING, run.status))
         remaining = setup._replace(free=setup.free & ~separation.pinned)
         return minimise(objective.at_limit(separation.gone), solver, remaining, run, tol, ~suspect), separation

@@ -3,27 +3,59 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.objective import Objective
+from jaxglm.autodiff import ratio
+from jaxglm.blocks import by_row, row_sums
+from jaxglm.objective import Objective, traces
 from jaxglm.precision import dot
 
 #: Alternating projections that have not entered the domain after this many rounds are unlikely to.
 MAX_PROJECTIONS = 500
+#: The opening move changes no row's η by more than this.
+MAX_OPENING = 4
 #: A user's start is far off if some row's curvature there differs from the default start's by this factor.
 FAR = 1e3
 
 
 def _regress(objective: Objective, basis: Array, target: Array) -> Array:
-    """The θ whose η is nearest to a target (n, K′). `basis` (P, P) whitens the design under the prior weights."""
-    return dot(basis, dot(basis.T, objective.design.rmatvec(objective.weighted(objective.encode(target)))))
+    """The θ whose η is nearest to a target (n, ...). `basis` (P, P) whitens the design under the prior weights."""
+    return dot(
+        basis,
+        dot(basis.T, objective.encode(objective.design.rmatvec(objective.weighted(target)).reshape(len(basis), -1))),
+    )
 
 
 def default_start(objective: Objective, basis: Array) -> Array:
     """The θ that brings every row's η nearest to the anchor, whatever the offset."""
-    level = objective.weighted(objective.anchor - objective.offset).sum(0) / objective.rows.weights.sum()
-    theta = jnp.zeros(objective.shape, basis.dtype).at[0].set(objective.encode(level) * objective.frame.intercept)
+    level = objective.anchor
+    if objective.rows.offset is not None:
+        level -= objective.weighted(objective.offset).sum(0) / objective.rows.weights.sum()
+    theta = (
+        jnp.zeros(objective.shape, basis.dtype).at[0].set(objective.encode(level.ravel()) * objective.frame.intercept)
+    )
     if objective.frame.intercept and objective.rows.offset is None:
         return theta
     return theta + _regress(objective, basis, objective.anchor - objective.predictor(theta))
+
+
+def opening_move(objective: Objective, basis: Array, theta: Array, curvature: Array) -> Array:
+    """A Newton step that forms no Hessian, since at the default start that is about the design's own Gram matrix.
+
+    Then the intercept corrects the level that the step has shifted. This spares about two iterations. It needs a
+    concordant family, whose η has no units, so that bounding the move makes it safe without a line search.
+    """
+    eta = (
+        objective.anchor if objective.frame.intercept and objective.rows.offset is None else objective.predictor(theta)
+    )
+    step = -dot(basis, dot(basis.T, objective.contract(theta, objective.slopes(eta)))) / curvature
+    delta = objective.move(step)
+    length = jnp.minimum(1, MAX_OPENING / jnp.abs(delta).max())
+    theta, eta = theta + length * step, eta + length * delta
+    if not objective.frame.intercept:
+        return theta
+    slope, curvature = (
+        objective.weighted(values).sum() for values in (objective.slopes(eta), objective.curvatures(eta))
+    )
+    return theta.at[0].add(-jnp.clip(ratio(slope, curvature), -1, 1))
 
 
 def inside_domain(objective: Objective, basis: Array, theta: Array) -> Array:
@@ -31,16 +63,20 @@ def inside_domain(objective: Objective, basis: Array, theta: Array) -> Array:
 
     def outside(theta: Array) -> tuple[Array, Array]:
         eta = objective.predictor(theta)
-        return eta, objective.rows.live & ~jnp.isfinite(objective.losses(eta) + objective.slopes(eta).sum(1))
+        return eta, objective.rows.live & ~jnp.isfinite(objective.losses(eta) + row_sums(objective.slopes(eta)))
 
     def project(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, theta, _ = carry
         eta, bad = outside(theta)
-        wanted = jnp.where(bad[:, None], objective.anchor - eta, 0)
+        wanted = jnp.where(by_row(bad, eta), objective.anchor - eta, 0)
         step = _regress(objective, basis, wanted)
         # The other rows hold the regression back, so go on until the offending ones are halfway to the anchor.
         length = objective.weighted(wanted**2).sum() / objective.weighted(wanted * objective.move(step)).sum()
-        return count + 1, jnp.where(bad.any(), theta + jnp.maximum(length / (2 + count / 8), 1) * step, theta), bad.any()
+        return (
+            count + 1,
+            jnp.where(bad.any(), theta + jnp.maximum(length / (2 + count / 8), 1) * step, theta),
+            bad.any(),
+        )
 
     return lax.while_loop(lambda c: c[2] & (c[0] < MAX_PROJECTIONS), project, (0, theta, jnp.array(True)))[1]
 
@@ -50,7 +86,7 @@ def unless_far_off(objective: Objective, theta: Array, default: Array) -> Array:
     own, usual = objective.predictor(theta), objective.predictor(default)
     excess = objective.weighted(objective.losses(own) - objective.losses(usual)).sum()
     excess += (theta * objective.penalty_gradient(theta) - default * objective.penalty_gradient(default)).sum() / 2
-    a, b = (jnp.abs(jnp.trace(objective.curvatures(eta), axis1=1, axis2=2)) for eta in (own, usual))
+    a, b = (traces(objective.curvatures(eta)) for eta in (own, usual))
     near = jnp.all(~objective.rows.live | ((a <= FAR * b) & (b <= FAR * a)))
     defined = jnp.isfinite(objective.weighted(objective.losses(own)).sum())
     return jnp.where(defined & (near | ~(excess > 0)), theta, default)

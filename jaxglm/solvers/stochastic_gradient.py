@@ -11,7 +11,8 @@ from jaxglm.objective import Objective
 from jaxglm.precision import dot
 from jaxglm.pytree import Function
 from jaxglm.solvers.base import Iterate, Solver
-from jaxglm.solvers.first_order import checked, descend, line_from, unwhitened, user_coordinates, whitened
+from jaxglm.solvers.first_order import checked, descend, unwhitened, user_coordinates, whitened
+from jaxglm.solvers.line_search import Line
 from jaxglm.solvers.review import Review
 
 #: A step size halved to below this share of its first value is no longer what holds an epoch back.
@@ -64,7 +65,7 @@ class StochasticGradient(Solver):
     def init(self, review: Review, free: Array) -> Any:
         if self.optimizer is None:
             return review.gradient
-        params = review.line.objective.frame.to_params(review.line.theta)
+        params = review.objective.frame.to_params(review.theta)
         return user_coordinates(review, free), params, self.optimizer[0](params)
 
     def step(self, review: Review, state: Iterate) -> Iterate:
@@ -87,7 +88,7 @@ class StochasticGradient(Solver):
 
     def _optax_epoch(self, review: Review, state: Iterate) -> Iterate:
         assert self.optimizer is not None
-        objective, (coordinates, *carry), optimise = review.line.objective, state.memory, self.optimizer[1]
+        objective, (coordinates, *carry), optimise = review.objective, state.memory, self.optimizer[1]
 
         def update(carry: Any, batch: Objective) -> Any:
             params, memory = carry
@@ -99,7 +100,7 @@ class StochasticGradient(Solver):
         return checked(state, theta, jnp.isfinite(theta).all())._replace(memory=(coordinates, *carry))
 
     def _reduced_epoch(self, review: Review, state: Iterate) -> Iterate:
-        objective, gradient = review.line.objective, state.memory
+        objective, gradient = review.objective, state.memory
         # After whitening, one row's curvature is about Q times the whole objective's.
         rate = state.pace * self.batch_size / (self.batch_size + 8 * gradient.size)
 
@@ -107,7 +108,9 @@ class StochasticGradient(Solver):
             estimate = batch.gradient(theta) - batch.gradient(state.theta) + gradient
             return theta - rate * unwhitened(review, whitened(review, estimate))
 
-        step = jnp.nan_to_num(self._epoch(objective, state.count, update, state.theta) - state.theta, posinf=0, neginf=0)
-        moved, gradient, length = descend(review, state, line_from(review, state.theta, step), gradient)
+        step = jnp.nan_to_num(
+            self._epoch(objective, state.count, update, state.theta) - state.theta, posinf=0, neginf=0
+        )
+        moved, gradient, length = descend(review, state, Line.along(review.objective, state.theta, step), gradient)
         pace = jnp.where(length < 1, state.pace / 2, jnp.minimum(1.2 * state.pace, 1))
         return moved._replace(pace=pace, stuck=pace < SLOWEST_PACE, memory=gradient)

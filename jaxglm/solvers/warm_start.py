@@ -4,15 +4,18 @@ A sample of the rows gives a rough optimum and a rough Hessian. Steps with that 
 gain more than a digit each. A sample can mislead, so this is only ever a start: every verdict comes from all rows.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxglm.autodiff import ratio
 from jaxglm.batching import when
-from jaxglm.blocks import slabs
+from jaxglm.blocks import row_sums, slabs
+from jaxglm.curvature import with_penalty
 from jaxglm.linalg import inverse_cholesky
-from jaxglm.objective import Objective
+from jaxglm.objective import Objective, Units
 from jaxglm.precision import dot
 from jaxglm.solvers.line_search import Line
 
@@ -22,7 +25,8 @@ ROWS_PER_COLUMN, MAX_STRIDE = 600, 64
 MIN_STRIDE, MIN_COEFFICIENTS, MIN_SAMPLE = 4, 12, 8_000
 #: A column that fewer rows of the sample carry than this is rare.
 RARE = 30
-MAX_STEPS = 30
+#: Exact steps end once one shrinks the decrement by less than this factor.
+SLOW_GAIN, MAX_STEPS = 0.25, 30
 
 
 def stride_of(objective: Objective) -> int | None:
@@ -34,11 +38,10 @@ def stride_of(objective: Objective) -> int | None:
 
 def draw_sample(objective: Objective, stride: int) -> Objective:
     """One row from each run of `stride`, weighted to stand for the run. Rare outcomes and rare columns are favoured."""
-    eta = objective.anchors
-    surprise = jnp.abs(objective.slopes(eta)).sum(1)
+    surprise = row_sums(jnp.abs(objective.slopes(objective.anchor)))
     scores = objective.weighted(1 + ratio(surprise, 2 * objective.weighted(surprise).sum()))
     design = _pick(objective, scores, stride).design
-    mass = design.squares(jnp.ones(design.n_rows, eta.dtype))
+    mass = design.squares(jnp.ones(design.n_rows, scores.dtype))
 
     def with_leverage() -> Array:
         boost = jnp.where(mass < RARE, RARE * stride / (1 + mass), 0)
@@ -64,35 +67,62 @@ def _pick(objective: Objective, scores: Array, stride: int) -> Objective:
     return sample._replace(rows=sample.rows._replace(weights=sample.rows.weights * ratio(totals.ravel(), take(scores))))
 
 
-def warm_start(objective: Objective, sample: Objective, start: Array, free: Array, prior: Array, tol: Array) -> Array:
-    """Improve θ. `prior` (P, P) is the design's Gram matrix times a row's typical curvature."""
-    width, rows = objective.shape[1], sample.design.n_rows
+class _State(NamedTuple):
+    count: Array
+    exact: Array
+    """0 while the steps use the sample's gradient, and then the number of the step on the exact one."""
+    theta: Array
+    best: Array
+    root: Array
+    decrement: Array
+    done: Array
+
+
+def warm_start(
+    objective: Objective, sample: Objective, start: Array, free: Array, units: Units, gram: Array, tol: Array
+) -> Array:
+    """Improve θ. `gram` (P, P) is the design's Gram matrix under the prior weights."""
+    rows = sample.design.n_rows
     # The weight of a few rows pulls towards the start, so that a sample that is separated still has an optimum.
-    pull, identity = 4 / rows * prior, jnp.eye(len(free), dtype=start.dtype)
+    pull, identity = 4 / rows * units.curvature * gram, jnp.eye(len(free), dtype=start.dtype)
 
-    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        count, exact, theta, best, previous, _ = carry
-        eta = sample.predictor(theta)
-        slopes, curvatures = sample.slopes(eta), sample.curvatures(eta)
-        hessian = sample.curvature(curvatures).matrix()
-        hessian += jnp.kron(jnp.where(exact, 1e-3, 1) * pull, jnp.eye(width, dtype=start.dtype))
-        root = jnp.where(free, inverse_cholesky(jnp.where(free & free[:, None], hessian, identity)), 0)
-        rough = sample.contract(theta, slopes) + dot(pull, theta - start)
-        whitened = dot(when(exact, lambda: objective.gradient(theta), rough).ravel(), root)
-        decrement, move = (whitened**2).sum(), -dot(root, whitened).reshape(theta.shape)
-        line = Line(sample, theta, eta, move, sample.move(move))
-        search = line.search(-decrement, jnp.ones_like(decrement), jnp.zeros_like(decrement), ~exact)
-        curvature = sample.weighted(jnp.abs(jnp.trace(curvatures, axis1=1, axis2=2))).sum()
-        spread = ratio(sample.weighted((slopes**2).sum(1)).sum(), curvature)
-        gain = decrement / previous
-        improved = ~exact | (gain < 1)
+    def local(theta: Array, strength: Array) -> tuple[Array, Array]:
+        gradient, hessian, _ = sample.expansion(theta, lambda slopes, curvatures: curvatures)
+        hessian = jnp.where(free & free[:, None], with_penalty(hessian, strength * pull), identity)
+        return gradient + dot(pull, theta - start), jnp.where(free, inverse_cholesky(hessian), 0)
+
+    def newton(gradient: Array, root: Array) -> tuple[Array, Array]:
+        whitened = dot(gradient.ravel(), root)
+        return -dot(root, whitened).reshape(start.shape), (whitened**2).sum()
+
+    def step(state: _State) -> _State:
+        exact, rough = state.exact > 0, (jnp.zeros_like(start), state.root)
+        # Two exact steps bring θ so close that the sample's Hessian changes no more.
+        gradient, root = when(state.exact <= 2, lambda: local(state.theta, jnp.where(exact, 1e-3, 1)), rough)
+        move, decrement = newton(when(exact, lambda: objective.gradient(state.theta), gradient), root)
+        one = jnp.ones_like(decrement)
+        length = when(
+            ~exact, lambda: Line.along(sample, state.theta, move).search(-decrement, one, 0 * one).length, one
+        )
+        gain, theta = decrement / state.decrement, jnp.where(length > 0, state.theta + length * move, state.theta)
         # Stop when the next step would be negligible, or when a full Hessian would be the quicker way on.
-        done = exact & ~((gain < 0.25) & (decrement * jnp.where(gain > 0, gain, 1) > tol**2 * spread / 200))
-        moved = theta + jnp.where(exact, 1, search.length) * move
-        arrived = search.stuck | ~(decrement > 10 * len(free) / rows * spread) | (count >= MAX_STEPS // 2)
-        best = jnp.where(improved & jnp.isfinite(decrement), moved, best)
-        return count + 1, exact | arrived, moved, best, jnp.where(exact, decrement, jnp.inf), done
+        ahead = objective.largest_move(move) * jnp.sqrt(jnp.where(gain > 0, gain, 1))
+        done = exact & ~((gain < SLOW_GAIN) & (ahead > tol * unit / 1.5))
+        # The sample's optimum is near enough once the step is within its sampling error.
+        arrived = (
+            exact
+            | (length == 0)
+            | ~(decrement > 30 * len(free) / rows * units.spread)
+            | (state.count >= MAX_STEPS // 2)
+        )
+        best = jnp.where(gain < 1, theta, state.best)
+        return _State(
+            state.count + 1, state.exact + arrived, theta, best, root, jnp.where(exact, decrement, jnp.inf), done
+        )
 
-    no = jnp.array(False)
-    initial = jnp.array(0), no, start, start, jnp.full((), jnp.inf, start.dtype), no
-    return lax.while_loop(lambda carry: (carry[0] < MAX_STEPS) & ~carry[-1], step, initial)[3]
+    unit = (
+        1 / objective.family.concordance if objective.family.concordance else jnp.sqrt(units.spread / units.curvature)
+    )
+    zero, infinity = jnp.array(0), jnp.full((), jnp.inf, start.dtype)
+    initial = _State(zero, zero, start, start, identity, infinity, jnp.array(False))
+    return lax.while_loop(lambda state: (state.count < MAX_STEPS) & ~state.done, step, initial).best
