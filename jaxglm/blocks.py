@@ -44,7 +44,7 @@ def slabs(rows: Any) -> Any:
 
 def every(stride: int, rows: Any) -> Any:
     """One row in `stride`, each from its own device."""
-    return jax.tree.map(lambda array: array[:, ::stride].reshape(-1, *array.shape[2:]), slabs(rows))
+    return jax.tree.map(lambda array: lax.collapse(array[:, ::stride], 0, 2), slabs(rows))
 
 
 def _each_slab(function: Callable[[Any], Any], rows: Any) -> Any:

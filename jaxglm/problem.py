@@ -42,6 +42,8 @@ def pose(data: Data, family: Family, penalty: Penalty | None, intercept: bool) -
 
     Nothing that the design is standardised with depends on y, so models that share X go on sharing it.
     """
+    # Arrays that a jitted function closes over are constants, which XLA would spend minutes working on as it compiles.
+    data = jax.tree.map(lax.optimization_barrier, data)
     present, dtype = present_rows(data), data.y.dtype
     design, frame, finite_X = data.X.standardised(present, intercept)
     valid = present.any() & ~reduce(jnp.logical_or, find_faults(data, family, finite_X).values()).any()

@@ -31,6 +31,8 @@ class Family(Setting):
     concordance: Any = None
     #: Whether the loss is undefined for some η.
     bounded: Any = False
+    #: Whether `margins` is certain to know every way in which η can run off.
+    transparent: ClassVar[bool] = True
     #: Whether the dispersion is a parameter of the distribution. If not, any other value than 1 is a quasi-likelihood.
     scalable: ClassVar[bool] = False
     #: The shapes of one row's η and y. `None` until they are known.

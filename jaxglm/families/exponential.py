@@ -66,6 +66,26 @@ class ExponentialFamily(UserFamily):
     def loss(self, eta: Array, y: Array) -> Array:
         return self._log_partition(eta) - (eta * self._statistic(y)).sum()
 
+    def margins(self, y: Array, anchor: Array) -> tuple[Array, Array] | None:
+        if not self.eta_shape:
+            return super().margins(y, anchor)
+        # Of the vector families only softmax is recognised, by its means filling the simplex between 0 and the axes.
+        size, far = len(anchor), self.depth(anchor)
+        corners = jnp.eye(size + 1, size, -1, dtype=anchor.dtype)
+        reached = jax.vmap(self.row_mean)(far * (2 * corners - 1))
+        total = self.row_mean(jnp.full_like(anchor, far)).sum()
+        factors = self._statistic(y) - corners
+        observed = (factors == 0).all(1)
+        softmax = (jnp.abs(reached - corners).max() < 1e-3) & (jnp.abs(total - 1) < 1e-3) & observed.any()
+        return jnp.where(softmax, factors, corners), softmax & ~observed
+
+    def at_limit(self, gone: Array, weights: Array, offset: Any, live: Array) -> tuple[Array, Any, Array]:
+        if not self.eta_shape:
+            return super().at_limit(gone, weights, offset, live)
+        # The reference class has no η of its own, so it vanishes by the rise of all the others.
+        push = 3 * self.depth(weights) * (gone[:, :1].astype(weights.dtype) - gone[:, 1:])
+        return weights, push if offset is None else offset + push, live
+
     def row_mean(self, eta: Array) -> Array:
         return jax.grad(self._log_partition)(eta)
 

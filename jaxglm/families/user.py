@@ -21,7 +21,7 @@ SATURATION_STEPS = 200
 class UserFamily(Family):
     static = ("eta_shape", "y_shape", "with_args")
     support = "in the family's support"
-    bounded = True
+    bounded, transparent = True, False
     eta_shape = y_shape = None
     #: Each function that the user may give, and which of η and y it takes.
     signatures: ClassVar[dict[str, tuple[str, ...]]]
@@ -89,7 +89,9 @@ class UserFamily(Family):
 
         def walk(state: tuple[Array, Array], distance: Array) -> tuple[tuple[Array, Array], None]:
             (remaining, ended), eta = state, anchor + direction * distance
-            share = slope(eta, y) / first
+            value, sensitivity = jax.jvp(lambda y: slope(eta, y), (y,), (y,))
+            # A slope that is only what rounding leaves of a′(η) − y is zero.
+            share = jnp.where(jnp.abs(value) <= 4 * epsilon(y) * jnp.abs(sensitivity), 0, value / first)
             ended |= ~jnp.isfinite(share + self.loss(eta, y)) | (remaining <= 0)
             return (jnp.where(ended, remaining, share), ended), None
 

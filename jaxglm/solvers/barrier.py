@@ -39,7 +39,7 @@ def follow_barrier(objective: Objective, solver: Solver, setup: Setup, start: Ru
         )
         arrived = run.status == Status.CONVERGED
         # Rounding may defeat the last stages, which would only have added digits.
-        at_edge = ~arrived & (run.status != Status.MAX_ITER) & (heights[i] < 1e-3 * heights[0])
+        at_edge = ~arrived & (run.status != Status.MAX_ITER) & (i >= STAGES - 2)
         edge = last._replace(status=jnp.int32(Status.BOUNDARY), n_iter=run.n_iter)
         return i + 1, *select(at_edge, (edge, height), (run, heights[i]))
 

@@ -68,6 +68,11 @@ def _measure(seen: Review, solver: Solver, count: Array, previous_bend: Array, t
     return seen.rarely(wanted, seen.gauge, Gauge(zero + jnp.inf, zero, zero))
 
 
+def is_flat(root: Array, setup: Setup, share: float) -> Array:
+    """Whether the curvature in some direction has fallen to this share of its value at the anchor."""
+    return jnp.any(share * jnp.diagonal(root) ** 2 > setup.reference**2)
+
+
 def has_barrier(objective: Objective, solver: Solver) -> bool:
     """Whether a run that the edge of the domain stops can go on behind a barrier."""
     return not solver.textbook and objective.family.barrier(objective.anchor) is not None
@@ -86,9 +91,13 @@ def minimise(
         gauge = _measure(seen, solver, state.count, previous_bend, tol)
         done = converged(seen, gauge, previous_bend, tol)
         stalled = state.stuck | ~jnp.isfinite(seen.decrement)
+        ending = _finish(seen)
         if gives_way:
-            stalled |= (state.blocked >= setup.max_blocked) & (objective.barrier is None or objective.barrier == 0)
-        flat = ~seen.sound | jnp.any(FLAT * jnp.diagonal(seen.root) ** 2 > setup.reference**2)
+            # A last step that would cross the edge is left to the barrier, and behind a barrier it is not the last.
+            edge, unguarded = done & (ending == Status.BOUNDARY), objective.barrier is None or objective.barrier == 0
+            done &= ~edge
+            stalled |= unguarded & (edge | (state.blocked >= setup.max_blocked))
+        flat = ~seen.sound | is_flat(seen.root, setup, FLAT)
         running = (state.count >= PATIENCE) & (gauge.bend > NOISY_BEND) & ~done
         status = jnp.select(
             [
@@ -97,7 +106,7 @@ def minimise(
                 stalled,
                 state.count >= solver.max_iter,
             ],
-            [SUSPECT, _finish(seen), Status.STALLED, Status.MAX_ITER],
+            [SUSPECT, ending, Status.STALLED, Status.MAX_ITER],
             RUNNING,
         )
         moved = _advance(solver, seen, gauge, state._replace(stuck=status != RUNNING), setup.free, tol)

@@ -12,10 +12,10 @@ from jaxglm.blocks import by_row
 from jaxglm.curvature import Curvature
 from jaxglm.linalg import Whitening, whiten_once
 from jaxglm.objective import Objective, Units
-from jaxglm.precision import dot
+from jaxglm.precision import dot, epsilon
 from jaxglm.solvers.barrier import follow_barrier
 from jaxglm.solvers.base import Solver
-from jaxglm.solvers.driver import RUNNING, SUSPECT, UNFINISHED, Run, Setup, has_barrier, minimise
+from jaxglm.solvers.driver import RUNNING, SUSPECT, UNFINISHED, Run, Setup, has_barrier, is_flat, minimise
 from jaxglm.solvers.separation import Separation, find_separation, margins_of, no_separation, run_off
 from jaxglm.solvers.start import default_start, inside_domain, opening_move, unless_far_off
 from jaxglm.solvers.warm_start import draw_sample, stride_of, warm_start
@@ -83,6 +83,10 @@ def solve(objective: Objective, solver: Solver, start: Array | None, valid: Arra
         information = limit.information(jnp.where(live, eta, objective.anchor))
         information_root = information.whiten(setup.free & ~separation.pinned, thorough)[0].basis
     status = run.status
+    if not objective.family.transparent:
+        # Where the curvature has all but vanished, a slope that rounds to zero proves nothing.
+        vanished = is_flat(run.root, setup, 64 * epsilon(theta))
+        status = jnp.where(vanished & (status == Status.CONVERGED), Status.STALLED, status)
     if thorough:
         eta = when(separation.pinned.any(), lambda: jnp.where(live, eta, eta + objective.move(escape)), eta)
     else:

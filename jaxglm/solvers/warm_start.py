@@ -61,7 +61,7 @@ def _pick(objective: Objective, scores: Array, stride: int) -> Objective:
     chosen = jnp.minimum(starts * stride + jnp.minimum((before <= levels[:, :, None]).sum(2), stride - 1), length - 1)
 
     def take(array: Array) -> Array:
-        return jax.vmap(lambda slab, rows: slab[rows])(slabs(array), chosen).reshape(-1, *array.shape[1:])
+        return lax.collapse(jax.vmap(lambda slab, rows: slab[rows])(slabs(array), chosen), 0, 2)
 
     sample = objective.select(take)
     return sample._replace(rows=sample.rows._replace(weights=sample.rows.weights * ratio(totals.ravel(), take(scores))))

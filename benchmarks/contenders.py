@@ -1,0 +1,133 @@
+"""Each library's best way to fit a workload.
+
+`prepare(model, data, tol)` does what a user would do once, and returns the call to time. That call returns the
+parameters with the intercept first. Peers run at the loosest tolerance in `TOLERANCES` that is accurate enough.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+TOLERANCES = [10.0**-k for k in range(2, 13)]
+
+
+class Contender(NamedTuple):
+    package: str
+    prepare: Callable
+    tolerances: list = TOLERANCES
+
+
+def family_of(model, y):
+    import jaxglm
+
+    if model == "softmax":
+        return jaxglm.Multinomial(int(y.max()) + 1)
+    return {"linear": jaxglm.Gaussian, "logistic": jaxglm.Binomial, "poisson": jaxglm.Poisson}[model]()
+
+
+def jaxglm_from_numpy(model, data, tol):
+    import jaxglm
+
+    fit, family = jaxglm.fit_many if data["y"].ndim == 2 else jaxglm.fit, family_of(model, data["y"])
+    return lambda: fit(data["X"], data["y"], family).params
+
+
+def on_device(function, X, y):
+    """A jitted function of one model's arrays, mapped over any batch, with the arrays already on the device."""
+    import jax
+
+    jax.config.update("jax_enable_x64", X.dtype == np.float64)
+    if y.ndim == 2:
+        function = jax.vmap(function, (0 if X.ndim == 3 else None, 0))
+    compiled, arrays = jax.jit(function), jax.block_until_ready(jax.device_put((X, y)))
+    return lambda: jax.block_until_ready(compiled(*arrays))
+
+
+def jaxglm_jitted(model, data, tol, whole):
+    import jaxglm
+
+    family = family_of(model, data["y"])
+
+    def fit(X, y):
+        result = jaxglm.fit(X, y, family)
+        return result.params, result if whole else result.status
+
+    call = on_device(fit, data["X"], data["y"])
+    return lambda: call()[0]
+
+
+def with_ones(X):
+    return np.concatenate([np.ones_like(X[..., :1]), X], -1)
+
+
+def glmax(model, data, tol):
+    import glmax
+
+    family, fitter = glmax.Binomial() if model == "logistic" else glmax.Poisson(), glmax.IRLSFitter(tol=tol)
+    return on_device(lambda X, y: glmax.fit(family, X, y, fitter=fitter).params.beta, with_ones(data["X"]), data["y"])
+
+
+def plain_jax(model, data, tol):
+    """What a JAX user would write: Newton's method on `jax.hessian` of the whole loss."""
+    import jax
+    import jax.numpy as jnp
+
+    def fit(X, y):
+        def cost(theta):
+            eta = theta[0] + X @ theta[1:]
+            return jnp.mean((jax.nn.softplus(eta) if model == "logistic" else jnp.exp(eta)) - y * eta)
+
+        def step(state):
+            move = jnp.linalg.solve(jax.hessian(cost)(state[0]), jax.grad(cost)(state[0]))
+            return state[0] - move, jnp.abs(move).max(), state[2] + 1
+
+        initial = jnp.zeros(X.shape[1] + 1, X.dtype), jnp.ones((), X.dtype), 0
+        with jax.default_matmul_precision("highest"):
+            return jax.lax.while_loop(lambda state: (state[1] > tol) & (state[2] < 30), step, initial)[0]
+
+    return on_device(fit, data["X"], data["y"])
+
+
+def estimator_call(estimator, X, y, **arguments):
+    def fit():
+        estimator.fit(X, y, **arguments)
+        return np.squeeze(np.vstack([np.atleast_1d(estimator.intercept_), np.atleast_2d(estimator.coef_).T]))
+
+    return fit
+
+
+def glum(model, data, tol):
+    from glum import GeneralizedLinearRegressor
+
+    family = "binomial" if model == "logistic" else model
+    return estimator_call(GeneralizedLinearRegressor(family=family, alpha=0, gradient_tol=tol), data["X"], data["y"])
+
+
+def scikit_learn(model, data, tol, solver):
+    from sklearn.linear_model import LogisticRegression, PoissonRegressor
+
+    unpenalised = partial(PoissonRegressor, alpha=0) if model == "poisson" else partial(LogisticRegression, C=np.inf)
+    return estimator_call(unpenalised(solver=solver, tol=tol, max_iter=1000), data["X"], data["y"])
+
+
+def statsmodels(model, data, tol):
+    import statsmodels.api as sm
+
+    design, counts = with_ones(data["X"]), model == "poisson"
+    # Its discrete models' Newton solver is quicker than GLM's IRLS.
+    return lambda: (sm.Poisson if counts else sm.Logit)(data["y"], design).fit(tol=tol, disp=False).params
+
+
+CONTENDERS = {
+    "jaxglm": Contender("jaxglm", jaxglm_from_numpy, [None]),
+    "jaxglm jit": Contender("jaxglm", partial(jaxglm_jitted, whole=True), [None]),
+    "jaxglm vmap": Contender("jaxglm", partial(jaxglm_jitted, whole=False), [None]),
+    "glmax": Contender("glmax", glmax, [1.0, 0.1, *TOLERANCES]),
+    "glum": Contender("glum", glum),
+    "scikit-learn newton-cholesky": Contender("sklearn", partial(scikit_learn, solver="newton-cholesky")),
+    "scikit-learn lbfgs": Contender("sklearn", partial(scikit_learn, solver="lbfgs")),
+    "statsmodels": Contender("statsmodels", statsmodels),
+    "jax.hessian loop": Contender("jax", plain_jax),
+}

@@ -1,0 +1,102 @@
+"""The problems that are timed, and the data that each is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    title: str
+    model: str
+    data: Callable[[], dict]
+    ours: str
+    """The contender that the ratio is about."""
+    peers: tuple[str, ...]
+    target: float | None = None
+    """The least acceptable ratio of the fastest peer's time to ours."""
+    first_call: bool = False
+    """Whether the ratio is of first calls, compilation included."""
+    dtype: str = "float64"
+    extras: tuple[str, ...] = field(default=())
+    """Timed and shown, but outside the ratio."""
+
+
+def correlated(rng, *shape, correlation=0.5):
+    """Standard normal columns whose neighbours are correlated."""
+    X = rng.standard_normal(shape)
+    for j in range(1, shape[-1] if correlation else 0):
+        X[..., j] = correlation * X[..., j - 1] + np.sqrt(1 - correlation**2) * X[..., j]
+    return X
+
+
+def respond(rng, model, eta):
+    if model == "softmax":
+        return (eta + rng.gumbel(size=eta.shape)).argmax(-1).astype(float)
+    if model == "linear":
+        return eta + rng.standard_normal(eta.shape)
+    return (rng.random(eta.shape) < special.expit(eta) if model == "logistic" else rng.poisson(np.exp(eta))).astype(float)
+
+
+def tall(model, n, p, plain=False):
+    rng = np.random.default_rng(0)
+    X = correlated(rng, n, p, correlation=0 if plain else 0.5)
+    coefficients = rng.standard_normal((p, 10) if model == "softmax" else p) / np.sqrt(p)
+    y = respond(rng, model, X @ coefficients * (0.5 if model == "poisson" else 1))
+    X *= 1 if plain else np.geomspace(0.1, 10, p)
+    return {"X": X, "y": y}
+
+
+def sorted_and_rare(n, p):
+    """Sorted by outcome, 5% positives, and ten indicators from 1 in 100 to 1 in 10,000 (rarer if n allows)."""
+    rng = np.random.default_rng(0)
+    X = correlated(rng, n, p)
+    X[:, -10:] = rng.random((n, 10)) < np.geomspace(1e-2, max(1e-4, 100 / n), 10)
+    eta = X @ np.r_[rng.standard_normal(p - 10) / np.sqrt(p), rng.uniform(0, 1, 10)]
+    levels = np.linspace(-5, -2, 61)
+    y = respond(rng, "logistic", eta + np.interp(0.05, [special.expit(eta + c).mean() for c in levels], levels))
+    X[:, :-10] *= np.geomspace(0.1, 10, p - 10)
+    order = np.argsort(y, kind="stable")
+    return {"X": X[order], "y": y[order]}
+
+
+def shared_design(models, separated=0.0):
+    rng = np.random.default_rng(0)
+    X = correlated(rng, 200, 7)
+    X[:, -1] = X[:, -1] > 0
+    y = respond(rng, "poisson", 0.5 + rng.normal(0, 0.2, (models, 7)) @ X.T)
+    y[rng.random(models) < separated] *= X[:, -1]
+    return {"X": X, "y": y}
+
+
+def own_designs(models):
+    rng = np.random.default_rng(0)
+    X = correlated(rng, models, 200, 7)
+    return {"X": X, "y": respond(rng, "logistic", np.einsum("bnp,bp->bn", X, rng.normal(0, 0.3, (models, 7))))}
+
+
+NEWTON_PEERS = "glum", "scikit-learn newton-cholesky", "glmax"
+
+
+def standard(shrink=1):
+    n, models = 1_000_000 // shrink, 20_000 // shrink
+    logistic, poisson, shared = partial(tall, "logistic", n, 50), partial(tall, "poisson", n, 50), partial(shared_design, models)
+    small, size, responses = partial(tall, "poisson", 1000, 10), f"{n:,} × 50", f"{models:,} Poisson responses on one 200 × 7 design"
+    return [
+        Workload("logistic-jit", f"logistic, {size}, under jit", "logistic", logistic, "jaxglm jit", NEWTON_PEERS, 2.5),
+        Workload("poisson-jit", f"Poisson, {size}, under jit", "poisson", poisson, "jaxglm jit", NEWTON_PEERS, 2.5),
+        Workload("logistic", f"logistic, {size}, from NumPy", "logistic", logistic, "jaxglm", NEWTON_PEERS, 2),
+        Workload("poisson", f"Poisson, {size}, from NumPy", "poisson", poisson, "jaxglm", NEWTON_PEERS, 2),
+        Workload("rare", f"logistic, {size}, sorted, rare outcomes and columns", "logistic", partial(sorted_and_rare, n, 50), "jaxglm", NEWTON_PEERS, 1.5),
+        Workload("standardised", f"logistic, {size}, standardised and uncorrelated", "logistic", partial(logistic, plain=True), "jaxglm", ("scikit-learn lbfgs",)),
+        Workload("shared-vmap", f"{responses}, jit(vmap)", "poisson", shared, "jaxglm vmap", ("glmax",), 1.5),
+        Workload("shared", f"{responses}, fit_many", "poisson", shared, "jaxglm", ("glmax",), 2.5),
+        Workload("own", f"{models // 2:,} logistic models with their own designs, fit_many", "logistic", partial(own_designs, models // 2), "jaxglm", ("glmax",), 2),
+        Workload("softmax", f"softmax, {n // 10:,} × 50, 10 classes", "softmax", partial(tall, "softmax", max(n // 10, 5000), 50), "jaxglm", ("scikit-learn newton-cholesky",), 3),
+        Workload("small", "Poisson, 1,000 × 10, warm", "poisson", small, "jaxglm", ("statsmodels", "scikit-learn newton-cholesky", "scikit-learn lbfgs"), 2, extras=("glmax",)),
+        Workload("first-call", "Poisson, 1,000 × 10, first call", "poisson", small, "jaxglm", ("glmax",), 0.25, first_call=True),
+    ]  # fmt: skip

@@ -1,0 +1,72 @@
+"""What the compiled programs contain, and how often they are made."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from oracles import simulate
+
+import jaxglm
+
+
+def shapes(*sizes):
+    return [jax.ShapeDtypeStruct(size, jnp.float32) for size in sizes]
+
+
+def fit(X, y):
+    return jaxglm.fit(X, y, jaxglm.Poisson())
+
+
+PROGRAMS = {
+    "fit": (fit, shapes((100_000, 20), (100_000,))),
+    "vmap": (jax.vmap(fit, (None, 0)), shapes((50, 3), (2_000, 50))),
+    "grad": (jax.grad(lambda X, y: fit(X, y).predict(X).sum() + fit(X, y).se.sum()), shapes((50, 3), (50,))),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_it_lowers_for_accelerators_with_full_precision_and_no_callbacks(name):
+    function, arguments = PROGRAMS[name]
+    text = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(*arguments).mlir_module()
+    products = [line for line in text.splitlines() if "dot_general" in line and "stablehlo" in line]
+    assert products and all("HIGHEST" in line for line in products)
+    assert "callback" not in text and "lapack" not in text
+
+
+def scratch(function, *sizes):
+    return jax.jit(function).lower(*shapes(*sizes)).compile().memory_analysis().temp_size_in_bytes / 4
+
+
+def test_a_bootstrap_shares_its_design():
+    def refit(X, y, counts):
+        return jaxglm.fit(X, y, jaxglm.Poisson(), freq_weights=counts)
+
+    models, n, p = 400, 3_000, 40
+    assert scratch(jax.vmap(refit, (None, None, 0)), (n, p), (n,), (models, n)) < models * n * p / 10
+
+
+def test_a_tall_fit_does_not_copy_its_design():
+    assert scratch(fit, (1_000_000, 50), (1_000_000,)) < 1_000_000 * 50 / 2
+
+
+def test_new_numbers_compile_nothing(caplog):
+    def run(seed):
+        X, y = simulate("Tweedie", seed=seed)
+        options = {"penalty": jaxglm.Ridge(0.1 + seed), "solver": jaxglm.Newton(max_iter=50 + seed)}
+        jaxglm.fit_many(X, np.tile(y, (5 + seed, 1)), jaxglm.NegativeBinomial(0.2 + seed), **options)[0].predict(X)
+
+    with jax.log_compiles():
+        run(0)
+        assert "Compiling" in caplog.text
+        caplog.clear()
+        run(1)
+    assert "Compiling" not in caplog.text
+
+
+def test_it_runs_under_scan_and_nested_vmap():
+    X, _ = simulate("Poisson")
+    Y = np.array([simulate("Poisson", seed=seed)[1] for seed in range(8)])
+    mapped = jax.vmap(jax.vmap(lambda y: fit(X, y)))
+    batch = jax.lax.scan(lambda _, Y: (None, mapped(Y)), None, jnp.asarray(Y).reshape(2, 2, 2, -1))[1]
+    assert_allclose(batch.predict(X[:3])[1, 0, 1], fit(X, Y[5]).predict(X[:3]), rtol=1e-4)

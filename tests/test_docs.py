@@ -1,0 +1,15 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = {page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S) for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+@pytest.mark.docs
+@pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
+@pytest.mark.parametrize("page", sorted(page for page, blocks in PAGES.items() if blocks))
+def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile("\n".join(PAGES[page]), page, "exec"), {"__name__": "page"})

@@ -1,0 +1,81 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from oracles import scoring_step, simulate
+
+import jaxglm
+
+X, Y = simulate("Poisson")
+POISSON = jaxglm.Poisson()
+
+
+def responses(count):
+    return np.random.default_rng(0).poisson(np.exp(X[:, 0] / 2), (count, len(X))).astype(np.int8)
+
+
+def test_models_in_several_chunks_keep_their_places(tmp_path):
+    Ys = np.lib.format.open_memmap(tmp_path / "y.npy", "w+", np.int8, (5_001, len(X)))
+    Ys[:] = responses(5_001)
+    Ys[[7, 4_000]] = 0
+    with pytest.warns(jaxglm.FitWarning, match="2 of 5,001 models are SEPARATED") as caught:
+        batch = jaxglm.fit_many(X, Ys, POISSON)
+    assert len(caught) == 1 and caught[0].filename == __file__
+    assert np.flatnonzero(~batch.converged).tolist() == [7, 4_000]
+    for i in 0, 8, 2_500, 5_000:
+        assert np.abs(scoring_step(X, Ys[i], batch.params[i], lambda mean: mean, "log")[0]).max() < 1e-10
+
+
+def test_whatever_has_one_more_axis_is_batched():
+    alphas, weights = np.array([0.1, 1.0, 10.0]), np.random.default_rng(0).poisson(1, (3, len(X)))
+    family = jaxglm.NegativeBinomial([0.0, 0.5, 2.0])
+    batch = jaxglm.fit_many(X, Y, family, freq_weights=weights, penalty=jaxglm.Ridge(alphas))
+    for result, a, alpha, counts in zip(batch, family.overdispersion, alphas, weights):
+        single = jaxglm.fit(X, Y, jaxglm.NegativeBinomial(a), freq_weights=counts, penalty=jaxglm.Ridge(alpha))
+        jax.tree.map(lambda ours, theirs: assert_allclose(ours, theirs, rtol=1e-6), result, single)
+
+
+def test_a_batched_result_acts_as_its_models_do():
+    Xs, Ys = map(np.array, zip(*(simulate("Poisson", seed=seed) for seed in range(4))))
+    batch, third = jaxglm.fit_many(Xs, Ys, POISSON), jaxglm.fit(Xs[2], Ys[2], POISSON)
+    assert len(batch) == 4 and batch.coef.shape == (4, 3) and batch.intercept.shape == (4,)
+    assert_allclose(batch.predict(X)[2], third.predict(X))
+    assert_allclose(batch.predict(Xs)[2], third.predict(Xs[2]))
+    assert_allclose(batch.cov[2], third.cov, rtol=1e-6)
+    for index in slice(2, 3), np.arange(4) == 2, [2]:
+        assert_allclose(batch[index].se, [third.se], rtol=1e-6)
+    with pytest.raises(TypeError, match="batch"):
+        third[0]
+    with pytest.raises(ValueError, match="batch of shape"):
+        batch.predict(Xs[:3])
+
+
+def test_keep_stores_only_what_it_returns_eagerly_and_under_jit():
+    Ys, keep = responses(5), lambda result: {"z": result.params[1] / result.se[1]}
+    eager = jaxglm.fit_many(X, Ys, POISSON, keep=keep)
+    single = jaxglm.fit(X, Ys[4], POISSON)
+    assert eager["z"].shape == (5,)
+    assert_allclose(eager["z"][4], single.params[1] / single.se[1], rtol=1e-6)
+    assert_allclose(jax.jit(lambda Y: jaxglm.fit_many(X, Y, POISSON, keep=keep))(jnp.asarray(Ys))["z"], eager["z"], rtol=1e-3)
+
+
+def test_progress_shows_on_request_and_not_in_a_pipe(capsys):
+    jaxglm.fit_many(X, responses(5), POISSON)
+    assert capsys.readouterr().err == ""
+    jaxglm.fit_many(X, responses(5), POISSON, progress=True)
+    assert "/5" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "arguments, cause",
+    [
+        ({"y": Y}, "No argument has a batch axis"),
+        ({"y": responses(3), "weights": responses(2)}, "3 in y, 2 in weights"),
+        ({"y": responses(0)}, "at least one"),
+        ({"y": responses(3).T}, "120 rows"),
+    ],
+)
+def test_a_batch_that_does_not_add_up_is_refused(arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        jaxglm.fit_many(X, family=POISSON, **arguments)

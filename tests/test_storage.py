@@ -1,0 +1,48 @@
+import pickle
+import pickletools
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from oracles import simulate
+
+import jaxglm
+
+SAVED = Path(__file__).parent / "saved"
+
+
+def test_a_result_saved_in_format_1_opens_whole():
+    """The file is `fit([0, 0, 1, 1], [1, 3, 5, 7], Poisson(), offset=np.zeros(4))`. Never regenerate it."""
+    result = pickle.loads((SAVED / "format_1.pickle").read_bytes())
+    assert result.converged and result.names == ("Intercept", "x0") and isinstance(result.family, jaxglm.Poisson)
+    assert_allclose(result.params, np.log([2, 3]))
+    assert_allclose(result.cov, [[1 / 4, -1 / 4], [-1 / 4, 1 / 4 + 1 / 12]], rtol=1e-6)
+    assert_allclose(result.predict([0, 1], offset=np.log(10)), [20, 60])
+    with pytest.raises(ValueError, match="offset"):
+        result.predict([0, 1])
+
+
+def test_a_pickle_names_nothing_of_jaxglm_but_its_public_loader():
+    X, y = simulate("Poisson")
+    result = jaxglm.fit(jnp.asarray(X), y, jaxglm.Poisson())
+    saved = pickle.dumps(result)
+    assert {word for _, word, _ in pickletools.genops(saved) if isinstance(word, str) and "jax" in word} == {"jaxglm"}
+    jax.tree.map(np.testing.assert_array_equal, pickle.loads(saved), result)
+
+
+def softplus(eta):
+    return jnp.logaddexp(eta, 0)
+
+
+def test_a_users_named_function_is_saved_by_name():
+    X, y = simulate("Poisson")
+    result = jaxglm.fit(X, y, jaxglm.Poisson(jaxglm.Link(softplus)))
+    assert_allclose(pickle.loads(pickle.dumps(result)).predict(X), np.logaddexp(X @ result.coef + result.intercept, 0))
+
+
+def test_a_newer_format_is_refused():
+    with pytest.raises(ValueError, match="newer jaxglm"):
+        jaxglm.restore({"format": 1_000})
