@@ -83,7 +83,9 @@ def solver_error(model, family, solver, dtype):
     X, (y,), theta = draw(model, 1, dtype)
     design = np.c_[np.ones(ROWS), X]
     optimum, result = formulas.newton(model, design, y, theta.shape), jaxglm.fit(X, y, family, solver=solver)
-    error = np.abs(without_reference(family, result.params) - optimum) / formulas.standard_errors(model, design, optimum)
+    error = np.abs(without_reference(family, result.params) - optimum) / formulas.standard_errors(
+        model, design, optimum
+    )
     return error.max() if result.converged else np.inf
 
 
@@ -120,9 +122,13 @@ def run(quick):
                     errors = derivative_errors(model, families[model], dtype)
                     solvers = [SOLVERS[(m + 2 * d + f) % 4]] * ((m + d + f) % 2) if quick else SOLVERS
                     answers = {type(s).__name__: solver_error(model, families[model], s, dtype) for s in solvers}
-                    passed &= all(e <= derivative_limit for e in errors) and all(e <= answer_limit for e in answers.values())
+                    passed &= all(e <= derivative_limit for e in errors) and all(
+                        e <= answer_limit for e in answers.values()
+                    )
                     named = dict(zip(("gradient", "Hessian", "a′", "a″"), errors)) | answers
-                    single.append({"model": model, "family": source, "dtype": dtype} | {k: float(v) for k, v in named.items()})
+                    single.append(
+                        {"model": model, "family": source, "dtype": dtype} | {k: float(v) for k, v in named.items()}
+                    )
                 for k, method in enumerate(("Newton", "gradient descent")):
                     if not quick or (m, k) == (1 + 2 * d, d):
                         figures = batch_comparison(model, method, dtype, 20 if quick else 500)

@@ -47,7 +47,11 @@ def measure(contender, model, path, dtype, seconds):
         call = CONTENDERS[contender].prepare(model, data, tol)
         before = peak_megabytes()
         elapsed, params = timed(call)
-        first = first or {"first call s": elapsed, "peak MB": peak_megabytes(), "of which fit MB": peak_megabytes() - before}
+        first = first or {
+            "first call s": elapsed,
+            "peak MB": peak_megabytes(),
+            "of which fit MB": peak_megabytes() - before,
+        }
         if (error := distance(model, data, params)) <= ACCURACY[dtype]:
             break
     # NumPy's BLAS threads spin for a while after the check above, and would compete with the timed calls.

@@ -27,7 +27,11 @@ def environment():
     import jax
 
     info = Path("/proc/cpuinfo")
-    names = [line.split(":")[1].strip() for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
+    names = (
+        [line.split(":")[1].strip() for line in info.read_text().splitlines() if "model name" in line]
+        if info.exists()
+        else []
+    )
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
     return {
         "device": f"{jax.device_count()} × {jax.devices()[0].device_kind}",

@@ -34,7 +34,13 @@ def save_data(workload, path):
 def time_contender(workload, contender, path, seconds):
     if importlib.util.find_spec(CONTENDERS[contender].package) is None:
         return {"skipped": f"{CONTENDERS[contender].package} is not installed"}
-    job = {"contender": contender, "model": workload.model, "path": str(path), "dtype": workload.dtype, "seconds": seconds}
+    job = {
+        "contender": contender,
+        "model": workload.model,
+        "path": str(path),
+        "dtype": workload.dtype,
+        "seconds": seconds,
+    }
     command = [sys.executable, "-m", "benchmarks.measure", json.dumps(job)]
     process = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parent.parent)
     if process.returncode:
@@ -53,9 +59,13 @@ def run(workloads, seconds):
             for contender in workload.ours, *workload.peers, *workload.extras:
                 key = workload.data, workload.dtype, contender
                 rows[contender] = known[key] = known.get(key) or time_contender(workload, contender, path, seconds)
-            print(f"\n{workload.title}\n", table([{"": name} | row for name, row in rows.items()]), sep="\n", flush=True)
+            print(
+                f"\n{workload.title}\n", table([{"": name} | row for name, row in rows.items()]), sep="\n", flush=True
+            )
             passed &= rows[workload.ours].get("accurate", False)
-            records.append({"name": workload.name, "workload": workload.title, **compare(workload, rows), "contenders": rows})
+            records.append(
+                {"name": workload.name, "workload": workload.title, **compare(workload, rows), "contenders": rows}
+            )
     summary = [{key: value for key, value in record.items() if key not in ("name", "contenders")} for record in records]
     print("\nRatios: the fastest accurate peer's time over jaxglm's.\n", table(summary), sep="\n")
     return records, passed
@@ -68,4 +78,10 @@ def compare(workload, rows):
     if not peers or ours is None:
         return {"jaxglm s": ours}
     best = min(peers, key=peers.get)
-    return {"jaxglm s": ours, "peer": best, "peer s": peers[best], "ratio": peers[best] / ours, "target": workload.target}
+    return {
+        "jaxglm s": ours,
+        "peer": best,
+        "peer s": peers[best],
+        "ratio": peers[best] / ours,
+        "target": workload.target,
+    }

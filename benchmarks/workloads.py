@@ -39,7 +39,9 @@ def respond(rng, model, eta):
         return (eta + rng.gumbel(size=eta.shape)).argmax(-1).astype(float)
     if model == "linear":
         return eta + rng.standard_normal(eta.shape)
-    return (rng.random(eta.shape) < special.expit(eta) if model == "logistic" else rng.poisson(np.exp(eta))).astype(float)
+    return (rng.random(eta.shape) < special.expit(eta) if model == "logistic" else rng.poisson(np.exp(eta))).astype(
+        float
+    )
 
 
 def tall(model, n, p, plain=False):
@@ -84,8 +86,16 @@ NEWTON_PEERS = "glum", "scikit-learn newton-cholesky", "glmax"
 
 def standard(shrink=1):
     n, models = 1_000_000 // shrink, 20_000 // shrink
-    logistic, poisson, shared = partial(tall, "logistic", n, 50), partial(tall, "poisson", n, 50), partial(shared_design, models)
-    small, size, responses = partial(tall, "poisson", 1000, 10), f"{n:,} × 50", f"{models:,} Poisson responses on one 200 × 7 design"
+    logistic, poisson, shared = (
+        partial(tall, "logistic", n, 50),
+        partial(tall, "poisson", n, 50),
+        partial(shared_design, models),
+    )
+    small, size, responses = (
+        partial(tall, "poisson", 1000, 10),
+        f"{n:,} × 50",
+        f"{models:,} Poisson responses on one 200 × 7 design",
+    )
     return [
         Workload("logistic-jit", f"logistic, {size}, under jit", "logistic", logistic, "jaxglm jit", NEWTON_PEERS, 2.5),
         Workload("poisson-jit", f"Poisson, {size}, under jit", "poisson", poisson, "jaxglm jit", NEWTON_PEERS, 2.5),

@@ -1,5 +1,8 @@
 """Generalised linear models on JAX: fast, checked and differentiable."""
 
+import importlib
+from types import ModuleType
+
 from jaxglm.cost import loss
 from jaxglm.families import (
     Binomial,
@@ -17,10 +20,73 @@ from jaxglm.families import (
     Tweedie,
 )
 from jaxglm.fitting import fit
+from jaxglm.inference import (
+    Contrast,
+    Test,
+    adjust_pvalues,
+    contrast,
+    cooks_distance,
+    deviance,
+    leverage,
+    likelihood_ratio_test,
+    residuals,
+    score_test,
+    wald_test,
+)
 from jaxglm.links import Link
 from jaxglm.many import fit_many
-from jaxglm.penalties import Penalty, Ridge
+from jaxglm.penalties import Firth, Penalty, Ridge
 from jaxglm.result import FitResult
 from jaxglm.solvers import LBFGS, GradientDescent, Newton, Solver, StochasticGradient
 from jaxglm.status import FitWarning, Status
 from jaxglm.storage import restore
+
+__all__ = [
+    "LBFGS",
+    "Binomial",
+    "Contrast",
+    "CustomFamily",
+    "ExponentialFamily",
+    "Family",
+    "Firth",
+    "FitResult",
+    "FitWarning",
+    "Gamma",
+    "Gaussian",
+    "GradientDescent",
+    "InverseGaussian",
+    "Link",
+    "Multinomial",
+    "NegativeBinomial",
+    "Newton",
+    "Penalty",
+    "Poisson",
+    "QuasiBinomial",
+    "QuasiPoisson",
+    "Ridge",
+    "Solver",
+    "Status",
+    "StochasticGradient",
+    "Test",
+    "Tweedie",
+    "adjust_pvalues",
+    "contrast",
+    "cooks_distance",
+    "deviance",
+    "fit",
+    "fit_many",
+    "leverage",
+    "likelihood_ratio_test",
+    "loss",
+    "residuals",
+    "restore",
+    "score_test",
+    "wald_test",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The modules that need an extra load on first use."""
+    if name in ("plot",):
+        return importlib.import_module(f"jaxglm.{name}")
+    raise AttributeError(f"module 'jaxglm' has no attribute {name!r}")

@@ -58,3 +58,9 @@ def sparse_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> tup
         return function(jax.tree.unflatten(structure, (dict(enumerate(leaves)) | own).values()))
 
     return jax.jvp(of_varying, ({i: leaves[i] for i in varying},), (varying,))
+
+
+def norm(vectors: Array) -> Array:
+    """The length along the last axis, without overflow, and with a derivative at zero."""
+    size = lax.stop_gradient(jnp.abs(vectors).max(-1))
+    return size * safe_sqrt((ratio(vectors, size[..., None]) ** 2).sum(-1))

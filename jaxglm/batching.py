@@ -43,6 +43,15 @@ def if_needed(needed: Array, function: Callable[..., Array], *args: Any) -> Arra
     return with_value(whole, when(needed, lambda: function(*fixed), jnp.zeros_like(whole)))
 
 
+@custom_vmap
+def _true_for_each(arguments: Any) -> Array:
+    """True, and batched if any of the arguments is."""
+    return jnp.array(True)
+
+
+_true_for_each.def_vmap(lambda size, batched, arguments: (jnp.broadcast_to(_true_for_each(arguments), size), True))
+
+
 def in_chunks(function: Callable[..., Any], footprint: int) -> Callable[..., Any]:
     """`function`, whose `vmap` runs a chunk of models at a time, unless it is being differentiated.
 
@@ -61,7 +70,12 @@ def in_chunks(function: Callable[..., Any], footprint: int) -> Callable[..., Any
         output = map_blocks(jax.vmap(one), mapped, max(MIN_CHUNK, sizes().chunk // footprint))
         return output, jax.tree.map(lambda _: True, output)
 
+    def plain(args: Any) -> Any:
+        # JAX takes a function and its derivative rule to agree on which outputs are batched.
+        flag = _true_for_each(lax.stop_gradient(args))
+        return jax.tree.map(lambda leaf: jnp.where(flag, leaf, leaf), function(*args))
+
     # Reverse mode can't pass through a custom batching rule, so derivatives go round it.
     wrapped = jax.custom_jvp(lambda *args: chunked(*args))
-    wrapped.defjvp(partial(sparse_jvp, lambda args: function(*args)), symbolic_zeros=True)
+    wrapped.defjvp(partial(sparse_jvp, plain), symbolic_zeros=True)
     return wrapped

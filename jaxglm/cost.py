@@ -40,6 +40,7 @@ def loss(
         Data.read(X, y=y, weights=weights, freq_weights=freq_weights, offset=offset),
     )
     family = bind(family, data.y.shape[1:], Mode.of((params, data, family), data.X))
+    family.require_known()
     mode = Mode.of((params, data, family), data.X)
     data = data.cast(mode)
     value, valid = mode.run(_loss, mode.cast(params), data, family, intercept=bool(intercept))

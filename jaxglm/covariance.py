@@ -1,10 +1,10 @@
-"""The covariance of the estimates, from the model or as a sandwich."""
+"""Robust covariances, as R's sandwich package defines them."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm.autodiff import ratio, safe_sqrt
+from jaxglm.autodiff import ratio
 from jaxglm.curvature import Curvature
 from jaxglm.linalg import psd_root
 from jaxglm.precision import dot, einsum, epsilon
@@ -13,17 +13,14 @@ from jaxglm.problem import Problem
 KINDS = ("model", "HC0", "HC1", "HC2", "HC3", "cluster")
 
 
-def covariance_root(
-    kind: str, problem: Problem, eta: Array, root: Array, dispersion: Array, df_resid: Array, clusters: Array | None
+def sandwich_root(
+    kind: str, problem: Problem, eta: Array, root: Array, df_resid: Array, clusters: Array | None
 ) -> tuple[Array, Array]:
-    """S, (Q, Q), with SSᵀ the covariance of θ, and whether the data determine it.
+    """S, (Q, Q), with SSᵀ a robust covariance of θ, and whether the data determine it.
 
     `root` is the inverse root of the expected Hessian of the weighted mean loss.
     """
     total = problem.total_weight
-    if kind == "model":
-        known = jnp.isfinite(dispersion)
-        return root * safe_sqrt(ratio(jnp.where(known, dispersion, 0), total)), known
     objective, counts = problem.objective, problem.counts
     # The score of one observation, on the scale of the mean loss.
     share = ratio(problem.weights, total)

@@ -7,20 +7,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from jaxglm import validity, verdict
 from jaxglm.batching import in_chunks
 from jaxglm.boundary import Mode
 from jaxglm.families import Family
+from jaxglm.methods import method_for
 from jaxglm.penalties import Penalty
-from jaxglm.problem import Problem, pose
+from jaxglm.problem import pose
 from jaxglm.request import Request
 from jaxglm.result import FitResult, Spec
 from jaxglm.sizes import footprint
 from jaxglm.solvers import Solver
 from jaxglm.solvers.driver import UNFINISHED
-from jaxglm.solvers.solve import Solution, solve
 from jaxglm.status import Status
 from jaxglm.summarise import summarise
 
@@ -96,26 +96,31 @@ def fit_one(request: Request, spec: Spec, thorough: bool = True) -> FitResult:
     compile. A model that needs one comes back `UNFINISHED`.
     """
     request = request.arranged(spec)
-    X, width = request.data.X, math.prod(request.family.eta_shape)
-    return in_chunks(partial(_fit, spec=spec, thorough=thorough), footprint(X.n_rows, X.n_columns, width))(request)
+    return in_chunks(partial(_fit, spec=spec, thorough=thorough), _footprint(request))(request)
 
 
 @partial(jax.jit, static_argnames=("spec", "thorough"))
 def _fit(request: Request, spec: Spec, thorough: bool) -> FitResult:
     data, family, penalty, solver, start = request
-    problem = pose(data, family, penalty, spec.intercept)
-    return summarise(problem, find_optimum(problem, solver, start, thorough), spec, data.clusters)
-
-
-def find_optimum(problem: Problem, solver: Solver, start: Array | None, thorough: bool) -> Solution:
-    """The solver's answer, as a constant. `start` is in the user's parameters, (P, K′)."""
-    objective, solver, start = lax.stop_gradient((problem.objective, solver, start))
-    valid = problem.valid & validity.holds(solver)
+    if family.unknown:
+        family = family.replace(**{family.unknown: jnp.zeros((), data.y.dtype)})
+    problem, method = pose(data, family, penalty, spec.intercept), method_for(spec)
+    fixed, solver, start = lax.stop_gradient((problem, solver, start))
+    objective, valid = fixed.objective, fixed.valid & validity.holds(solver)
     if start is not None:
         valid &= jnp.isfinite(start).all()
         start = objective.frame.from_params(objective.encode(start))
-    size = footprint(objective.design.n_rows, objective.shape[0] - objective.frame.intercept, objective.anchor.size)
-    return in_chunks(partial(solve, thorough=thorough), size)(objective, solver, start, valid)
+    find = in_chunks(partial(method.find, thorough=thorough), _footprint(request))
+    found, solution = find(fixed._replace(valid=valid), solver, start)
+    if spec.estimated_overdispersion:
+        problem = problem._replace(
+            objective=problem.objective._replace(family=family.replace(overdispersion=found.overdispersion))
+        )
+    return summarise(problem, solution, method, spec, data.clusters)
+
+
+def _footprint(request: Request) -> int:
+    return footprint(request.data.X.n_rows, request.data.X.n_columns, math.prod(request.family.eta_shape))
 
 
 def explain(request: Request, spec: Spec, mode: Mode) -> None:

@@ -67,6 +67,6 @@ def _mapped(*arguments: Any, function: Callable[..., Any], counts: Any, static: 
         return function(result, data, *others, **dict(static))
 
     mapped: Callable[..., Any] = one
-    for level in range(counts[0]):
+    for level in range(max(jax.tree.leaves(counts))):
         mapped = jax.vmap(mapped, jax.tree.map(lambda count: 0 if count > level else None, counts))  # noqa: B023
     return mapped(*arguments)

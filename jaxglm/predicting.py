@@ -1,12 +1,18 @@
 """A fitted model applied to rows."""
 
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxglm.autodiff import norm, safe_sqrt
+from jaxglm.blocks import by_row
 from jaxglm.designs import Design
-from jaxglm.inputs import Data
+from jaxglm.families.base import as_key
+from jaxglm.inputs import Data, check_choice
 from jaxglm.per_model import per_model
 from jaxglm.precision import dot
 from jaxglm.result import FitResult
@@ -19,11 +25,6 @@ def read_rows(result: FitResult, X: Any, **arrays: Any) -> Data:
             neutral = "offset=0 gives rates" if name == "offset" else f"{name}=1 weights all rows alike"
             raise ValueError(f"The model was fitted with {name}, so pass {name} here too. {neutral}.")
     return Data.read(X, **arrays)
-
-
-def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    if not isinstance(value, str | None) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 def apply_to_rows(result: FitResult, X: Design, coefficients: Array) -> Array:
@@ -54,9 +55,65 @@ def _predict(result: FitResult, data: Data, kind: str) -> Array:
     return unless_failed(result, eta if kind == "linear" else result.family.over_rows(result.family.row_mean, eta))
 
 
+def predict_se(result: FitResult, X: Any, offset: Any, kind: str) -> Any:
+    check_choice("kind", kind, ("mean", "linear"))
+    result.require_cov()
+    return per_model(
+        _predict_se, result, read_rows(result, X, **({"offset": offset} if kind == "mean" else {})), kind=kind
+    )
+
+
+def _predict_se(result: FitResult, data: Data, kind: str) -> Array:
+    eta, family, root = linear_predictor(result, data), result.family, cov_root(result)
+    if kind == "mean" and family.eta_shape:
+        se = norm(dot(jax.vmap(jax.jacfwd(family.row_mean))(eta), row_roots(result, data.X, root, lambda roots: roots)))
+    else:
+        se = row_roots(result, data.X, root, norm).reshape(eta.shape)
+        se = se if kind == "linear" else se * jnp.abs(jax.vmap(jax.grad(family.row_mean))(eta))
+    diverging = result.diverging.reshape(len(root), -1).any(1)
+    raw, marks = (
+        data.X.centred(jnp.zeros_like(result.centre[:, result.spec.intercept :])),
+        diverging[result.spec.intercept :],
+    )
+    unknown = raw.each_block(lambda marks, block: ((block.expand() != 0) & marks).any(1).astype(se.dtype), marks) > 0
+    unknown |= (diverging[0] & result.spec.intercept) | (
+        jnp.isnan(result.se) & ~result.aliased & ~result.diverging
+    ).any()
+    return jnp.where(by_row(unknown, se), jnp.nan, se)
+
+
+def simulate(result: FitResult, key: Any, X: Any, weights: Any, offset: Any) -> Any:
+    if result.family.estimates_dispersion and not result.family.scalable:
+        raise ValueError("A quasi-likelihood gives a mean and a variance, but no distribution to draw from.")
+    key = key if isinstance(key, jax.Array) else np.asarray(key)
+    batched = min(key.ndim - (key.dtype == np.uint32 and key.shape[-1:] == (2,)), len(result.batch_shape))
+    return per_model(_simulate, result, read_rows(result, X, weights=weights, offset=offset), (key, batched))
+
+
+def _simulate(result: FitResult, data: Data, key: Array) -> Array:
+    eta, weights = linear_predictor(result, data), 1.0 if data.weights is None else data.weights
+    return unless_failed(result, result.family.draw(as_key(key), eta, weights, result.dispersion).astype(eta.dtype))
+
+
+def row_roots(result: FitResult, X: Design, root: Array, reduce: Callable[[Array], Array]) -> Array:
+    """`reduce` of the roots (n, K′, Q) of the covariance of each row's η, a block of rows at a time."""
+
+    def of_block(shared: tuple[FitResult, Array], block: Design) -> Array:
+        return reduce(apply_to_rows(shared[0], block, shared[1].reshape(len(root), -1)).reshape(-1, *root.shape[1:]))
+
+    return X.each_block(of_block, (result, root), root.shape[1] ** 2)
+
+
+def cov_root(result: FitResult) -> Array:
+    """S, (P, K′, Q), with SSᵀ the covariance of `centred_params`. It is zero where that is unknown."""
+    if result.sandwich_root is not None:
+        return result.sandwich_root
+    return result.information_root * safe_sqrt(jnp.nan_to_num(result.dispersion))
+
+
 def params_root(result: FitResult) -> Array:
     """S with SSᵀ the covariance of the flattened `params`."""
-    root = result.cov_root
+    root = cov_root(result)
     root = root.at[0].add(-(result.centre.sum(0)[:, None, None] * root).sum(0))
     return root.reshape(result.params.size, -1)
 

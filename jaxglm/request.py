@@ -7,10 +7,9 @@ import numpy as np
 
 from jaxglm.boundary import Mode, as_array
 from jaxglm.covariance import KINDS
-from jaxglm.families import Family
-from jaxglm.inputs import Data, bind
-from jaxglm.penalties import Penalty
-from jaxglm.predicting import check_choice
+from jaxglm.families import Binomial, Family, Poisson
+from jaxglm.inputs import Data, bind, check_choice
+from jaxglm.penalties import Firth, Penalty
 from jaxglm.pytree import Setting
 from jaxglm.result import Spec
 from jaxglm.solvers import Newton, Solver
@@ -43,12 +42,16 @@ class Request(NamedTuple):
     def spec(self, intercept: bool, cov: str | None) -> Spec:
         """What the result will say of how it was fitted."""
         check_choice("cov", cov, ("auto", *KINDS, None))
+        firth = isinstance(self.penalty, Firth)
+        if firth and not (isinstance(self.family, Binomial | Poisson) and self.family.canonical):
+            raise ValueError(f"Firth() is for logistic and log-link Poisson models, not {self.family!r}. Try Ridge().")
         if cov == "auto":
-            cov = "model" if self.penalty is None else None
+            cov = "model" if self.penalty is None or firth else None
         if (cov == "cluster") != (self.data.clusters is not None):
             raise ValueError('cov="cluster" and clusters= go together: pass both or neither.')
         given = tuple(name for name in ("weights", "freq_weights", "offset") if getattr(self.data, name) is not None)
-        return Spec(bool(intercept), cov, given, None if self.penalty is None else type(self.penalty).__name__)
+        penalty = None if self.penalty is None else type(self.penalty).__name__
+        return Spec(bool(intercept), cov, given, penalty, self.family.unknown is not None)
 
     def bound(self, spec: Spec, y_shape: tuple[int, ...]) -> tuple["Request", Mode]:
         """The request with users' functions ready for rows whose y has this shape, and the mode in which it runs."""

@@ -61,10 +61,12 @@ class FitResult(Node):
     df_resid: Any
     standard_errors: Any
     # Predictions and their errors are computed about `centre` (2, P), or an intercept far from the data would cancel
-    # their digits. `centred_params` (P, K′) and `cov_root` (P, K′, Q) have the intercept at that centre.
+    # their digits. These three have the intercept at that centre: `centred_params` (P, K′), and the roots S
+    # (P, K′, Q) with SSᵀ the inverse information and any robust covariance.
     centre: Any
     centred_params: Any
-    cov_root: Any
+    information_root: Any
+    sandwich_root: Any
     checksum: Any
 
     def __init__(self, **fields: Any) -> None:
@@ -108,11 +110,15 @@ class FitResult(Node):
         return self
 
     def require_cov(self) -> None:
-        if self.cov_root is None:
+        if self.spec.cov is None:
             reason = "it was fitted with cov=None"
             if self.spec.penalty not in (None, "Firth"):
                 reason = f"a {self.spec.penalty} penalty biases the estimates, so Wald inference does not hold"
             raise ValueError(f"This fit has no covariance: {reason}.")
+
+    def require_information(self) -> None:
+        if self.information_root is None:
+            self.require_cov()
 
     @property
     def se(self) -> Any:
@@ -125,7 +131,33 @@ class FitResult(Node):
         """The covariance of the flattened `params`, or `None` if the fit has none."""
         from jaxglm import predicting
 
-        return None if self.cov_root is None else predicting.covariance(self)
+        return None if self.spec.cov is None else predicting.covariance(self)
+
+    @property
+    def pvalues(self) -> Any:
+        """Two-sided Wald p-values: from t where a dispersion or overdispersion was estimated, or else the normal."""
+        from jaxglm.inference import wald
+
+        return wald.pvalues(self, log=False)
+
+    @property
+    def log_pvalues(self) -> Any:
+        """Their natural logarithms, which stay accurate where `pvalues` underflow."""
+        from jaxglm.inference import wald
+
+        return wald.pvalues(self, log=True)
+
+    def conf_int(self, level: Any = 0.95) -> Any:
+        """Wald intervals: `params`' shape with a last axis for the two ends."""
+        from jaxglm.inference import wald
+
+        return wald.conf_int(self, level)
+
+    def summary(self, level: float = 0.95) -> Any:
+        """The table of coefficients, to print or to show in a notebook. For a batch, their spread over the models."""
+        from jaxglm import summary
+
+        return summary.summarise(self, level)
 
     def predict(self, X: Any, *, offset: Any = None, kind: str = "mean") -> Any:
         """The mean for each row of X, or with `kind="linear"` its η: (n,), or (n, K) for a vector η.
@@ -135,6 +167,21 @@ class FitResult(Node):
         from jaxglm import predicting
 
         return predicting.predict(self, X, offset, kind)
+
+    def predict_se(self, X: Any, *, offset: Any = None, kind: str = "mean") -> Any:
+        """The standard error of each prediction, by the delta method. NaN where it rests on a diverging parameter."""
+        from jaxglm import predicting
+
+        return predicting.predict_se(self, X, offset, kind)
+
+    def simulate(self, key: Any, X: Any, *, weights: Any = None, offset: Any = None) -> Any:
+        """A new response for each row of X. `key` is a JAX random key or an integer seed.
+
+        As under `vmap`, the models of a batch share one key. Pass one for each to make their draws independent.
+        """
+        from jaxglm import predicting
+
+        return predicting.simulate(self, key, X, weights, offset)
 
     def __getitem__(self, index: Any) -> "FitResult":
         if len(index if isinstance(index, tuple) else (index,)) > len(self.batch_shape):

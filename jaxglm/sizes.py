@@ -14,6 +14,8 @@ class Sizes(NamedTuple):
 
     block: int
     """Of the design, in one block of rows."""
+    rows: int
+    """The most rows in a block. A CPU's products add them up in order, which costs float32 digits."""
     running: int
     """In the block of running extremes that finds the range of each column."""
     chunk: int
@@ -24,8 +26,8 @@ class Sizes(NamedTuple):
     """Not a size: the threads that hand them over. On a CPU a chunk in cache keeps only one core busy."""
 
 
-CPU = Sizes(block=2**15, running=2**14, chunk=2**16, transfer=2**19, workers=min(os.cpu_count() or 1, 16))
-ACCELERATOR = Sizes(block=2**25, running=2**62, chunk=2**26, transfer=2**26, workers=2)
+CPU = Sizes(block=2**15, rows=2**12, running=2**14, chunk=2**16, transfer=2**19, workers=min(os.cpu_count() or 1, 16))
+ACCELERATOR = Sizes(block=2**25, rows=2**20, running=2**62, chunk=2**26, transfer=2**26, workers=2)
 
 #: Fewer rows than this make a poor inner dimension for a matrix product.
 MIN_BLOCK_ROWS = 256
@@ -37,7 +39,7 @@ def sizes() -> Sizes:
 
 def block_rows(width: int) -> int:
     """How many rows of `width` numbers make a block."""
-    return max(MIN_BLOCK_ROWS, sizes().block // max(width, 1))
+    return min(max(MIN_BLOCK_ROWS, sizes().block // max(width, 1)), sizes().rows)
 
 
 def footprint(rows: int, columns: int, width: int) -> int:

@@ -105,6 +105,12 @@ def _exp_series(x: Array) -> Array:
     return x * x * polynomial([1 / math.factorial(k) for k in range(2, 13)], x)
 
 
+def exp_excess(x: Array) -> Array:
+    """eˣ − 1 − x."""
+    near = jnp.abs(x) < SERIES_BELOW
+    return jnp.where(near, _exp_series(jnp.where(near, x, 0)), jnp.exp(x) - 1 - x)
+
+
 def poisson_divergence(y: Array, log_mean: Array) -> Array:
     """y·log(y/μ) − y + μ, without the cancellation between those terms when μ is near y."""
     gap = log_mean - on_counts(safe_log, y)

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.autodiff import hold_unless, ratio, safe_sqrt, with_value
+from jaxglm.autodiff import hold_unless, norm, ratio, safe_sqrt, with_value
 from jaxglm.blocks import by_row, row_sums
-from jaxglm.covariance import covariance_root
+from jaxglm.covariance import sandwich_root
+from jaxglm.methods import Method
 from jaxglm.objective import Objective
 from jaxglm.precision import einsum
 from jaxglm.problem import Problem
@@ -20,7 +21,7 @@ from jaxglm.solvers.solve import Solution
 from jaxglm.status import Status
 
 
-def summarise(problem: Problem, solution: Solution, spec: Spec, clusters: Array | None) -> FitResult:
+def summarise(problem: Problem, solution: Solution, method: Method, spec: Spec, clusters: Array | None) -> FitResult:
     valid = solution.status != Status.INVALID_INPUT
     healthy = valid & jnp.isfinite(solution.theta.sum() + solution.root.sum() + solution.information_root.sum())
     # A model that failed must hand no NaN back to an X that it shares, so its numbers are zeroed and held constant.
@@ -28,10 +29,11 @@ def summarise(problem: Problem, solution: Solution, spec: Spec, clusters: Array 
         jnp.where(healthy, x, 0) for x in (solution.theta, solution.root, solution.information_root)
     )
     problem = _differentiable(problem, solution, healthy)
-    whole, frame, family = problem.objective, problem.objective.frame, problem.objective.family
-    limit = whole.at_limit(solution.gone)._replace(barrier=solution.barrier)
-
-    theta = hold_unless(healthy, implicit.optimum(limit, theta, root))
+    limit = problem.objective.at_limit(solution.gone)._replace(barrier=solution.barrier)
+    cleaned = solution._replace(theta=theta, root=root, information_root=information_root)
+    family, theta = method.attach(limit, cleaned, problem.total_weight)
+    whole, limit, frame = problem.objective._replace(family=family), limit._replace(family=family), limit.frame
+    problem, theta = problem._replace(objective=whole), hold_unless(healthy, theta)
     live = by_row(limit.rows.live, solution.eta)
     inner = with_value(limit.predictor(theta), jnp.where(live, solution.eta, limit.anchor))
     eta = jnp.where(live | ~by_row(whole.rows.live, inner), inner, solution.eta)
@@ -63,15 +65,22 @@ def summarise(problem: Problem, solution: Solution, spec: Spec, clusters: Array 
 
     final = whole.decode(theta + solution.escape)
     aliased = jnp.broadcast_to(solution.aliased[:, None] & valid, final.shape)
-    cov_root = se = None
+
+    def decoded(root: Array) -> Array:
+        """A root (Q, Q) of θ's covariance as (P, K′, Q)."""
+        return whole.decode(root.reshape(*theta.shape, -1).swapaxes(1, 2)).swapaxes(1, 2)
+
+    units, information = frame.scale[:, None, None], decoded(root * safe_sqrt(ratio(1, problem.total_weight)))
+    sandwich = se = None
+    if spec.cov == "model":
+        known = jnp.isfinite(dispersion)
+        spread = information * safe_sqrt(jnp.where(known, dispersion, 0))
+    elif spec.cov is not None:
+        spread, known = sandwich_root(spec.cov, problem._replace(objective=limit), inner, root, df_resid, clusters)
+        spread = decoded(jnp.where(known, spread, 0))
+        sandwich = spread * units
     if spec.cov is not None:
-        rows = problem._replace(objective=limit)
-        spread, known = covariance_root(spec.cov, rows, inner, root, dispersion, df_resid, clusters)
-        spread = hold_unless(
-            healthy & known, whole.decode(spread.reshape(*theta.shape, -1).swapaxes(1, 2)).swapaxes(1, 2)
-        )
         known &= healthy & (solution.status != Status.BOUNDARY)
-        cov_root = jnp.where(known, spread * frame.scale[:, None, None], 0)
         se = shaped(jnp.where(known & ~aliased & ~solution.diverging, norm(frame.to_params(spread)), jnp.nan))
 
     return FitResult(
@@ -93,15 +102,10 @@ def summarise(problem: Problem, solution: Solution, spec: Spec, clusters: Array 
         standard_errors=se,
         centre=frame.centre,
         centred_params=jnp.where(healthy, final * frame.scale[:, None], 0),
-        cov_root=cov_root,
+        information_root=information * units if spec.cov is not None or spec.penalty is None else None,
+        sandwich_root=sandwich,
         checksum=_checksum(problem),
     )
-
-
-def norm(vectors: Array) -> Array:
-    """The length along the last axis, without overflow, and with a derivative at zero."""
-    size = lax.stop_gradient(jnp.abs(vectors).max(-1))
-    return size * safe_sqrt((ratio(vectors, size[..., None]) ** 2).sum(-1))
 
 
 def _differentiable(problem: Problem, solution: Solution, healthy: Array) -> Problem:

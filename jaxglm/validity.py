@@ -61,7 +61,7 @@ def holds(setting: Setting | None) -> Array:
 def explain(data: Data, family: Family, names: Any = None) -> None:
     """Raise for the first fault of concrete, arranged data, if it has one."""
     present = present_rows(data)
-    for kind, flags in find_faults(data, family, data.X.standardised(present, False)[2]).items():
+    for kind, flags in find_faults(data, family, jax.device_put(data.X).standardised(present, False)[2]).items():
         if (rows := np.flatnonzero(flags)).size:
             others = f" (and {rows.size - 1:,} more)" if rows.size > 1 else ""
             raise ValueError(_describe(kind, data, family, names, int(rows[0]), f"row {rows[0]}{others}"))

@@ -4,7 +4,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = {page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S) for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {
+    page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+}
 
 
 @pytest.mark.docs

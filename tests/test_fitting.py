@@ -22,7 +22,7 @@ PAIRS = [
     ("Binomial", jaxglm.Binomial("cloglog"), F.Binomial, L.CLogLog),
     ("Binomial", jaxglm.Binomial("cauchit"), F.Binomial, L.Cauchy),
     ("Poisson", jaxglm.Poisson(), F.Poisson, L.Log),
-    ("Poisson", jaxglm.Poisson("sqrt"), F.Poisson, L.Sqrt),
+    ("Gamma", jaxglm.Poisson("sqrt"), F.Poisson, L.Sqrt),
     ("Gamma", jaxglm.Gamma(), F.Gamma, L.Log),
     ("InverseGaussian", jaxglm.InverseGaussian(), F.InverseGaussian, L.Log),
     ("Tweedie", jaxglm.Tweedie(1.5), lambda link: F.Tweedie(link, var_power=1.5), L.Log),
@@ -38,7 +38,13 @@ def test_a_weighted_fit_with_an_offset_matches_statsmodels(data, family, theirs,
     with warnings.catch_warnings(action="ignore"):
         model = sm.GLM(y, with_ones(X), theirs(link()), offset=offset, var_weights=weights)
         expected = model.fit(tol=1e-13, tol_criterion="params", maxiter=500)
-        pairs = {"params": "params", "se": "bse", "deviance": "deviance", "null_deviance": "null_deviance", "dispersion": "scale"}
+        pairs = {
+            "params": "params",
+            "se": "bse",
+            "deviance": "deviance",
+            "null_deviance": "null_deviance",
+            "dispersion": "scale",
+        }
         for ours, name in pairs.items():
             assert_allclose(getattr(result, ours), getattr(expected, name), rtol=1e-6, err_msg=ours)
     assert result.df_resid == expected.df_resid
@@ -141,6 +147,10 @@ def test_loss_is_the_weighted_mean_negative_log_likelihood(name):
     X, y = simulate(name)
     params, weights = np.array([0.1, -0.2, 0.3, 0]), np.arange(len(y)) % 3
     eta = with_ones(X) @ params + 0.5
-    rows = ((y - eta) ** 2 + np.log(2 * np.pi)) / 2 if name == "Gaussian" else np.exp(eta) - y * eta + special.gammaln(y + 1)
+    rows = (
+        ((y - eta) ** 2 + np.log(2 * np.pi)) / 2
+        if name == "Gaussian"
+        else np.exp(eta) - y * eta + special.gammaln(y + 1)
+    )
     ours = jaxglm.loss(params, X, y, getattr(jaxglm, name)(), weights=weights, offset=0.5)
     assert_allclose(ours, np.average(rows, weights=weights), rtol=1e-13)

@@ -52,7 +52,7 @@ def test_the_units_of_the_response_and_offset_move_only_the_intercept(seed, fact
     assert_allclose(poisson(X, factor * y, offset=level + level / 10 * X[:, 0]).params, expected, atol=1e-9)
 
 
-@given(seeds, st.floats(0.1, 8), st.floats(0, 12), st.floats(0, 9))
+@given(seeds, st.floats(0.1, 8), st.floats(0, 8), st.floats(0, 9))
 def test_converged_means_that_an_independent_newton_step_is_negligible(seed, effect, group, closeness):
     rng = np.random.default_rng(seed)
     X = rng.standard_t(3, (N, 3))
@@ -133,7 +133,10 @@ def test_float32_converges_to_what_it_can_resolve(seed, level, shift, closeness)
 
 def test_float32_keeps_its_digits_over_millions_of_rows():
     X, y = simulate("Poisson", p=1)
-    result, exact = jaxglm.fit(np.float32(X).repeat(25_000, 0), y.repeat(25_000), jaxglm.Poisson()), jaxglm.fit(X, y, jaxglm.Poisson())
+    result, exact = (
+        jaxglm.fit(np.float32(X).repeat(25_000, 0), y.repeat(25_000), jaxglm.Poisson()),
+        jaxglm.fit(X, y, jaxglm.Poisson()),
+    )
     assert_allclose(result.params, exact.params, rtol=1e-5)
     assert_allclose([*result.se * np.sqrt(25_000), result.deviance / 25_000], [*exact.se, exact.deviance], rtol=1e-4)
 

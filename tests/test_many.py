@@ -57,7 +57,9 @@ def test_keep_stores_only_what_it_returns_eagerly_and_under_jit():
     single = jaxglm.fit(X, Ys[4], POISSON)
     assert eager["z"].shape == (5,)
     assert_allclose(eager["z"][4], single.params[1] / single.se[1], rtol=1e-6)
-    assert_allclose(jax.jit(lambda Y: jaxglm.fit_many(X, Y, POISSON, keep=keep))(jnp.asarray(Ys))["z"], eager["z"], rtol=1e-3)
+    assert_allclose(
+        jax.jit(lambda Y: jaxglm.fit_many(X, Y, POISSON, keep=keep))(jnp.asarray(Ys))["z"], eager["z"], rtol=1e-3
+    )
 
 
 def test_progress_shows_on_request_and_not_in_a_pipe(capsys):

@@ -35,6 +35,8 @@ class Family(Setting):
     transparent: ClassVar[bool] = True
     #: Whether the dispersion is a parameter of the distribution. If not, any other value than 1 is a quasi-likelihood.
     scalable: ClassVar[bool] = False
+    #: The name of a number that the fit is to estimate.
+    unknown: Any = None
     #: The shapes of one row's η and y. `None` until they are known.
     eta_shape: Any = ()
     y_shape: Any = ()
@@ -189,7 +191,13 @@ class Family(Setting):
         """This family with its shapes known, for an array of η."""
         return self.bind(jax.ShapeDtypeStruct(self.y_shape, eta.dtype))
 
+    def require_known(self) -> None:
+        if self.unknown:
+            raise ValueError(f"This needs a value for {self.unknown}. Give one, or use the family of a fitted result.")
+
     def _call(self, function: Callable[..., Array], *values: Any, **key: Any) -> Any:
+        if function is not _mean:
+            self.require_known()
         arrays = [as_array(value, name) for value, name in zip(values, ("eta", "y"))]
         mode = Mode.of((self, arrays, key), arrays[0])
         arrays = mode.cast(arrays)

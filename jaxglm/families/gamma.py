@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxglm.families.linked import LinkedFamily
-from jaxglm.special import stirling
+from jaxglm.special import exp_excess, stirling
 
 AMOUNTS = "above zero. For amounts that can be exactly zero, use Tweedie with a power between 1 and 2"
 
@@ -37,8 +37,7 @@ class Gamma(LinkedFamily):
         return (y / self.link.mean(eta) - 1) ** 2
 
     def divergence(self, eta: Array, y: Array) -> Array:
-        gap = jnp.log(y) - self.link.log_mean(eta)
-        return jnp.expm1(gap) - gap
+        return exp_excess(jnp.log(y) - self.link.log_mean(eta))
 
     def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
         return weight * gamma_at_its_mean(y, 1 / jnp.asarray(dispersion, y.dtype))

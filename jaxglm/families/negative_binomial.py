@@ -9,14 +9,15 @@ from jaxglm.families.linked import LinkedFamily
 from jaxglm.families.poisson import COUNTS, draw_counts
 from jaxglm.links import BaseLink
 from jaxglm.pytree import number
-from jaxglm.special import log1p_over, log_logistic_pair, safe_log, stirling, stirling_error
+from jaxglm.special import exp_excess, log1p_over, log_logistic_pair, safe_log, stirling, stirling_error
 
 
 class NegativeBinomial(LinkedFamily):
     """Counts with variance μ + aμ².
 
     Args:
-        overdispersion: a ≥ 0, which is 1/θ in R's terms. At 0 this is the Poisson.
+        overdispersion: a ≥ 0, which is 1/θ in R's terms. At 0 this is the Poisson. Left out, it is estimated by maximum
+            likelihood, and found in `result.family.overdispersion`.
         link: A link's name, or a `Link`. The default is `"log"`.
         dispersion: 1 by default. With another number or `"pearson"` there is no likelihood.
     """
@@ -32,6 +33,10 @@ class NegativeBinomial(LinkedFamily):
     def rules(self) -> dict[str, Any]:
         a = 0 if self.overdispersion is None else self.overdispersion
         return super().rules() | {"overdispersion must be finite and not negative": (a >= 0) & (a < np.inf)}
+
+    @property
+    def unknown(self) -> str | None:
+        return "overdispersion" if self.overdispersion is None else None
 
     def loss(self, eta: Array, y: Array) -> Array:
         # With x = aμ the loss is log(1 + x)/a − y·log(μ/(1 + x)). Each side of x = 1 needs its own form.
@@ -60,7 +65,7 @@ class NegativeBinomial(LinkedFamily):
         spread = jnp.where(
             near, shortfall * log1p_over(jnp.where(near, a * shortfall, 0)), shrink / jnp.where(near, 1, a)
         )
-        positive = y * (jnp.expm1(gap) - gap) + shortfall - spread
+        positive = y * exp_excess(gap) + shortfall - spread
         return jnp.where(y == 0, mean * log1p_over(a * mean), positive)
 
     def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:

@@ -13,7 +13,7 @@ from jaxglm.families.poisson import draw_counts
 from jaxglm.links import BaseLink
 from jaxglm.precision import epsilon
 from jaxglm.pytree import number
-from jaxglm.special import safe_log, stirling
+from jaxglm.special import exp_excess, safe_log, stirling
 
 #: The terms of the density's series on each side of the largest. At the stride chosen they span 11 deviations.
 SERIES_TERMS = 56
@@ -114,7 +114,7 @@ def _compound_at_its_mean(y: Array, power: Array, dispersion: Array) -> Array:
     def log_term(steps: Array) -> Array:
         j = jnp.maximum(peak + steps * stride, 1)
         gap = jnp.log(rate / j)
-        value = jnp.log(j * shape) - stirling(j * shape) - stirling(j) - (1 + shape) * j * (jnp.expm1(gap) - gap)
+        value = jnp.log(j * shape) - stirling(j * shape) - stirling(j) - (1 + shape) * j * exp_excess(gap)
         return jnp.where(peak + steps * stride >= 1, value, -jnp.inf)
 
     def grow(total: Array, k: Array) -> Array:

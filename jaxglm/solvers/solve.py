@@ -1,7 +1,8 @@
 """From an objective to its verdict: aliasing, a start, the solver's run, and where it is needed separation or a barrier."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -45,9 +46,24 @@ class Solution(NamedTuple):
     barrier: Array | None
 
 
+def arrived(status: Array) -> Array:
+    """Whether a status is that of an optimum or of its limit."""
+    return (status == Status.CONVERGED) | (status == Status.SEPARATED) | (status == Status.BOUNDARY)
+
+
+def blank(
+    solve_at: Callable[[Any, Array], Solution], objective: Objective, start: Array | None, setting: Any
+) -> Solution:
+    """What a loop over `solve_at(setting, theta)` carries into its first round: only the start, which may be NaN."""
+    start = jnp.full(objective.shape, jnp.nan, objective.anchor.dtype) if start is None else start
+    return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(solve_at, setting, start))._replace(
+        theta=start
+    )
+
+
 @partial(jax.jit, static_argnames="thorough")
 def solve(objective: Objective, solver: Solver, start: Array | None, valid: Array, thorough: bool) -> Solution:
-    """Minimise the objective from the user's θ, if any. Nothing here can be differentiated."""
+    """Minimise the objective from a given θ, unless that is `None` or NaN. Nothing here can be differentiated."""
     objective = objective._replace(design=objective.design.cached())
     width, units, tol = objective.shape[1], Units.of(objective), solver.tolerance(objective.anchor)
     stride = stride_of(objective)
@@ -61,7 +77,8 @@ def solve(objective: Objective, solver: Solver, start: Array | None, valid: Arra
         theta = interior = inside_domain(objective, whitening.basis, theta)
     if start is not None:
         start = jnp.where(whitening.kept[:, None], start, 0)
-        theta = start if solver.textbook else unless_far_off(objective, start, theta)
+        given = ~jnp.isnan(start).any()
+        theta = jnp.where(given, start, theta) if solver.textbook else unless_far_off(objective, start, theta)
     elif stride is not None and solver.second_order and not objective.family.bounded:
         theta = warm_start(objective, sample, theta, setup.free, units, gram, tol)
     elif solver.second_order and objective.family.concordance and not objective.anchor.shape:
@@ -110,8 +127,7 @@ def _run_with_remedies(
         run, barrier = when(jammed, lambda: follow_barrier(limit, solver, setup, restart), unchanged)
     if _watches(objective, solver):
         escape = when(separated, lambda: run_off(objective, separation, run.theta), escape)
-    arrived = (run.status == Status.CONVERGED) | (run.status == Status.BOUNDARY)
-    status = jnp.where(separated & arrived, Status.SEPARATED, run.status).astype(jnp.int32)
+    status = jnp.where(separated & arrived(run.status), Status.SEPARATED, run.status).astype(jnp.int32)
     return run._replace(status=status), separation, barrier, escape
 
 

@@ -33,7 +33,9 @@ def test_verdicts_agree_with_a_linear_program(kind, family, dtype):
     for result, X_i, y_i, present, means in zip(batch, X, y, weights > 0, batch.predict(X)):
         gone, diverging = separation_by_lp(*margins(X_i[present], y_i[present], kind))
         assert result.status == (jaxglm.Status.SEPARATED if gone.any() else jaxglm.Status.CONVERGED)
-        assert np.array_equal(result.diverging[:, -2:].ravel() if kind == "Multinomial" else result.diverging, diverging)
+        assert np.array_equal(
+            result.diverging[:, -2:].ravel() if kind == "Multinomial" else result.diverging, diverging
+        )
         assert np.isfinite(result.params).all() and np.array_equal(np.isnan(result.se), result.diverging)
         if kind != "Multinomial":
             assert_allclose(means[present][gone], y_i[present][gone], atol=1e-5)

@@ -12,7 +12,9 @@ X, Y = simulate("Poisson")
 DESIGN = with_ones(X)
 
 
-@pytest.mark.parametrize("solver", [jaxglm.GradientDescent(), jaxglm.LBFGS(), jaxglm.StochasticGradient()], ids=lambda s: type(s).__name__)
+@pytest.mark.parametrize(
+    "solver", [jaxglm.GradientDescent(), jaxglm.LBFGS(), jaxglm.StochasticGradient()], ids=lambda s: type(s).__name__
+)
 def test_a_first_order_solver_reaches_the_optimum_under_vmap_in_any_units(solver, x64):
     scaled, Ys = X * [1e6, 1, 1e-6] + [0, 500, 0], np.array([simulate("Poisson", seed=seed)[1] for seed in range(3)])
     Ys[2] *= X[:, 0] > X[:, 0].max() - 1e-9
@@ -52,7 +54,9 @@ def test_an_optax_optimiser_gets_each_minibatchs_gradient(size, optimizer, x64):
         rows, y = DESIGN[first : first + size], Y[first : first + size]
         change, memory = optimizer.update(rows.T @ (np.exp(rows @ theta) - y) / len(y), memory)
         theta += change
-    assert_allclose(unconverged(jaxglm.StochasticGradient(optimizer, size, epochs=2, shuffle=False)).params, theta, rtol=1e-9)
+    assert_allclose(
+        unconverged(jaxglm.StochasticGradient(optimizer, size, epochs=2, shuffle=False)).params, theta, rtol=1e-9
+    )
 
 
 def test_newtons_first_step_solves_the_normal_equations():

@@ -1,0 +1,22 @@
+"""Tests, intervals and diagnostics. Each takes one result or a batch, and runs under `jit` and `vmap`."""
+
+from jaxglm.inference.diagnostics import cooks_distance, deviance, leverage, residuals
+from jaxglm.inference.likelihood_ratio import likelihood_ratio_test
+from jaxglm.inference.multiple import adjust_pvalues
+from jaxglm.inference.score import score_test
+from jaxglm.inference.tests import Test
+from jaxglm.inference.wald import Contrast, contrast, wald_test
+
+__all__ = [
+    "Contrast",
+    "Test",
+    "adjust_pvalues",
+    "contrast",
+    "cooks_distance",
+    "deviance",
+    "leverage",
+    "likelihood_ratio_test",
+    "residuals",
+    "score_test",
+    "wald_test",
+]

@@ -1,0 +1,111 @@
+"""Row by row: how well a model fits, and how much each row sways it.
+
+Each function takes training or new rows, and refuses to run without the weights and offset that the fit had. With
+`freq_weights`, a row's value is that of each one of its repeats.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxglm.autodiff import ratio, safe_sqrt
+from jaxglm.inference.rows import Fitted, on_rows
+from jaxglm.inputs import check_choice
+from jaxglm.precision import einsum, epsilon
+from jaxglm.predicting import read_rows, row_roots
+from jaxglm.result import FitResult
+
+
+def _rows(result: FitResult, X: Any, y: Any, weights: Any, freq_weights: Any, offset: Any) -> Any:
+    repeats = {} if freq_weights is None else {"freq_weights": freq_weights}
+    return read_rows(result, X, y=y, weights=weights, offset=offset, **repeats)
+
+
+def residuals(
+    result: FitResult,
+    X: Any,
+    y: Any,
+    *,
+    kind: str = "deviance",
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+) -> Any:
+    """R's `"deviance"`, `"pearson"`, `"response"` or `"working"` residuals, (n,).
+
+    For a vector η the response and Pearson residuals have a column for each class, the deviance residuals have no
+    sign, and there are no working residuals.
+    """
+    check_choice("kind", kind, ("deviance", "pearson", "response", "working"))
+    if kind == "working" and result.family.eta_shape:
+        raise ValueError('Working residuals need a single η for each row. Use kind="response" or "pearson".')
+    return on_rows(_residuals, result, _rows(result, X, y, weights, freq_weights, offset), kind=kind)
+
+
+def _residuals(fitted: Fitted, kind: str) -> Array:
+    family = fitted.result.family
+    response, slopes = fitted.each(family.row_residual), fitted.each(jax.grad(family.loss))
+    if kind == "response":
+        return response
+    if kind == "working":
+        return -ratio(slopes, fitted.each(family.row_information))
+    if kind == "pearson":
+        variance = fitted.each(lambda eta, y: family.row_variance(eta))
+        return fitted.weighted(
+            ratio(response, safe_sqrt(jnp.diagonal(variance, 0, 1, 2) if family.eta_shape else variance)), 0.5
+        )
+    sign = (
+        1
+        if family.eta_shape
+        else jnp.sign(-slopes if family.y_shape else jnp.where(jnp.isnan(response), -slopes, response))
+    )
+    return fitted.weighted(sign * safe_sqrt(jnp.maximum(fitted.each(family.row_deviance), 0)), 0.5)
+
+
+def deviance(
+    result: FitResult, X: Any, y: Any, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+) -> Any:
+    """The model's total deviance on these rows."""
+    return on_rows(
+        _deviance, result, read_rows(result, X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
+    )
+
+
+def _deviance(fitted: Fitted) -> Array:
+    return fitted.weighted(fitted.each(fitted.result.family.row_deviance), repeated=True).sum()
+
+
+def leverage(
+    result: FitResult, X: Any, y: Any, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+) -> Any:
+    """The hat values wᵢxᵢᵀ(XᵀWX)⁻¹xᵢ, (n,), where XᵀWX is the fit's. For a vector η, the trace of each row's block."""
+    result.require_information()
+    return on_rows(_leverage, result, _rows(result, X, y, weights, freq_weights, offset))
+
+
+def _leverage(fitted: Fitted) -> Array:
+    result, information = fitted.result, fitted.each(fitted.result.family.row_information)
+    covariances = row_roots(
+        result, fitted.data.X, result.information_root, lambda roots: einsum("nkq,nlq->nkl", roots, roots)
+    )
+    return fitted.weighted((information.reshape(covariances.shape) * covariances).sum((1, 2)))
+
+
+def cooks_distance(
+    result: FitResult, X: Any, y: Any, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+) -> Any:
+    """Cook's distance as R computes it, (n,). It is NaN for a row of leverage 1."""
+    result.require_information()
+    if result.family.eta_shape:
+        raise ValueError("Cook's distance needs a single η for each row. Look at the leverage and residuals instead.")
+    return on_rows(_cooks_distance, result, _rows(result, X, y, weights, freq_weights, offset))
+
+
+def _cooks_distance(fitted: Fitted) -> Array:
+    result, hat = fitted.result, _leverage(fitted)
+    family = result.family
+    pearson = fitted.weighted(ratio(fitted.each(jax.grad(family.loss)) ** 2, fitted.each(family.row_information)))
+    distance = pearson * hat / (1 - hat) ** 2 / (result.dispersion * (~result.aliased).sum())
+    return jnp.where(jnp.abs(1 - hat) > epsilon(hat) ** 0.5, distance, jnp.nan)

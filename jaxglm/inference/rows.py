@@ -1,0 +1,62 @@
+"""A fitted model set against rows with responses, for the diagnostics and the score test."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxglm import validity
+from jaxglm.blocks import by_row
+from jaxglm.boundary import Mode
+from jaxglm.inputs import Data
+from jaxglm.per_model import per_model
+from jaxglm.predicting import linear_predictor
+from jaxglm.result import FitResult
+
+
+class Fitted(NamedTuple):
+    result: FitResult
+    data: Data
+    eta: Array
+    present: Array
+
+    def each(self, function: Callable[[Array, Array], Array]) -> Array:
+        """A function of one row's (η, y), for every row."""
+        return jax.vmap(function)(self.eta, self.data.y)
+
+    def weighted(self, values: Array, power: float = 1, repeated: bool = False) -> Array:
+        """Values times a power of the prior weights, and if `repeated` the frequency weights. Zero in absent rows."""
+        weights = jnp.ones(len(values), values.dtype) if self.data.weights is None else self.data.weights**power
+        if repeated and self.data.freq_weights is not None:
+            weights *= self.data.freq_weights
+        return jnp.where(by_row(self.present, values), by_row(weights, values) * values, 0)
+
+
+def on_rows(
+    function: Callable[..., Any], result: FitResult, data: Data, *others: tuple[Any, int], **static: Any
+) -> Any:
+    """`function(fitted, *others, **static)` for each model. Invalid rows raise for one eager model, or else give NaN."""
+    output, valid = per_model(_checked, result, data, *others, inner=function, **static)
+    if not isinstance(valid, jax.core.Tracer) and not result.batch_shape and not valid:
+        mode = Mode.of((result, data), (result.params, data.X))
+        with mode.scope():
+            validity.explain(
+                data.cast(mode).arranged(result.family), result.family, result.names[result.spec.intercept :]
+            )
+    return output
+
+
+def _checked(
+    result: FitResult, data: Data, *others: Any, inner: Callable[..., Any], **static: Any
+) -> tuple[Any, Array]:
+    present = validity.present_rows(data)
+    faults = validity.find_faults(data, result.family, data.X.standardised(present, False)[2])
+    valid = ~reduce(jnp.logical_or, faults.values()).any()
+    output = inner(Fitted(result, data, linear_predictor(result, data), present), *others, **static)
+    usable = valid & ~jnp.isnan(result.params).any()
+    return jax.tree.map(
+        lambda x: jnp.where(usable, x, jnp.nan) if jnp.issubdtype(x.dtype, jnp.floating) else x, output
+    ), valid

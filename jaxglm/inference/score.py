@@ -1,0 +1,92 @@
+"""The score test of many candidate columns against one fit."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxglm.blocks import map_blocks
+from jaxglm.boundary import as_array
+from jaxglm.inference.rows import Fitted, on_rows
+from jaxglm.inference.tests import Test, refer, refuse_penalised
+from jaxglm.linalg import inverse_cholesky
+from jaxglm.precision import dot, einsum, epsilon
+from jaxglm.predicting import read_rows, row_roots
+from jaxglm.result import FitResult
+from jaxglm.sizes import sizes
+from jaxglm.status import Status
+
+#: The fit's own columns score zero on its own rows. A χ² above this shows that the rows are not the fit's.
+STRAY_SCORE = 1e-2
+#: A candidate with less than this many epsilons of its information left by the model's columns is one of them.
+SPANNED = 1_000
+
+
+def score_test(
+    smaller: FitResult, X: Any, y: Any, extra: Any, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+) -> Test:
+    """Test the addition of each column of `extra`, one at a time, without fitting any of the larger models.
+
+    Args:
+        smaller: A fit without a penalty, or a batch of them.
+        X: The rows that it was fitted to, with the same `y`, `weights`, `freq_weights` and `offset`.
+        extra: The candidates, (n, m), for m tests, or (n,) for one. Small integers stay small, and are converted a
+            few columns at a time. A candidate that the model's columns already span gives NaN.
+
+    Raises:
+        ValueError: For a penalised model, and for one eager model if the rows are not the fit's or a candidate is
+            not finite. In a batch or under a transformation those give NaN.
+    """
+    refuse_penalised(smaller, "score")
+    data = read_rows(smaller, X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
+    extra = as_array(extra, "extra")
+    batched = min(max(extra.ndim - 2, 0), len(smaller.batch_shape))
+    test, own_rows, finite = on_rows(_score_test, smaller, data, (extra, batched))
+    if not isinstance(own_rows, jax.core.Tracer) and not smaller.batch_shape:
+        if not own_rows:
+            raise ValueError(
+                "The model is not at its optimum on these rows. Pass the X, y, weights and offset that it was fitted "
+                "to, and check that it converged."
+            )
+        if not np.all(finite):
+            raise ValueError(f"extra is not finite in column {np.argmin(finite)}. Fill in its missing values.")
+    return test
+
+
+def _score_test(fitted: Fitted, extra: Array) -> tuple[Test, Array, Array]:
+    result, n, dtype = fitted.result, len(fitted.eta), fitted.eta.dtype
+    if extra.ndim not in (1, 2) or len(extra) != n:
+        raise ValueError(f"extra has shape {extra.shape}, but X has {n} rows, so it must have shape ({n}, candidates).")
+    family, present = result.family, fitted.present
+    roots = jnp.where(
+        present[:, None, None], row_roots(result, fitted.data.X, result.information_root, lambda roots: roots), 0
+    )
+    size, coding = roots.shape[1], family.coding(False)
+    coding = jnp.asarray(np.eye(size) if coding is None else coding, dtype)
+    slopes = fitted.weighted(fitted.each(jax.grad(family.loss)), repeated=True).reshape(n, size)
+    information = fitted.weighted(fitted.each(family.row_information), repeated=True).reshape(n, size, size)
+    stray = einsum("nk,nkq->q", slopes, roots)
+    information = dot(coding.T, information)
+    slopes, shared, own = dot(slopes, coding), dot(information, roots), dot(information, coding)
+    shares = jnp.abs(jnp.trace(own, axis1=1, axis2=2))
+
+    def one(column: Array) -> tuple[Array, Array]:
+        column = jnp.where(present, column.astype(dtype), 0)
+        finite = jnp.isfinite(column).all()
+        column -= dot(column, shares / shares.sum()) * result.spec.intercept
+        column /= jnp.abs(jnp.where(present, column, 0)).max()
+        overlap, total = einsum("n,nkq->kq", column, shared), einsum("n,nkl->kl", column**2, own)
+        root = inverse_cholesky(total - dot(overlap, overlap.T))
+        chi_squared = (dot(dot(column, slopes) - dot(overlap, stray), root) ** 2).sum()
+        distinct = SPANNED * epsilon(root) * ((root**2).sum(1) * jnp.diagonal(total)).max() < 1
+        return jnp.where(distinct, chi_squared, jnp.nan), finite
+
+    candidates = extra.reshape(n, -1)
+    block = max(1, sizes().transfer // n)
+    chi_squared, finite = map_blocks(jax.vmap(lambda j: one(candidates[:, j])), jnp.arange(candidates.shape[1]), block)
+    arrived = (result.status == Status.CONVERGED) | (result.status == Status.SEPARATED)
+    own_rows = arrived & ~((stray**2).sum() > STRAY_SCORE * result.dispersion)
+    chi_squared = jnp.where(own_rows, chi_squared / result.dispersion, jnp.nan).reshape(extra.shape[1:])
+    return refer(result, chi_squared, coding.shape[1]), own_rows, finite

@@ -1,0 +1,52 @@
+"""What the Wald, likelihood-ratio and score tests share."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxglm.inference.tails import log_tail
+from jaxglm.precision import epsilon
+from jaxglm.result import FitResult
+
+
+class Test(NamedTuple):
+    """The outcome of a test. It is NaN for a model where the test does not hold.
+
+    Attributes:
+        statistic: χ² on `df` where the dispersion is known. Otherwise F, which is that over `df`.
+        df: The number of restrictions.
+        pvalue: The upper tail.
+        log_pvalue: Its natural logarithm, which stays accurate where `pvalue` underflows.
+    """
+
+    __test__ = False
+
+    statistic: Any
+    df: Any
+    pvalue: Any
+    log_pvalue: Any
+
+
+def reference_df(result: FitResult) -> Array | None:
+    """The denominator's degrees of freedom in t and F, or `None` where the normal and χ² apply."""
+    return result.df_resid if result.family.estimates_dispersion or result.spec.estimated_overdispersion else None
+
+
+def refer(result: FitResult, chi_squared: Array, df: Any) -> Test:
+    df_resid, df = reference_df(result), jnp.full(chi_squared.shape, df, chi_squared.dtype)
+    log_pvalue = log_tail(chi_squared, df, jnp.inf if df_resid is None else df_resid)
+    return Test(chi_squared if df_resid is None else chi_squared / df, df, jnp.exp(log_pvalue), log_pvalue)
+
+
+def refuse_penalised(result: FitResult, test: str, allowed: tuple[str, ...] = ()) -> None:
+    if result.spec.penalty not in (None, *allowed):
+        raise ValueError(
+            f"The {test} test does not hold under a {result.spec.penalty} penalty, since the estimates do not "
+            "maximise the likelihood. Fit without the penalty."
+        )
+
+
+def same_rows(checksum: Array, other: Array, dtype: Any) -> Array:
+    """Whether two checksums agree, to what sums in this dtype can."""
+    return jnp.all(jnp.abs(checksum - other) <= epsilon(jnp.zeros((), dtype)) ** 0.7 * (checksum + other))

@@ -1,0 +1,160 @@
+"""Inference from the estimates and their covariance."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxglm.autodiff import norm
+from jaxglm.boundary import Mode, as_array
+from jaxglm.inference.tails import critical_value, log_two_sided
+from jaxglm.inference.tests import Test, refer, reference_df, refuse_penalised
+from jaxglm.per_model import per_model
+from jaxglm.precision import dot, epsilon
+from jaxglm.predicting import params_root
+from jaxglm.result import FitResult
+
+
+def _read_level(level: Any) -> Any:
+    level = as_array(level, "level")
+    if level.ndim or (not isinstance(level, jax.core.Tracer) and not 0 < level < 1):
+        raise ValueError(f"level must be one number between 0 and 1, such as 0.95, not {level}.")
+    return level
+
+
+def _interval(estimate: Array, se: Array, level: Array, df_resid: Array | None) -> Array:
+    half = critical_value(level, df_resid) * se
+    return jnp.stack([estimate - half, estimate + half], -1)
+
+
+def conf_int(result: FitResult, level: Any) -> Any:
+    result.require_cov()
+    return per_model(_conf_int, result, None, (_read_level(level), 0))
+
+
+def _conf_int(result: FitResult, level: Array) -> Array:
+    return _interval(result.params, result.se, level, reference_df(result))
+
+
+def pvalues(result: FitResult, log: bool) -> Any:
+    result.require_cov()
+    return per_model(_pvalues, result, log=log)
+
+
+def _pvalues(result: FitResult, log: bool) -> Array:
+    values = log_two_sided(result.params / result.se, reference_df(result))
+    return values if log else jnp.exp(values)
+
+
+def _read_combinations(result: FitResult, values: Any, name: str) -> Any:
+    """Weights on the parameters as (size,) or (m, size)."""
+    values, shape = as_array(values, name), result.params.shape[len(result.batch_shape) :]
+    if values.shape[-len(shape) :] == shape:
+        values = values.reshape(*values.shape[: -len(shape)], -1)
+    if values.ndim not in (1, 2) or values.shape[-1] != np.prod(shape):
+        raise ValueError(
+            f"{name} has shape {values.shape}, but it needs a weight for each of the {np.prod(shape)} parameters, "
+            "any intercept first, in one row for each combination."
+        )
+    if isinstance(values, np.ndarray) and not np.isfinite(values).all():
+        raise ValueError(f"{name} must be finite.")
+    return values * 1.0
+
+
+def _combine(result: FitResult, weights: Array) -> tuple[Array, Array, Array]:
+    """The combinations' estimates, the root of their covariance, and whether each uses only determined parameters."""
+    known = ~jnp.any((weights != 0) & jnp.isnan(result.se).ravel(), -1)
+    return dot(weights, result.params.ravel()), dot(weights, params_root(result)), known
+
+
+class Contrast(NamedTuple):
+    """Linear combinations of the parameters. Those that involve an aliased or diverging one have only an estimate.
+
+    Attributes:
+        estimate: cᵀθ.
+        se: Its standard error.
+        statistic: Their ratio.
+        df_resid: The degrees of freedom of its t distribution. They are infinite where the dispersion is known.
+        pvalue: Two-sided.
+        log_pvalue: Its natural logarithm.
+    """
+
+    estimate: Any
+    se: Any
+    statistic: Any
+    df_resid: Any
+    pvalue: Any
+    log_pvalue: Any
+
+    def conf_int(self, level: Any = 0.95) -> Any:
+        """The interval's ends, in a last axis of length 2."""
+        level = _read_level(level)
+        return Mode.of((self, level), self.estimate).run(_jitted_interval, self.estimate, self.se, level, self.df_resid)
+
+
+_jitted_interval = jax.jit(_interval)
+
+
+def contrast(result: FitResult, c: Any) -> Contrast:
+    """The combination cᵀθ, with its standard error, interval and p-value.
+
+    `c` is shaped like one model's `params`, or has a first axis for several combinations.
+
+    >>> import jaxglm
+    >>> result = jaxglm.fit([0, 0, 1, 1], [1, 3, 5, 7], jaxglm.Gaussian())
+    >>> jaxglm.contrast(result, [1, 1]).conf_int().round(2)  # the second group's mean
+    array([ 1.7, 10.3])
+    """
+    result.require_cov()
+    return per_model(_contrast, result, None, (_read_combinations(result, c, "c"), 0))
+
+
+def _contrast(result: FitResult, weights: Array) -> Contrast:
+    (estimate, root, known), df_resid = _combine(result, weights), reference_df(result)
+    se = jnp.where(known, norm(root), jnp.nan)
+    log_pvalue = log_two_sided(estimate / se, df_resid)
+    df = jnp.full_like(se, jnp.inf if df_resid is None else df_resid)
+    return Contrast(estimate, se, estimate / se, df, jnp.exp(log_pvalue), log_pvalue)
+
+
+def wald_test(result: FitResult, R: Any, r: Any = 0) -> Test:
+    """Test Rθ = r with the fit's covariance, which may be a robust one.
+
+    Args:
+        result: A fit without a penalty, or with Firth's.
+        R: One row for each restriction, shaped like one model's `params`. Redundant rows don't count in `df`.
+        r: A number, or one for each row.
+    """
+    refuse_penalised(result, "Wald", ("Firth",))
+    result.require_cov()
+    R, r = _read_combinations(result, R, "R"), as_array(r, "r") * 1.0
+    R = R.reshape(-1, R.shape[-1])
+    if r.shape not in ((), (len(R),)):
+        raise ValueError(f"r has shape {r.shape}, but R has {len(R)} rows.")
+    return per_model(_wald_test, result, None, (R, 0), (r, 0))
+
+
+def _unit_rows(matrix: Array) -> tuple[Array, Array]:
+    lengths = norm(matrix)
+    lengths = jnp.where(lengths > 0, lengths, 1)
+    return matrix / lengths[:, None], lengths
+
+
+def _wald_test(result: FitResult, R: Array, r: Array) -> Test:
+    estimate, root, known = _combine(result, R)
+    tolerance = 16 * len(R) * epsilon(R)
+    # The restrictions' own rank, in units of each parameter's standard error.
+    scaled, lengths = _unit_rows(R * jnp.nan_to_num(result.se).ravel())
+    own, sizes, _ = jnp.linalg.svd(scaled, full_matrices=False)
+    own, df = own * (sizes > tolerance), (sizes > tolerance).sum()
+    target = jnp.broadcast_to(r, estimate.shape) / lengths
+    consistent = norm(target - dot(own, dot(target, own))) <= tolerance**0.5 * norm(target)
+    root, lengths = _unit_rows(root)
+    axes, sizes, _ = jnp.linalg.svd(root, full_matrices=False)
+    counted = jnp.arange(len(sizes)) < df
+    chi_squared = jnp.where(counted, (dot((estimate - r) / lengths, axes) / sizes) ** 2, 0).sum()
+    # A covariance from fewer clusters than restrictions is singular.
+    holds = known.all() & consistent & (df <= (sizes > tolerance).sum())
+    return refer(result, jnp.where(holds, chi_squared, jnp.nan), df)

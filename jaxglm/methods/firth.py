@@ -1,0 +1,101 @@
+"""Firth's penalised likelihood.
+
+The log-determinant of the information is convex in the logarithms of the rows' curvatures, so its tangent lies below
+it. That tangent is the likelihood of the data with half an event, times each row's leverage, added to each outcome.
+Fitting those data therefore always raises the penalised likelihood, and it is repeated until nothing moves.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm.autodiff import ratio, sparse_jvp
+from jaxglm.families import Binomial, Family
+from jaxglm.methods.likelihood import Method
+from jaxglm.objective import Objective
+from jaxglm.precision import dot, epsilon
+from jaxglm.problem import Problem
+from jaxglm.solvers import Solver, implicit
+from jaxglm.solvers.driver import UNFINISHED
+from jaxglm.solvers.solve import Solution, blank, solve
+from jaxglm.status import Status
+
+MAX_ROUNDS = 2_000
+
+
+def _augmented(objective: Objective, shares: Array, total_weight: Array) -> Objective:
+    """The objective with the added events. A row's leverage is its weight in the objective times its share."""
+    rows, events = objective.rows, ratio(shares, 2 * total_weight)
+    trials = 1 + 2 * events if isinstance(objective.family, Binomial) else 1
+    return objective._replace(rows=rows._replace(y=(rows.y + events) / trials, weights=rows.weights * trials))
+
+
+def _shares(objective: Objective, eta: Array, information_root: Array) -> Array:
+    return objective.where_live(objective.curvatures(eta) * objective.design.squared_norms(information_root), 0)
+
+
+def _gradient(objective: Objective, total_weight: Array, theta: Array, information_root: Array) -> Array:
+    eta = objective.predictor(theta)
+    root = implicit.inverse_root(objective.information(eta), information_root)
+    return _augmented(objective, _shares(objective, eta, root), total_weight).gradient(theta)
+
+
+@jax.custom_jvp
+def _optimum(data: tuple[Objective, Array], theta: Array, root: Array, information_root: Array) -> Array:
+    return theta
+
+
+@partial(_optimum.defjvp, symbolic_zeros=True)
+def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (data, _, root, information_root), theta = primals, _optimum(*primals)
+    pull = sparse_jvp(lambda data: _gradient(*data, theta, information_root), data, tangents[0])[1]
+    hessian = jax.linearize(lambda theta: _gradient(*data, theta, information_root), theta)[1]
+    # The exact Hessian would take n·P³ to form. The last fit's differs from it little, so it is a good preconditioner.
+    whitened, _ = jax.scipy.sparse.linalg.cg(
+        lambda u: dot(hessian(dot(root, u)[:, None])[:, 0], root), dot(pull[:, 0], root), tol=16 * epsilon(theta)
+    )
+    return theta, -dot(root, whitened)[:, None]
+
+
+class FirthMethod(Method):
+    def find(self, problem: Problem, solver: Solver, start: Array | None, thorough: bool) -> tuple[Family, Solution]:
+        objective, tol = problem.objective, solver.tolerance(problem.objective.anchor)
+
+        def solve_with(shares: Array, theta: Array) -> Solution:
+            return solve(_augmented(objective, shares, problem.total_weight), solver, theta, problem.valid, thorough)
+
+        def round_(state: tuple[Array, Array, Array, Array, Solution]) -> tuple[Array, Array, Array, Array, Solution]:
+            count, _, previous, shares, last = state
+            solution = solve_with(shares, last.theta)
+            eta = objective.where_live(solution.eta, objective.anchor)
+            root = objective.information(eta).whiten(~solution.aliased, thorough)[0].basis
+            updated = _shares(objective, eta, root)
+            # What is left to go is the last change times r/(1 − r), where each is r times the one before.
+            change = (objective.rows.weights * jnp.abs(updated - shares)).max()
+            rate = jnp.minimum(change / previous, 0.999)
+            done = (count > 0) & ((change <= tol * (1 - rate) / 16) | ((change <= tol) & (change >= previous)))
+            status = jnp.where(
+                jnp.isnan(change) & problem.valid, Status.STALLED if thorough else UNFINISHED, solution.status
+            )
+            solution = solution._replace(status=status, n_iter=solution.n_iter + last.n_iter, information_root=root)
+            return count + 1, done | (status != Status.CONVERGED), change, updated, solution
+
+        # At first every row has the same leverage per unit of weight.
+        shares = jnp.full_like(objective.rows.weights, objective.shape[0])
+        initial = (
+            jnp.array(0),
+            jnp.array(False),
+            jnp.full((), jnp.inf, shares.dtype),
+            shares,
+            blank(solve_with, objective, start, shares),
+        )
+        _, done, _, _, solution = lax.while_loop(lambda state: ~state[1] & (state[0] < MAX_ROUNDS), round_, initial)
+        return objective.family, solution._replace(status=jnp.where(done, solution.status, Status.MAX_ITER))
+
+    def attach(self, objective: Objective, solution: Solution, total_weight: Array) -> tuple[Family, Array]:
+        return objective.family, _optimum(
+            (objective, total_weight), solution.theta, solution.root, solution.information_root
+        )

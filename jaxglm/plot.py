@@ -1,0 +1,96 @@
+"""Pictures of a fit, with matplotlib (the `plot` extra). Each function returns its figure."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.special import ndtri
+
+from jaxglm.inference import cooks_distance, leverage, residuals
+from jaxglm.optional import extra
+from jaxglm.result import FitResult
+from jaxglm.summary import terms
+
+with extra("plot"):
+    import matplotlib.pyplot as plt
+
+#: The most influential rows get their numbers beside them.
+LABELLED_ROWS = 3
+#: A trend is drawn through the means of at most this many groups of rows, of at least so many rows each.
+TREND_GROUPS, TREND_ROWS = 20, 15
+
+
+def _one_model(result: FitResult) -> FitResult:
+    if result.batch_shape:
+        raise ValueError("This plots one model. Select it from the batch, as result[i].")
+    return jax.device_get(result)
+
+
+def _axes(ax: Any, height: float = 4) -> Any:
+    return plt.subplots(figsize=(6.5, height), layout="constrained")[1] if ax is None else ax
+
+
+def _trend(ax: Any, x: np.ndarray, y: np.ndarray) -> None:
+    groups = np.array_split(np.argsort(x), max(1, min(TREND_GROUPS, len(x) // TREND_ROWS)))
+    ax.plot([x[rows].mean() for rows in groups], [y[rows].mean() for rows in groups], color="C3")
+
+
+def diagnostics(
+    result: FitResult, X: Any, y: Any, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+) -> Any:
+    """R's four panels: residuals against η, a normal quantile plot, scale against η, and residuals against leverage.
+
+    The red lines join the means of groups of rows. Absent rows, and those that run off under separation, are left out.
+    """
+    result, rows = _one_model(result), {"weights": weights, "freq_weights": freq_weights, "offset": offset}
+    influence, hat = (np.asarray(function(result, X, y, **rows)) for function in (cooks_distance, leverage))
+    pearson, signed = (np.asarray(residuals(result, X, y, kind=kind, **rows)) for kind in ("pearson", "deviance"))
+    pearson = signed if np.isnan(pearson).all() else pearson
+    eta = np.asarray(result.predict(X, offset=offset, kind="linear"))
+    run_off = result.diverging.any() & (np.abs(signed) < 1e-3) & (np.abs(eta) > 10)
+    shown = np.flatnonzero((hat > 0) & np.isfinite(influence) & ~run_off)
+    if not shown.size:
+        raise ValueError("No row has a residual to show: the model fits them all exactly.")
+    influence, hat, pearson, signed, eta = (values[shown] for values in (influence, hat, pearson, signed, eta))
+    scale = np.sqrt(result.dispersion * (1 - np.minimum(hat, 0.999)))
+    quantiles = ndtri((np.argsort(np.argsort(signed / scale)) + 0.5) / len(shown))
+    panels = [
+        ("Residuals", eta, "linear predictor", pearson, "Pearson residual"),
+        ("Normal quantiles", quantiles, "theoretical quantile", signed / scale, "standardised deviance residual"),
+        ("Scale", eta, "linear predictor", np.sqrt(np.abs(pearson / scale)), "√|standardised Pearson residual|"),
+        ("Influence", hat, "leverage", pearson / scale, "standardised Pearson residual"),
+    ]
+    figure, axes = plt.subplots(2, 2, figsize=(9, 7), layout="constrained")
+    for ax, (title, horizontal, xlabel, vertical, ylabel) in zip(axes.flat, panels):
+        ax.plot(
+            horizontal, vertical, ".", markersize=4, alpha=np.clip(30 / len(shown) ** 0.5, 0.1, 0.8), rasterized=True
+        )
+        ax.set(title=title, xlabel=xlabel, ylabel=ylabel)
+        if horizontal is eta:
+            _trend(ax, eta, vertical)
+        for i in np.argsort(influence)[-LABELLED_ROWS:]:
+            ax.annotate(str(shown[i]), (horizontal[i], vertical[i]), (3, 3), textcoords="offset points", fontsize=8)
+    axes[0, 1].axline((0, 0), slope=1, color="grey", linewidth=0.8)
+    for ax in axes[0, 0], axes[1, 1]:
+        ax.axhline(0, color="grey", linewidth=0.8)
+    return figure
+
+
+def coefficients(result: FitResult, *, level: float = 0.95, intercept: bool = False, ax: Any = None) -> Any:
+    """Each estimate with its interval, if the fit has a covariance. Aliased and diverging terms are named but not drawn."""
+    result = _one_model(result)
+    labels, places = terms(result)
+    first = 0 if intercept or not result.spec.intercept else result.params[0].size
+    labels, places = [label for label, place in zip(labels, places) if place >= first], places[places >= first]
+    notes = np.select([result.aliased, result.diverging], [" (aliased)", " (diverging)"], "").ravel()[places]
+    estimates, heights = np.where(notes == "", result.params.ravel()[places], np.nan), np.arange(len(places))
+    ax = _axes(ax, 1 + 0.28 * max(len(places), 3))
+    ax.axvline(0, color="grey", linewidth=0.8)
+    if result.spec.cov is not None:
+        ax.hlines(heights, *result.conf_int(level).reshape(-1, 2)[places].T)
+    ax.plot(estimates, heights, "o", markersize=5)
+    ax.set_yticks(heights, [label + note for label, note in zip(labels, notes)], parse_math=False)
+    ax.set(
+        ylim=(len(places) - 0.5, -0.5), xlabel="estimate" + f" with {100 * level:g}% interval" * bool(result.spec.cov)
+    )
+    return ax.figure

@@ -1,0 +1,37 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from oracles import simulate
+from scipy import stats
+
+import jaxglm
+
+
+@pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
+def test_each_gene_gets_the_best_overdispersion_on_a_fine_grid():
+    rng, treated = np.random.default_rng(0), np.arange(7) > 3
+    true = 10 ** rng.uniform(-3, 0.7, (300, 1))
+    Y = rng.poisson(10 ** rng.uniform(-0.5, 4, (300, 1)) * rng.gamma(1 / true, true, (300, 7)))
+    batch = jaxglm.fit_many(treated, Y, jaxglm.NegativeBinomial())
+    finite = Y[:, treated].any(1) & Y[:, ~treated].any(1)
+    assert np.array_equal(batch.status, np.where(finite, jaxglm.Status.CONVERGED, jaxglm.Status.SEPARATED))
+    # With one factor the fitted means are the groups' own, whatever the overdispersion.
+    means = np.where(treated, Y[:, treated].mean(1, keepdims=True), Y[:, ~treated].mean(1, keepdims=True))
+    grid = np.geomspace(1e-6, 300, 400)[:, None, None]
+    best = np.maximum(
+        stats.nbinom.logpmf(Y, 1 / grid, 1 / (1 + grid * means)).sum(2).max(0), stats.poisson.logpmf(Y, means).sum(1)
+    )
+    assert_allclose(batch.log_likelihood - best, 1e-3, atol=1e-3 + 1e-6)
+    assert 20 < (batch.family.overdispersion == 0).sum() < 200
+
+
+def test_the_estimate_can_be_differentiated(x64):
+    X, y = simulate("NegativeBinomial")
+
+    def estimates(t):
+        result = jaxglm.fit(X, y, jaxglm.NegativeBinomial(), weights=1 + t * y)
+        return result.family.overdispersion + result.params[1] + result.se[1]
+
+    both = jax.jit(jax.value_and_grad(estimates))
+    assert_allclose(both(0.1)[1], (both(0.101)[0] - both(0.099)[0]) / 0.002, rtol=1e-3)
