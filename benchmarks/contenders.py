@@ -69,6 +69,13 @@ def glmax(model, data, tol):
     return on_device(lambda X, y: glmax.fit(family, X, y, fitter=fitter).params.beta, with_ones(data["X"]), data["y"])
 
 
+def glmax_on_cpu(model, data, tol):
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")
+    return glmax(model, data, tol)
+
+
 def plain_jax(model, data, tol):
     """What a JAX user would write: Newton's method on `jax.hessian` of the whole loss."""
     import jax
@@ -125,6 +132,7 @@ CONTENDERS = {
     "jaxglm jit": Contender("jaxglm", partial(jaxglm_jitted, whole=True), [None]),
     "jaxglm vmap": Contender("jaxglm", partial(jaxglm_jitted, whole=False), [None]),
     "glmax": Contender("glmax", glmax, [1.0, 0.1, *TOLERANCES]),
+    "glmax on the CPU": Contender("glmax", glmax_on_cpu, [1.0, 0.1, *TOLERANCES]),
     "glum": Contender("glum", glum),
     "scikit-learn newton-cholesky": Contender("sklearn", partial(scikit_learn, solver="newton-cholesky")),
     "scikit-learn lbfgs": Contender("sklearn", partial(scikit_learn, solver="lbfgs")),

@@ -39,29 +39,36 @@ def timed(call):
     return time.perf_counter() - start, output
 
 
-def measure(contender, model, path, dtype, seconds):
+def load(path):
     with open(path, "rb") as file:
-        data = pickle.load(file)
-    first = None
-    for tol in CONTENDERS[contender].tolerances:
-        call = CONTENDERS[contender].prepare(model, data, tol)
-        before = peak_megabytes()
-        elapsed, params = timed(call)
-        first = first or {
-            "first call s": elapsed,
-            "peak MB": peak_megabytes(),
-            "of which fit MB": peak_megabytes() - before,
-        }
-        if (error := distance(model, data, params)) <= ACCURACY[dtype]:
-            break
-    # NumPy's BLAS threads spin for a while after the check above, and would compete with the timed calls.
-    time.sleep(0.3)
-    times = [timed(call)[0]]
+        return pickle.load(file)
+
+
+def calibrate(contender, model, path, dtype):
+    """The loosest tolerance at which the contender is accurate enough, or else its tightest."""
+    data, (_, prepare, tolerances) = load(path), CONTENDERS[contender]
+    return next(
+        (t for t in tolerances if distance(model, data, prepare(model, data, t)()) <= ACCURACY[dtype]), tolerances[-1]
+    )
+
+
+def measure(contender, model, path, dtype, tol, seconds):
+    data = load(path)
+    call = CONTENDERS[contender].prepare(model, data, tol)
+    before = peak_megabytes()
+    first, params = timed(call)
+    times = []
     while sum(times) < seconds or (len(times) < 3 and sum(times) < 10 * seconds):
         times.append(timed(call)[0])
-    return {"warm s": min(times), **first, "distance": error, "accurate": error <= ACCURACY[dtype], "tol": tol}
+    peak, error = peak_megabytes(), distance(model, data, params)
+    figures = {"warm s": min(times), "first call s": first, "peak MB": peak, "in the calls MB": peak - before}
+    figures |= {"distance": error, "accurate": error <= ACCURACY[dtype], "tol": tol}
+    if "jax" in sys.modules and (memory := sys.modules["jax"].devices()[0].memory_stats()):
+        figures["device MB"] = memory["peak_bytes_in_use"] / 2**20
+    return figures
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    print(json.dumps(measure(**json.loads(sys.argv[1]))))
+    job = json.loads(sys.argv[1])
+    print(json.dumps(measure(**job) if "tol" in job else calibrate(**job)))

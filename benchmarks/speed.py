@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
+import timeit
 from pathlib import Path
 
 from benchmarks.contenders import CONTENDERS
@@ -26,35 +27,45 @@ def check_closed_forms(quick):
 
 
 def save_data(workload, path):
-    data = {name: x.astype(workload.dtype) if name in ("X", "y") else x for name, x in workload.data().items()}
+    """Returns the size of the data in bytes, and the number of models."""
+    data = {name: x.astype(workload.dtype, copy=False) for name, x in workload.data().items()}
     with open(path, "wb") as file:
         pickle.dump(data, file, protocol=5)
+    return sum(x.nbytes for x in data.values()), len(data["y"]) if data["y"].ndim == 2 else 1
+
+
+def memory_bandwidth():
+    """The bytes per second at which the device reads a large array."""
+    import jax
+
+    array, total = jax.numpy.ones(2**28, "float32"), jax.jit(jax.numpy.sum)
+    return array.nbytes / min(timeit.repeat(lambda: total(array).block_until_ready(), number=1, repeat=10))
+
+
+def run_job(job):
+    command = [sys.executable, "-m", "benchmarks.measure", json.dumps(job)]
+    process = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parent.parent, check=True)
+    return json.loads(process.stdout.splitlines()[-1])
 
 
 def time_contender(workload, contender, path, seconds):
-    if importlib.util.find_spec(CONTENDERS[contender].package) is None:
-        return {"skipped": f"{CONTENDERS[contender].package} is not installed"}
-    job = {
-        "contender": contender,
-        "model": workload.model,
-        "path": str(path),
-        "dtype": workload.dtype,
-        "seconds": seconds,
-    }
-    command = [sys.executable, "-m", "benchmarks.measure", json.dumps(job)]
-    process = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parent.parent)
-    if process.returncode:
-        return {"failed": (process.stderr.strip().splitlines() or [f"exit status {process.returncode}"])[-1]}
-    return json.loads(process.stdout.splitlines()[-1])
+    package, _, tolerances = CONTENDERS[contender]
+    if importlib.util.find_spec(package) is None:
+        return {"skipped": f"{package} is not installed"}
+    job = {"contender": contender, "model": workload.model, "path": str(path), "dtype": workload.dtype}
+    try:
+        return run_job(job | {"tol": run_job(job) if len(tolerances) > 1 else tolerances[0], "seconds": seconds})
+    except subprocess.CalledProcessError as error:
+        return {"failed": (error.stderr.strip().splitlines() or [str(error)])[-1]}
 
 
 def run(workloads, seconds):
     """Print a table for each workload. Returns the records, and whether jaxglm was accurate in all."""
-    records, known, passed = [], {}, True
+    records, known, bandwidth = {}, {}, in_process(memory_bandwidth)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "data.pickle"
         for workload in workloads:
-            in_process(save_data, workload, path)
+            size, models = in_process(save_data, workload, path)
             rows = {}
             for contender in workload.ours, *workload.peers, *workload.extras:
                 key = workload.data, workload.dtype, contender
@@ -62,26 +73,39 @@ def run(workloads, seconds):
             print(
                 f"\n{workload.title}\n", table([{"": name} | row for name, row in rows.items()]), sep="\n", flush=True
             )
-            passed &= rows[workload.ours].get("accurate", False)
-            records.append(
-                {"name": workload.name, "workload": workload.title, **compare(workload, rows), "contenders": rows}
-            )
-    summary = [{key: value for key, value in record.items() if key not in ("name", "contenders")} for record in records]
-    print("\nRatios: the fastest accurate peer's time over jaxglm's.\n", table(summary), sep="\n")
-    return records, passed
+            record = {"workload": workload.title, **compare(workload, rows, records.get(workload.baseline))}
+            if (warm := rows[workload.ours].get("warm s")) and not workload.first_call:
+                record |= {"fits/s": models / warm, "share of bandwidth": size / warm / bandwidth}
+            records[workload.name] = record | {
+                "accurate": rows[workload.ours].get("accurate", False),
+                "contenders": rows,
+            }
+    summary = [{key: value for key, value in record.items() if key != "contenders"} for record in records.values()]
+    print(
+        "\nThe ratio is the fastest accurate peer's time over jaxglm's. The share of bandwidth is the time of one read of"
+        f"\nthe data, at the device's measured {bandwidth / 1e9:.3g} GB/s, over jaxglm's time.\n",
+        table(summary),
+        sep="\n",
+    )
+    return records, all(record["accurate"] for record in records.values())
 
 
-def compare(workload, rows):
+def compare(workload, rows, baseline):
     field = "first call s" if workload.first_call else "warm s"
-    ours = rows[workload.ours].get(field)
-    peers = {name: rows[name][field] for name in workload.peers if rows[name].get("accurate")}
-    if not peers or ours is None:
-        return {"jaxglm s": ours}
-    best = min(peers, key=peers.get)
-    return {
-        "jaxglm s": ours,
-        "peer": best,
-        "peer s": peers[best],
-        "ratio": peers[best] / ours,
-        "target": workload.target,
-    }
+    ours = rows[workload.ours]
+    if field not in ours:
+        return {}
+    record, peers = (
+        {"jaxglm s": ours[field]},
+        {name: rows[name][field] for name in workload.peers if rows[name].get("accurate")},
+    )
+    if peers:
+        best = min(peers, key=peers.get)
+        record |= {"peer": best, "peer s": peers[best], "ratio": peers[best] / ours[field], "target": workload.target}
+    if baseline and "jaxglm s" in baseline:
+        theirs = baseline["contenders"][workload.ours]
+        record |= {
+            "× baseline's time": ours[field] / theirs[field],
+            "× its memory": ours["peak MB"] / theirs["peak MB"],
+        }
+    return record

@@ -24,6 +24,8 @@ class Workload:
     dtype: str = "float64"
     extras: tuple[str, ...] = field(default=())
     """Timed and shown, but outside the ratio."""
+    baseline: str | None = None
+    """An earlier workload with which to compare jaxglm's own time and memory."""
 
 
 def correlated(rng, *shape, correlation=0.5):
@@ -54,7 +56,7 @@ def tall(model, n, p, plain=False):
 
 
 def sorted_and_rare(n, p):
-    """Sorted by outcome, 5% positives, and ten indicators from 1 in 100 to 1 in 10,000 (rarer if n allows)."""
+    """Sorted by outcome, 5% positives, and ten indicators from 1 in 100 to 1 in 10,000, or 100 rows."""
     rng = np.random.default_rng(0)
     X = correlated(rng, n, p)
     X[:, -10:] = rng.random((n, 10)) < np.geomspace(1e-2, max(1e-4, 100 / n), 10)
@@ -109,4 +111,25 @@ def standard(shrink=1):
         Workload("softmax", f"softmax, {n // 10:,} × 50, 10 classes", "softmax", partial(tall, "softmax", max(n // 10, 5000), 50), "jaxglm", ("scikit-learn newton-cholesky",), 3),
         Workload("small", "Poisson, 1,000 × 10, warm", "poisson", small, "jaxglm", ("statsmodels", "scikit-learn newton-cholesky", "scikit-learn lbfgs"), 2, extras=("glmax",)),
         Workload("first-call", "Poisson, 1,000 × 10, first call", "poisson", small, "jaxglm", ("glmax",), 0.25, first_call=True),
+        Workload("separated", f"{responses}, 1% separated", "poisson", partial(shared, 0.01), "jaxglm", (), baseline="shared"),
+        Workload("more-models", "the same, none separated, with ten times the models", "poisson", partial(shared_design, 10 * models), "jaxglm", (), baseline="shared"),
+        Workload("more-rows", f"logistic, {10 * n:,} × 50, under jit", "logistic", partial(tall, "logistic", 10 * n, 50), "jaxglm jit", (), baseline="logistic-jit"),
     ]  # fmt: skip
+
+
+def gpu(shrink=1):
+    """Each problem is set against a plain JAX loop on the same device, and against the best peers on the CPU."""
+    n, models = 10_000_000 // shrink, 1_000_000 // shrink
+    problems = {
+        "tall": (f"logistic, {n:,} × 100", "logistic", partial(tall, "logistic", n, 100), NEWTON_PEERS[:2]),
+        "batch": (f"{models:,} Poisson responses on one 200 × 7 design", "poisson", partial(shared_design, models), ("glmax on the CPU",)),
+    }  # fmt: skip
+    return [
+        Workload(f"{name}-{dtype}-{label}", f"{title}, {dtype}", model, data, "jaxglm jit", peers, target, dtype=dtype)
+        for name, (title, model, data, on_cpu) in problems.items()
+        for dtype in ("float32", "float64")
+        for label, peers, target in (("plain", ("jax.hessian loop",), 1), ("cpu", on_cpu, None))
+    ]
+
+
+PRESETS = {"standard": standard, "gpu": gpu}

@@ -67,7 +67,8 @@ def in_chunks(function: Callable[..., Any], footprint: int) -> Callable[..., Any
         def one(own: dict[int, Array]) -> Any:
             return function(*jax.tree.unflatten(structure, (dict(enumerate(leaves)) | own).values()))
 
-        output = map_blocks(jax.vmap(one), mapped, max(MIN_CHUNK, sizes().chunk // footprint))
+        each = footprint + sum(leaf.size for leaf in mapped.values()) // max(size, 1)
+        output = map_blocks(jax.vmap(one), mapped, max(MIN_CHUNK, sizes().chunk // each))
         return output, jax.tree.map(lambda _: True, output)
 
     def plain(args: Any) -> Any:

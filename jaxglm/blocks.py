@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxglm.autodiff import with_value
+from jaxglm.placement import device_count
 from jaxglm.sizes import sizes
 
 
@@ -38,7 +39,7 @@ def row_sums(values: Array) -> Array:
 def slabs(rows: Any) -> Any:
     """Arrays (n, ...) as (devices, n/devices, ...)."""
     n = n_rows(rows)
-    count = math.gcd(n, jax.device_count())
+    count = math.gcd(n, device_count(rows))
     return jax.tree.map(lambda array: array.reshape(count, n // count, *array.shape[1:]), rows)
 
 
@@ -109,6 +110,8 @@ def sum_rows(function: Callable[[Any, Any, Array], Any], shared: Any, rows: Any,
         # Kahan's summation, or float32 would lose digits over thousands of blocks.
         total, lost = carry
         part = function(shared, block[0], jnp.where(by_row(fresh, weights), block[1], 0))
+        if weights.dtype == jnp.float64:
+            return jax.tree.map(jnp.add, total, part), lost
         part = jax.tree.map(jnp.subtract, part, lost)
         updated = jax.tree.map(jnp.add, total, part)
         return updated, jax.tree.map(lambda new, old, added: (new - old) - added, updated, total, part)

@@ -1,11 +1,14 @@
 """The rule at every public function: NumPy in, float64 NumPy out; JAX in, JAX's dtypes and JAX out."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from jaxglm import placement
 
 
 def as_array(value: Any, name: str) -> Any:
@@ -20,10 +23,13 @@ def as_array(value: Any, name: str) -> Any:
             array = np.array(array.tolist(), float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
-    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool)):
+    if array.dtype.kind not in "fiub" and not jnp.issubdtype(array.dtype, jnp.floating):
         held = "text" if array.dtype.kind in "OUST" else f"{array.dtype} values"
         raise ValueError(f"{name} holds {held}. Convert it to real numbers first.")
     return np.where(value.mask, np.nan, array) if np.ma.is_masked(value) else array
+
+
+_probe = jax.jit(lambda: False)
 
 
 class Mode(NamedTuple):
@@ -40,7 +46,7 @@ class Mode(NamedTuple):
         """The mode for a pytree of arguments. It is float32 if all the `leading` arrays are."""
         leaves = jax.tree.leaves(arguments)
         # Under `jit` even an operation on constants is traced.
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in [*leaves, jax.device_put(0)])
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) or isinstance(_probe(), jax.core.Tracer)
         on_host = not traced and not any(isinstance(leaf, jax.Array) for leaf in leaves)
         floats = [leaf.dtype for leaf in jax.tree.leaves(leading)]
         single = bool(floats) and all(dtype == np.float32 for dtype in floats)
@@ -52,7 +58,12 @@ class Mode(NamedTuple):
 
     def cast_floats(self, tree: Any) -> Any:
         """`cast`, but integers, masks and random keys stay as they are."""
-        return jax.tree.map(lambda x: self._cast(x) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x, tree)
+
+        def cast(leaf: Any) -> Any:
+            dtype = leaf.dtype if hasattr(leaf, "dtype") else np.result_type(leaf)
+            return self._cast(leaf) if dtype != self.dtype and jnp.issubdtype(dtype, jnp.floating) else leaf
+
+        return jax.tree.map(cast, tree)
 
     def _cast(self, leaf: Any) -> Any:
         return leaf.astype(self.dtype) if isinstance(leaf, jax.Array) else np.asarray(leaf, self.dtype)
@@ -61,8 +72,8 @@ class Mode(NamedTuple):
         """The context in which to compute. It leaves JAX's global settings alone."""
         return jax.enable_x64(self.on_host or jax.enable_x64.value)
 
-    def run(self, function: Callable[..., Any], /, *args: Any, **static: Any) -> Any:
+    def run(self, function: Callable[..., Any], /, *args: Any, like: Any = None, **static: Any) -> Any:
         """Call a jitted function. Float64 results must leave the scope as NumPy arrays, or JAX would round them."""
         with self.scope():
-            output = function(*self.cast_floats(args), **static)
+            output = placement.call(partial(function, **static), self.cast_floats(args), like)
             return jax.tree.map(np.array, output) if self.on_host else output

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxglm import linalg
 from jaxglm.designs import Design
-from jaxglm.designs.base import triangle_index
+from jaxglm.designs.grams import triangle_index
 from jaxglm.precision import dot, einsum, epsilon
 
 

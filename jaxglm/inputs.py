@@ -9,6 +9,7 @@ import numpy as np
 from jaxglm.boundary import Mode, as_array
 from jaxglm.designs import Dense, Design
 from jaxglm.families import Family
+from jaxglm.placement import to_device
 
 
 class Data(NamedTuple):
@@ -33,9 +34,7 @@ class Data(NamedTuple):
 
     def cast(self, mode: Mode) -> "Data":
         """In the mode's dtype, with X as a design."""
-        return mode.cast(self._replace(X=None, clusters=None))._replace(
-            X=as_design(self.X, mode), clusters=self.clusters
-        )
+        return Data(as_design(self.X, mode), *mode.cast(self[1:-1]), self.clusters)
 
     def arranged(self, family: Family) -> "Data":
         """One model's data with y (n, *y_shape), weights (n,) and offset (n, *eta_shape), or an error that names the misfit."""
@@ -58,7 +57,7 @@ def as_design(X: Any, mode: Mode) -> Design:
     X = X[:, None] if X.ndim == 1 else X
     if isinstance(X, np.ndarray) and mode.dtype == np.float32 and X.dtype != np.float32:
         return Dense.narrowed(np.asarray(X, float), mode.dtype)
-    return Dense(mode.cast(X))
+    return Dense(to_device(X, mode.dtype) if isinstance(X, np.ndarray) else mode.cast(X))
 
 
 def _read_clusters(labels: Any) -> Any:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import jax
@@ -23,9 +22,12 @@ from jaxglm.result import FitResult, Spec
 from jaxglm.sizes import sizes
 from jaxglm.solvers import Solver
 from jaxglm.solvers.driver import UNFINISHED
+from jaxglm.status import Status
 
 #: Work that is over within this many seconds shows no progress bar.
 PROGRESS_DELAY = 2.0
+#: Hard models are few, so their chunks are this many times smaller.
+HARD_SHARE = 16
 
 
 def fit_many(
@@ -71,13 +73,16 @@ def fit_many(
 def fit_batch(request: Request, spec: Spec, keep: Callable[[FitResult], Any] | None, progress: bool | None) -> Any:
     batch, mode = Batch.of(request, spec)
     if mode.traced or batch.sharded:
-        parts = batch.shared.cast(mode), cast_own(batch.own, mode)
-        output, statuses, aliased = mode.run(_fit_all, *parts, spec=spec, size=batch.chunk_size(spec), keep=keep)
+        parts, size = (batch.shared.cast(mode), cast_own(batch.own, mode)), batch.chunk_size(spec)
+        like = max(jax.tree.leaves(batch.own), key=lambda leaf: isinstance(leaf, jax.Array) and leaf.size)
+        output, statuses, aliased = mode.run(_fit_all, *parts, like=like, spec=spec, size=size, keep=keep)
     else:
         with mode.scope():
             output, statuses, aliased = _fit_from_host(batch, spec, mode, keep, progress)
     if not mode.traced:
-        verdict.warn(verdict.describe_batch(statuses, aliased))
+        # Summed where they lie, since a process may hold only some of the models.
+        counts = {status: int((statuses == int(status)).sum()) for status in Status}
+        verdict.warn(verdict.describe_batch(counts, int(aliased.sum())))
     return output
 
 
@@ -107,12 +112,14 @@ def _fit_from_host(batch: Batch, spec: Spec, mode: Mode, keep: Any, progress: bo
     So a few hard models don't hold up the chunks that they happen to be in.
     """
     # Chunks of one size, rounded up, so that neither a short last chunk nor a slightly different batch compiles.
-    size = min(batch.chunk_size(spec), 2 ** (batch.size - 1).bit_length())
+    full = batch.chunk_size(spec)
+    limits = {False: full, True: max(full // HARD_SHARE, 1)}
+    size = {thorough: min(limit, 2 ** (batch.size - 1).bit_length()) for thorough, limit in limits.items()}
     shared = jax.device_put(mode.cast_floats(batch.shared.cast(mode)))
 
     def run(models: np.ndarray, thorough: bool) -> tuple[np.ndarray, Any, np.ndarray]:
         with mode.scope():
-            own = cast_own(batch.take(np.pad(models, (0, size - len(models)), "edge")), mode)
+            own = cast_own(batch.take(np.pad(models, (0, size[thorough] - len(models)), "edge")), mode)
             result = _fit_chunk(shared, mode.cast_floats(own), spec, thorough)
             output = jax.device_get(_keep_chunk(result, keep))
         return models, output, output[1][: len(models)] == UNFINISHED
@@ -122,10 +129,10 @@ def _fit_from_host(batch: Batch, spec: Spec, mode: Mode, keep: Any, progress: bo
     bar = tqdm(total=batch.size, unit="model", leave=False, disable=hidden, delay=0 if progress else PROGRESS_DELAY)
     with bar, ThreadPoolExecutor(sizes().workers) as pool:
         for thorough in False, True:
-            chunks, leftovers = [pending[i : i + size] for i in range(0, len(pending), size)], [pending[:0]]
+            chunks = [pending[i : i + size[thorough]] for i in range(0, len(pending), size[thorough])]
+            leftovers = [pending[:0]]
             work = partial(run, thorough=thorough)
-            # The first chunk compiles the program, and the others then share it.
-            for models, output, left in chain(list(map(work, chunks[:1])), pool.map(work, chunks[1:])):
+            for models, output, left in pool.map(work, chunks):
                 if stored is None:
                     stored = jax.tree.map(lambda part: np.empty((batch.size, *part.shape[1:]), part.dtype), output)
                 for whole, part in zip(jax.tree.leaves(stored), jax.tree.leaves(output)):

@@ -63,7 +63,7 @@ class Setting(Node):
 
     def check(self) -> None:
         """Raise for a broken rule, unless the numbers are traced or batched, when it marks only their model."""
-        if any(self.extra_axes().values()) or any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(self)):
+        if any(isinstance(x, jax.core.Tracer) for x in vars(self).values()) or any(self.extra_axes().values()):
             return
         for rule, holds in self.rules().items():
             if not np.all(holds):

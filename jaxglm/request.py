@@ -16,6 +16,7 @@ from jaxglm.solvers import Newton, Solver
 
 #: A fit forms matrices with a row and a column for each parameter. At this size each takes 3.2 GB.
 MAX_PARAMETERS = 20_000
+DEFAULT_SOLVER = Newton()
 
 
 class Request(NamedTuple):
@@ -27,7 +28,7 @@ class Request(NamedTuple):
 
     @classmethod
     def read(cls, X: Any, y: Any, family: Any, penalty: Any, solver: Any, start: Any, **rows: Any) -> "Request":
-        solver = Newton() if solver is None else solver
+        solver = DEFAULT_SOLVER if solver is None else solver
         for name, value, kind, example in (
             ("family", family, Family, "Poisson()"),
             ("penalty", penalty, Penalty | None, "Ridge(0.1)"),
@@ -71,7 +72,7 @@ class Request(NamedTuple):
         if spec.cov in ("HC2", "HC3") and family.eta_shape:
             raise ValueError(f'cov="{spec.cov}" needs one leverage for each row, which a vector η lacks. Use "HC1".')
         with mode.scope():
-            solver = mode.cast_floats(self.solver).bind(jax.ShapeDtypeStruct((columns, width), mode.dtype))
+            solver = self.solver.bind(jax.ShapeDtypeStruct((columns, width), mode.dtype))
         request = self._replace(family=family, solver=solver)
         # A tracer that a user's function closes over only shows once the function is bound.
         return request, Mode.of(request, self.data.X)

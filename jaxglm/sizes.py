@@ -26,7 +26,7 @@ class Sizes(NamedTuple):
     """Not a size: the threads that hand them over. On a CPU a chunk in cache keeps only one core busy."""
 
 
-CPU = Sizes(block=2**15, rows=2**12, running=2**14, chunk=2**16, transfer=2**19, workers=min(os.cpu_count() or 1, 16))
+CPU = Sizes(block=20_000, rows=2**12, running=2**14, chunk=2**15, transfer=2**20, workers=min(os.cpu_count() or 1, 16))
 ACCELERATOR = Sizes(block=2**25, rows=2**20, running=2**62, chunk=2**26, transfer=2**26, workers=2)
 
 #: Fewer rows than this make a poor inner dimension for a matrix product.

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from numpy.polynomial import Polynomial
 
 from jaxglm.autodiff import with_value
 from jaxglm.batching import for_any_model
@@ -66,12 +67,14 @@ def expm1(x: Array) -> Array:
 expm1.defjvps(lambda tangent, _, x: jnp.exp(x) * tangent)
 
 
+@jax.jit
 def log1mexp(x: Array) -> Array:
     """log(1 − eˣ) for x ≤ 0, and NaN above."""
     near = x > -math.log(2)
     return jnp.where(near, jnp.log(-expm1(jnp.where(near, x, -1))), jnp.log1p(-jnp.exp(jnp.where(near, -1, x))))
 
 
+@jax.jit
 def log1p_over(x: Array) -> Array:
     """log(1 + x)/x, smooth through zero."""
     small = jnp.abs(x) < 0.03
@@ -86,7 +89,7 @@ def safe_log(x: Array) -> Array:
 
 
 #: Counts below this have their logarithms and factorials looked up.
-TABLE_SIZE = 1024
+TABLE_SIZE = 256
 
 
 def on_counts(function: Callable[[Array], Array], y: Array) -> Array:
@@ -105,6 +108,7 @@ def _exp_series(x: Array) -> Array:
     return x * x * polynomial([1 / math.factorial(k) for k in range(2, 13)], x)
 
 
+@jax.jit
 def exp_excess(x: Array) -> Array:
     """eˣ − 1 − x."""
     near = jnp.abs(x) < SERIES_BELOW
@@ -128,6 +132,7 @@ def stirling_series(reciprocal: Array) -> Array:
     return reciprocal * polynomial([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188], reciprocal**2)
 
 
+@jax.jit
 def stirling(x: Array) -> Array:
     """log Γ(x + 1) − x·log x + x, which grows only as ½·log 2πx."""
     large, log_x = x >= STIRLING_FROM, safe_log(x)
@@ -136,6 +141,7 @@ def stirling(x: Array) -> Array:
     return jnp.where(large, series, lax.lgamma(small + 1) - small * log_x + small)
 
 
+@jax.jit
 def stirling_error(reciprocal: Array) -> Array:
     """`stirling_series` for every x > 0, smooth at 1/x = 0."""
     large = reciprocal <= 1 / STIRLING_FROM
@@ -147,17 +153,26 @@ def stirling_error(reciprocal: Array) -> Array:
 _NORMAL_TAIL = 4.0
 
 
+def _convergent(depth: int) -> tuple[list[float], list[float]]:
+    """The two polynomials in 1/t² whose ratio is t/(t + 2/(t + 3/(t + …))), cut off at this depth."""
+    top = bottom = Polynomial([1])
+    for k in range(depth, 1, -1):
+        top, bottom = top + Polynomial([0, k]) * bottom, top
+    return bottom.coef.tolist(), top.coef.tolist()
+
+
+_TAIL_RATIO = _convergent(40)
+
+
+@jax.jit
 def _tail_gap(x: Array) -> Array:
-    """φ(x)/Φ(x) + x in the lower tail, as 1/(t + 2/(t + 3/(t + …))) with t = −x."""
+    """φ(x)/Φ(x) + x in the lower tail."""
     t = jnp.maximum(-x, _NORMAL_TAIL)
-    # Numerator and denominator apart, in powers of 1/t², so that one division serves and nothing overflows.
-    inverse_square, top, bottom = 1 / t**2, jnp.ones_like(t), jnp.ones_like(t)
-    for k in range(40, 1, -1):
-        top, bottom = top + k * inverse_square * bottom, top
-    return bottom / top / t
+    return polynomial(_TAIL_RATIO[0], 1 / t**2) / polynomial(_TAIL_RATIO[1], 1 / t**2) / t
 
 
 @jax.custom_jvp
+@jax.jit
 def _mills(x: Array) -> tuple[Array, Array]:
     """m = φ(x)/Φ(x), and m + x, which cancels in the lower tail unless it is found first."""
     tail, gap = x < -_NORMAL_TAIL, _tail_gap(x)
@@ -172,6 +187,7 @@ def _mills_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Arr
 
 
 @jax.custom_jvp
+@jax.jit
 def log_ndtr(x: Array) -> Array:
     """log Φ(x). JAX's own has the wrong curvature in the lower tail."""
     smaller = jax.scipy.special.ndtr(-jnp.abs(x))

@@ -62,9 +62,9 @@ def explain(data: Data, family: Family, names: Any = None) -> None:
     """Raise for the first fault of concrete, arranged data, if it has one."""
     present = present_rows(data)
     for kind, flags in find_faults(data, family, jax.device_put(data.X).standardised(present, False)[2]).items():
-        if (rows := np.flatnonzero(flags)).size:
-            others = f" (and {rows.size - 1:,} more)" if rows.size > 1 else ""
-            raise ValueError(_describe(kind, data, family, names, int(rows[0]), f"row {rows[0]}{others}"))
+        if count := int(flags.sum()):
+            row, others = int(flags.argmax()), f" (and {count - 1:,} more)" if count > 1 else ""
+            raise ValueError(_describe(kind, data, family, names, row, f"row {row}{others}"))
     if not present.any():
         raise ValueError("No row counts: the weights or freq_weights are all zero, or no row has any exposure.")
 

@@ -43,29 +43,30 @@ def tally(statuses: Any) -> dict[Status, int]:
     return {Status(code): int(count) for code, count in zip(codes, counts)}
 
 
-def describe_batch(statuses: Any, aliased: Any) -> str:
-    """What went wrong in a batch, given each model's status and whether it has aliased columns. Empty if nothing."""
-    total = np.size(statuses)
+def describe_batch(counts: dict[Status, int], aliased: int) -> str:
+    """What went wrong in a batch, given how many models have each status and aliased columns. Empty if nothing."""
+    total = sum(counts.values())
     lines = [
         f"{count:,} of {total:,} models {'is' if count == 1 else 'are'} {status.name}: {ADVICE[status]}"
-        for status, count in tally(statuses).items()
-        if status != Status.CONVERGED
+        for status, count in counts.items()
+        if count and status != Status.CONVERGED
     ]
-    if np.any(aliased):
-        lines.append(f"{np.sum(aliased):,} of {total:,} models have aliased columns, which `aliased` marks.")
+    if aliased:
+        lines.append(f"{aliased:,} of {total:,} models have aliased columns, which `aliased` marks.")
     return "\n".join(lines)
 
 
 def describe(result: FitResult) -> str:
     """What a user should know about how a fit ended. Empty if nothing."""
     if result.batch_shape:
-        return describe_batch(result.status, np.asarray(result.aliased).reshape(np.size(result.status), -1).any(1))
+        aliased = np.asarray(result.aliased).reshape(np.size(result.status), -1).any(1)
+        return describe_batch(tally(result.status), int(aliased.sum()))
     status, lines = Status(int(result.status)), []
     if status != Status.CONVERGED:
         lines.append(f"{status.name}: {ADVICE[status]}")
-    if np.any(result.diverging):
+    if result.diverging.any():
         lines.append(f"Diverging: {_named(result, result.diverging)}.")
-    if np.any(result.aliased):
+    if result.aliased.any():
         lines.append(
             f"Aliased: {_named(result, result.aliased)}. Each is a combination of earlier columns, so it gets "
             "coefficient 0. Remove such columns, or use penalty=Ridge() to keep them."

@@ -5,18 +5,13 @@ from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
-from jax.custom_batching import custom_vmap
+from jax import Array
 
 from jaxglm import blocks
-from jaxglm.autodiff import with_value
+from jaxglm.designs.grams import weighted_grams
 from jaxglm.precision import contract, dot
 from jaxglm.pytree import Node
 from jaxglm.sizes import block_rows
-
-#: Pairwise products of columns take n·P²/2 numbers, and pay once this many weight vectors share them.
-MAX_PAIRED_COLUMNS, MIN_PAIRED_WEIGHTS = 128, 6
 
 
 class Frame(Node):
@@ -134,7 +129,8 @@ class Design(Node):
 
     def rmatvec(self, values: Array) -> Array:
         """ZᵀV, (P,) or (P, K), for V (n,) or (n, K)."""
-        return self.sum_blocks(lambda _, block, __, v: dot(v.T, block.expand()), None, None, values).T
+        product = self.sum_blocks(lambda _, block, __, v: dot(jnp.atleast_2d(v.T), block.expand()), None, None, values)
+        return product.T.reshape(-1, *values.shape[1:])
 
     def gram(self, weights: Array) -> Array:
         """Zᵀdiag(w)Z, (P, P), for weights (n,). For weights (n, M) it is (M, P, P)."""
@@ -152,45 +148,3 @@ class Design(Node):
     def squared_norms(self, root: Array) -> Array:
         """zᵀAz for each row, (n,), where A = RRᵀ and `root` is R, (P, Q)."""
         return self.each_block(lambda r, block: (block.matvec(r) ** 2).sum(1), root)
-
-
-def weighted_grams(block: Array, weights: Array, row_axis: int = 0) -> Array:
-    """(..., P, P) for weights (..., n) and a block (n, P), or with `row_axis=1` a block (P, n)."""
-    columns = block if row_axis else block.T
-    value = _GRAMS[row_axis](*lax.stop_gradient((block, weights)))
-    return with_value(contract(columns * weights[..., None, :], block, -1, row_axis), value)
-
-
-def _gram_kernel(row_axis: int) -> Callable[[Array, Array], Array]:
-    def separately(block: Array, weights: Array) -> Array:
-        if weights.ndim > 1:
-            return lax.map(lambda own: separately(block, own), weights)
-        # XLA's CPU product is quicker on a transposed copy than with the transpose folded into it.
-        return contract(lax.optimization_barrier((block if row_axis else block.T) * weights), block, 1, row_axis)
-
-    @custom_vmap
-    def grams(block: Array, weights: Array) -> Array:
-        columns = block if row_axis else block.T
-        if len(columns) > MAX_PAIRED_COLUMNS or weights.size < MIN_PAIRED_WEIGHTS * weights.shape[-1]:
-            return separately(block, weights)
-        left, right = np.triu_indices(len(columns))
-        return contract(weights, columns[left] * columns[right], -1, 1)[..., triangle_index(len(columns))]
-
-    @grams.def_vmap
-    def rule(size: int, batched: list[bool], block: Array, weights: Array) -> tuple[Array, bool]:
-        if batched[0]:
-            return jax.vmap(separately, (0, 0 if batched[1] else None))(block, weights), True
-        # The models share the block, so the batch is just more weights.
-        return grams(block, weights), True
-
-    return grams
-
-
-_GRAMS = _gram_kernel(0), _gram_kernel(1)
-
-
-def triangle_index(size: int) -> np.ndarray:
-    """(size, size): where each entry of a symmetric matrix stands in the list of its upper triangle."""
-    index = np.zeros((size, size), np.int32)
-    index[np.triu_indices(size)] = np.arange(size * (size + 1) // 2)
-    return np.maximum(index, index.T)

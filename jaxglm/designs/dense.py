@@ -10,13 +10,16 @@ from jax.custom_batching import custom_vmap
 
 from jaxglm.batching import when
 from jaxglm.blocks import column_ranges, every
-from jaxglm.designs.base import Design, Frame, weighted_grams
+from jaxglm.designs.base import Design, Frame
+from jaxglm.designs.grams import narrow_grams
 from jaxglm.precision import contract, dot
 
 #: No standardised row that counts is longer than `FAR_ROW`. An entry above `LARGEST_ENTRY` could overflow a product.
 FAR_ROW, LARGEST_ENTRY = 2.0**10, 2.0**40
 #: A tall design's columns are centred and scaled by about this many of its rows.
 SURVEY_ROWS = 4096
+#: A design of one block with at most this many columns is stored by columns.
+NARROW = 16
 
 
 class Dense(Design):
@@ -76,9 +79,7 @@ class Dense(Design):
             # A sample's ranges will do if no column is constant in it and no row lies far outside them.
             low, high = column_ranges(*every(n // SURVEY_ROWS, (values, used)))
             centre, scale = transform(low, high)
-            squares = Dense(values).each_block(
-                lambda t, block: (((block.rows - t[0]) * t[1]) ** 2).sum(1), (centre, scale)
-            )
+            squares = jnp.square((values - centre) * scale).sum(1)
             row_norm = jnp.sqrt(jnp.where(used, jnp.where(squares < jnp.inf, squares, jnp.inf), 0).max())
             rough = centre, scale, squares < jnp.inf, row_norm
             centre, scale, finite, row_norm = when(jnp.any(low >= high) | (row_norm > FAR_ROW), from_all_rows, rough)
@@ -96,14 +97,16 @@ class Dense(Design):
         return self.replace(centre=shift[0] + shift[1], origin=None)
 
     def cached(self) -> Design:
-        return Columns(self.expand().T) if self.n_rows <= self.block_size() else self
+        if self.n_rows > self.block_size():
+            return self
+        return Columns(self.expand().T) if self.n_columns <= NARROW else self.unpacked()
 
     def unpacked(self) -> Design:
         return Dense(self.expand())
 
 
 class Columns(Design):
-    """One block, stored as Zᵀ (P, n). In a batch of small designs the products then run along the long axis."""
+    """A small design, stored as Zᵀ (P, n), so that in a batch of them every product runs along the long axis."""
 
     def __init__(self, columns: Array) -> None:
         self.columns = lax.optimization_barrier(columns)
@@ -135,7 +138,7 @@ class Columns(Design):
         return contract(values, self.columns, 0, 1).T
 
     def gram(self, weights: Array) -> Array:
-        return weighted_grams(self.columns, weights.T, 1)
+        return narrow_grams(self.columns, weights.T)
 
 
 def _safe_centre(low: Any, high: Any, numpy: Any) -> Any:

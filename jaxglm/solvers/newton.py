@@ -8,6 +8,8 @@ from jaxglm.solvers.review import Review
 
 #: Steps grow only from this iteration on, which ordinary fits hardly reach, and to at most this many Newton steps.
 STRETCH_FROM, MAX_STRETCH = 3, 16
+#: While no curvature changes by more than e to this power, a full step must lower the loss: eˣ − 1 − x < x².
+SAFE_REACH = 1.6
 
 
 class Newton(Solver):
@@ -25,13 +27,22 @@ class Newton(Solver):
         super().__init__(max_iter, tol)
 
     def step(self, review: Review, state: Iterate) -> Iterate:
-        # Within a reach of 1 the curvature changes so little that the full step must lower the loss.
-        unsure = ~state.stuck & ~((review.reach <= 1) & (state.pace == 1))
+        late = state.count >= STRETCH_FROM
+        unsure = ~state.stuck & ~((review.reach <= SAFE_REACH) & (state.pace == 1))
         full = Search(jnp.ones_like(state.pace), jnp.zeros_like(state.pace), jnp.array(False), jnp.array(False))
-        search = review.rarely(
-            unsure, lambda: review.line().search(-review.decrement, state.pace, review.noise, unsure), full
-        )
+
+        def searched() -> Search:
+            line, concordance = review.line(), review.objective.family.concordance
+            # The reach is only a bound, and the largest move itself costs less than a trial.
+            safe = (
+                concordance is not None
+                and (concordance * jnp.abs(line.delta).max() <= SAFE_REACH) & (state.pace == 1) & ~late
+            )
+            wanted = unsure & jnp.logical_not(safe)
+            return review.rarely(wanted, lambda: line.search(-review.decrement, state.pace, review.noise, wanted), full)
+
+        search = review.rarely(unsure, searched, full)
         # Down an exponential slope a Newton step gains only a factor of e, however far there is to go.
-        crawling = (state.count >= STRETCH_FROM) & (search.length >= 1) & (search.remaining > 0.3**search.length)
+        crawling = late & (search.length >= 1) & (search.remaining > 0.3**search.length)
         pace = jnp.where(crawling, jnp.minimum(2 * search.length, MAX_STRETCH), 1)
         return state.after(search, review.step)._replace(pace=pace)

@@ -19,10 +19,10 @@ from jaxglm.objective import Objective, Units
 from jaxglm.precision import dot
 from jaxglm.solvers.line_search import Line
 
-#: The sample has about this many rows for each column, and one row in at most `MAX_STRIDE`.
-ROWS_PER_COLUMN, MAX_STRIDE = 600, 64
-#: With a smaller stride or fewer coefficients, a full Hessian costs too few gradients to be worth avoiding.
-MIN_STRIDE, MIN_COEFFICIENTS, MIN_SAMPLE = 4, 12, 8_000
+#: The sample has about this many rows for each column, but is a copy, so it takes at most one row in `MIN_STRIDE`.
+ROWS_PER_COLUMN, MIN_SAMPLE, MIN_STRIDE, MAX_STRIDE = 1200, 8_000, 8, 64
+#: With fewer coefficients, a full Hessian costs too few gradients to be worth avoiding.
+MIN_COEFFICIENTS = 12
 #: A column that fewer rows of the sample carry than this is rare.
 RARE = 30
 #: Exact steps end once one shrinks the decrement by less than this factor.
@@ -32,8 +32,10 @@ SLOW_GAIN, MAX_STEPS = 0.25, 30
 def stride_of(objective: Objective) -> int | None:
     """One row in how many is sampled, or `None` if the problem is not tall."""
     size, width = objective.shape
-    stride = min(objective.design.n_rows // max(ROWS_PER_COLUMN * size, MIN_SAMPLE), MAX_STRIDE)
-    return stride if stride >= MIN_STRIDE and size * width >= MIN_COEFFICIENTS and objective.design.dense else None
+    # The more classes, the more gradients a Hessian is worth, and the rougher the sample's may be.
+    wanted, n = max(ROWS_PER_COLUMN * size // min(width, 8), MIN_SAMPLE), objective.design.n_rows
+    tall = n >= 2 * wanted and n >= MIN_STRIDE * MIN_SAMPLE / 2 and size * width >= MIN_COEFFICIENTS
+    return min(max(n // wanted, MIN_STRIDE), MAX_STRIDE) if tall and objective.design.dense else None
 
 
 def draw_sample(objective: Objective, stride: int) -> Objective:

@@ -1,0 +1,52 @@
+"""Getting arrays onto devices, and working with those that are already spread over several."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AbstractMesh, PartitionSpec
+
+from jaxglm.sizes import sizes
+
+#: JAX's CPU device shares the memory of an array that starts at a multiple of this many bytes.
+ALIGNMENT = 64
+
+
+def to_device(array: np.ndarray, dtype: Any) -> Any:
+    """A host array in this dtype. A large one is converted by all cores at once, into memory that JAX then shares."""
+    if array.size < 4 * sizes().transfer:
+        return np.asarray(array, dtype)
+    memory = np.empty(array.size * dtype.itemsize + ALIGNMENT, np.uint8)
+    first = -memory.ctypes.data % ALIGNMENT
+    copy = memory[first : first + array.size * dtype.itemsize].view(dtype).reshape(array.shape)
+    with ThreadPoolExecutor(workers := sizes().workers) as pool:
+        list(pool.map(np.copyto, np.array_split(copy, workers), np.array_split(array, workers)))
+    return copy
+
+
+def _meshes(tree: Any) -> list[AbstractMesh]:
+    meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
+    return [mesh for mesh in (*meshes, jax.sharding.get_abstract_mesh()) if not mesh.empty]
+
+
+def device_count(tree: Any) -> int:
+    """How many devices these arrays may be spread over."""
+    for mesh in _meshes(tree):
+        return math.prod(size for axis, size in mesh.shape.items() if axis not in mesh.manual_axes)
+    return jax.device_count()
+
+
+def call(function: Callable[..., Any], arguments: tuple[Any, ...], like: Any = None) -> Any:
+    """`function(*arguments)`, with the compiler left to shard what happens inside, on an explicit mesh too.
+
+    There the outputs are replicated, or else their first axis is sharded as that of the array `like`.
+    """
+    for mesh in _meshes(arguments):
+        if mesh.explicit_axes:
+            output = PartitionSpec(*jax.typeof(like).sharding.spec[:1]) if like is not None else PartitionSpec()
+            with jax.sharding.use_abstract_mesh(mesh):
+                return jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=output)(*arguments)
+    return function(*arguments)
