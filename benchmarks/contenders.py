@@ -119,6 +119,13 @@ def scikit_learn(model, data, tol, solver):
     return estimator_call(unpenalised(solver=solver, tol=tol, max_iter=1000), data["X"], data["y"])
 
 
+def statsmodels_glm(model, data, tol):
+    import statsmodels.api as sm
+
+    design, family = with_ones(data["X"]), sm.families.Poisson() if model == "poisson" else sm.families.Binomial()
+    return lambda: sm.GLM(data["y"], design, family).fit(tol=tol).params
+
+
 def statsmodels(model, data, tol):
     import statsmodels.api as sm
 
@@ -136,6 +143,7 @@ CONTENDERS = {
     "glum": Contender("glum", glum),
     "scikit-learn newton-cholesky": Contender("sklearn", partial(scikit_learn, solver="newton-cholesky")),
     "scikit-learn lbfgs": Contender("sklearn", partial(scikit_learn, solver="lbfgs")),
+    "statsmodels GLM": Contender("statsmodels", statsmodels_glm),
     "statsmodels": Contender("statsmodels", statsmodels),
     "jax.hessian loop": Contender("jax", plain_jax),
 }

@@ -82,8 +82,8 @@ def run(workloads, seconds):
             }
     summary = [{key: value for key, value in record.items() if key != "contenders"} for record in records.values()]
     print(
-        "\nThe ratio is the fastest accurate peer's time over jaxglm's. The share of bandwidth is the time of one read of"
-        f"\nthe data, at the device's measured {bandwidth / 1e9:.3g} GB/s, over jaxglm's time.\n",
+        "\nThe ratio is the fastest accurate peer's time over jaxglm's. The share of bandwidth is the time of one"
+        f"\nread of the data, at the device's measured {bandwidth / 1e9:.3g} GB/s, over jaxglm's time.\n",
         table(summary),
         sep="\n",
     )

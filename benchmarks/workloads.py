@@ -103,18 +103,85 @@ def standard(shrink=1):
         Workload("poisson-jit", f"Poisson, {size}, under jit", "poisson", poisson, "jaxglm jit", NEWTON_PEERS, 2.5),
         Workload("logistic", f"logistic, {size}, from NumPy", "logistic", logistic, "jaxglm", NEWTON_PEERS, 2),
         Workload("poisson", f"Poisson, {size}, from NumPy", "poisson", poisson, "jaxglm", NEWTON_PEERS, 2),
-        Workload("rare", f"logistic, {size}, sorted, rare outcomes and columns", "logistic", partial(sorted_and_rare, n, 50), "jaxglm", NEWTON_PEERS, 1.5),
-        Workload("standardised", f"logistic, {size}, standardised and uncorrelated", "logistic", partial(logistic, plain=True), "jaxglm", ("scikit-learn lbfgs",)),
+        Workload(
+            "rare",
+            f"logistic, {size}, sorted, rare outcomes and columns",
+            "logistic",
+            partial(sorted_and_rare, n, 50),
+            "jaxglm",
+            NEWTON_PEERS,
+            1.5,
+        ),
+        Workload(
+            "standardised",
+            f"logistic, {size}, standardised and uncorrelated",
+            "logistic",
+            partial(logistic, plain=True),
+            "jaxglm",
+            ("scikit-learn lbfgs",),
+        ),
         Workload("shared-vmap", f"{responses}, jit(vmap)", "poisson", shared, "jaxglm vmap", ("glmax",), 1.5),
         Workload("shared", f"{responses}, fit_many", "poisson", shared, "jaxglm", ("glmax",), 2.5),
-        Workload("own", f"{models // 2:,} logistic models with their own designs, fit_many", "logistic", partial(own_designs, models // 2), "jaxglm", ("glmax",), 2),
-        Workload("softmax", f"softmax, {n // 10:,} × 50, 10 classes", "softmax", partial(tall, "softmax", max(n // 10, 5000), 50), "jaxglm", ("scikit-learn newton-cholesky",), 3),
-        Workload("small", "Poisson, 1,000 × 10, warm", "poisson", small, "jaxglm", ("statsmodels", "scikit-learn newton-cholesky", "scikit-learn lbfgs"), 2, extras=("glmax",)),
-        Workload("first-call", "Poisson, 1,000 × 10, first call", "poisson", small, "jaxglm", ("glmax",), 0.25, first_call=True),
-        Workload("separated", f"{responses}, 1% separated", "poisson", partial(shared, 0.01), "jaxglm", (), baseline="shared"),
-        Workload("more-models", "the same, none separated, with ten times the models", "poisson", partial(shared_design, 10 * models), "jaxglm", (), baseline="shared"),
-        Workload("more-rows", f"logistic, {10 * n:,} × 50, under jit", "logistic", partial(tall, "logistic", 10 * n, 50), "jaxglm jit", (), baseline="logistic-jit"),
-    ]  # fmt: skip
+        Workload(
+            "own",
+            f"{models // 2:,} logistic models with their own designs, fit_many",
+            "logistic",
+            partial(own_designs, models // 2),
+            "jaxglm",
+            ("glmax",),
+            2,
+        ),
+        Workload(
+            "softmax",
+            f"softmax, {n // 10:,} × 50, 10 classes",
+            "softmax",
+            partial(tall, "softmax", max(n // 10, 5000), 50),
+            "jaxglm",
+            ("scikit-learn newton-cholesky",),
+            3,
+        ),
+        Workload(
+            "small",
+            "Poisson, 1,000 × 10, warm",
+            "poisson",
+            small,
+            "jaxglm",
+            ("statsmodels", "scikit-learn newton-cholesky", "scikit-learn lbfgs"),
+            2,
+            extras=("statsmodels GLM", "glmax"),
+        ),
+        Workload(
+            "first-call",
+            "Poisson, 1,000 × 10, first call",
+            "poisson",
+            small,
+            "jaxglm",
+            ("glmax",),
+            0.25,
+            first_call=True,
+        ),
+        Workload(
+            "separated", f"{responses}, 1% separated", "poisson", partial(shared, 0.01), "jaxglm", (), baseline="shared"
+        ),
+        Workload(
+            "more-models",
+            "the same, none separated, with ten times the models",
+            "poisson",
+            partial(shared_design, 10 * models),
+            "jaxglm",
+            (),
+            baseline="shared",
+        ),
+        Workload(
+            "more-rows",
+            f"logistic, {10 * n:,} × 50, under jit",
+            "logistic",
+            partial(tall, "logistic", 10 * n, 50),
+            "jaxglm jit",
+            (),
+            baseline="logistic-jit",
+        ),
+    ]
 
 
 def gpu(shrink=1):
@@ -122,8 +189,13 @@ def gpu(shrink=1):
     n, models = 10_000_000 // shrink, 1_000_000 // shrink
     problems = {
         "tall": (f"logistic, {n:,} × 100", "logistic", partial(tall, "logistic", n, 100), NEWTON_PEERS[:2]),
-        "batch": (f"{models:,} Poisson responses on one 200 × 7 design", "poisson", partial(shared_design, models), ("glmax on the CPU",)),
-    }  # fmt: skip
+        "batch": (
+            f"{models:,} Poisson responses on one 200 × 7 design",
+            "poisson",
+            partial(shared_design, models),
+            ("glmax on the CPU",),
+        ),
+    }
     return [
         Workload(f"{name}-{dtype}-{label}", f"{title}, {dtype}", model, data, "jaxglm jit", peers, target, dtype=dtype)
         for name, (title, model, data, on_cpu) in problems.items()

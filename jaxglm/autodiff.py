@@ -52,7 +52,7 @@ def ratio(numerator: Any, denominator: Any) -> Array:
 def sparse_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> tuple[Any, Any]:
     """The JVP in only those leaves that vary, so that a constant X costs no array of zeros."""
     leaves, structure = jax.tree.flatten(primal)
-    varying = {i: leaf for i, leaf in enumerate(structure.flatten_up_to(tangent)) if not isinstance(leaf, SymbolicZero)}
+    varying = {i: leaf for i, leaf in enumerate(jax.tree.leaves(tangent)) if not isinstance(leaf, SymbolicZero)}
 
     def of_varying(own: dict[int, Array]) -> Any:
         return function(jax.tree.unflatten(structure, (dict(enumerate(leaves)) | own).values()))

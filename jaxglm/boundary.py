@@ -18,7 +18,7 @@ def as_array(value: Any, name: str) -> Any:
     if isinstance(value, list | tuple) and any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
         value = jnp.asarray(value)
     try:
-        array = value if isinstance(value, jax.Array) else np.asarray(value)
+        array: Any = value if isinstance(value, jax.Array) else np.asarray(value)
         if array.dtype == object and not any(isinstance(item, str | bytes) for item in array.flat):
             array = np.array(array.tolist(), float)
     except (TypeError, ValueError) as error:

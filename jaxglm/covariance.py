@@ -27,8 +27,8 @@ def sandwich_root(
     scores = jnp.where(objective.rows.live[:, None], objective.slopes(eta).reshape(len(eta), -1), 0) * share[:, None]
     if kind == "cluster":
         assert clusters is not None
-        meat, known = _clustered(problem, scores * counts[:, None], root, clusters)
-        return dot(root, psd_root(meat)), known
+        clustered, known = _clustered(problem, scores * counts[:, None], root, clusters)
+        return dot(root, psd_root(clustered)), known
     known, inflation = df_resid > 0, jnp.ones_like(counts)
     if kind == "HC1":
         inflation *= ratio(problem.n_obs * objective.shape[1], df_resid)

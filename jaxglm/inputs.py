@@ -34,10 +34,10 @@ class Data(NamedTuple):
 
     def cast(self, mode: Mode) -> "Data":
         """In the mode's dtype, with X as a design."""
-        return Data(as_design(self.X, mode), *mode.cast(self[1:-1]), self.clusters)
+        return Data._make((as_design(self.X, mode), *mode.cast(self[1:-1]), self.clusters))
 
     def arranged(self, family: Family) -> "Data":
-        """One model's data with y (n, *y_shape), weights (n,) and offset (n, *eta_shape), or an error that names the misfit."""
+        """One model's data with y (n, *y_shape), weights (n,) and offset (n, *eta_shape), or an error."""
         if self.X.batch_shape:
             raise ValueError("X has too many axes: one model's is (rows, columns). For a batch, use fit_many.")
         n = self.X.n_rows

@@ -45,7 +45,7 @@ class Objective(NamedTuple):
     """One η that suits all rows."""
     penalty: Array | None = None
     """M, (P, P)."""
-    barrier: Array | None = None
+    barrier: Any = None
     """The weight of the family's barrier in each row's loss."""
 
     @property

@@ -77,7 +77,7 @@ def diagnostics(
 
 
 def coefficients(result: FitResult, *, level: float = 0.95, intercept: bool = False, ax: Any = None) -> Any:
-    """Each estimate with its interval, if the fit has a covariance. Aliased and diverging terms are named but not drawn."""
+    """Each estimate with its interval, if the fit has a covariance. Aliased and diverging terms are only named."""
     result = _one_model(result)
     labels, places = terms(result)
     first = 0 if intercept or not result.spec.intercept else result.params[0].size

@@ -5,6 +5,7 @@ Each branch of a `where` gets a harmless argument when it is not taken, or its N
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -34,7 +35,7 @@ def logistic_pair(x: Array) -> tuple[Array, Array]:
 
 
 @logistic_pair.defjvp
-def _logistic_pair_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+def _logistic_pair_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
     p, q = logistic_pair(*primals)
     change = p * q * tangents[0]
     return (p, q), (change, -change)
@@ -48,7 +49,7 @@ def log_logistic_pair(x: Array) -> tuple[Array, Array]:
 
 
 @log_logistic_pair.defjvp
-def _log_logistic_pair_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+def _log_logistic_pair_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
     p, q = logistic_pair(*primals)
     return log_logistic_pair(*primals), (q * tangents[0], -p * tangents[0])
 
@@ -158,7 +159,7 @@ def _convergent(depth: int) -> tuple[list[float], list[float]]:
     top = bottom = Polynomial([1])
     for k in range(depth, 1, -1):
         top, bottom = top + Polynomial([0, k]) * bottom, top
-    return bottom.coef.tolist(), top.coef.tolist()
+    return list(map(float, bottom)), list(map(float, top))
 
 
 _TAIL_RATIO = _convergent(40)
@@ -181,7 +182,7 @@ def _mills(x: Array) -> tuple[Array, Array]:
 
 
 @_mills.defjvp
-def _mills_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+def _mills_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
     m, gap = _mills(*primals)
     return (m, gap), (-m * gap * tangents[0], (1 - m * gap) * tangents[0])
 

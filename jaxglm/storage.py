@@ -7,7 +7,6 @@ import importlib
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxglm.families import Family
 from jaxglm.links import LINKS, BaseLink, Link
@@ -50,7 +49,7 @@ def _restore_family(state: dict[str, Any]) -> Family:
     if isinstance(link := settings.get("link"), str):
         settings["link"] = LINKS[link]()
     elif link is not None:
-        settings["link"] = Link(np.positive).replace(inverse=Function(*link))
+        settings["link"] = Link(link[0]).replace(inverse=Function(*link))
     if "functions" in settings:
         settings["functions"] = {name: Function(*parts) for name, parts in settings["functions"].items()}
     # Not through the constructor, whose checks would refuse the numbers of a model that was invalid.

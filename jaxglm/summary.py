@@ -114,7 +114,8 @@ def _of_one(result: FitResult, level: float) -> Summary:
     table = [["", *columns, ""], *map(list, zip(labels, *columns.values(), map(str, notes)))]
     how = "estimated" if result.family.estimates_dispersion else "fixed"
     footing = [
-        f"Deviance {result.deviance:.7g} on {result.df_resid:,.10g} degrees of freedom; null deviance {result.null_deviance:.7g}",
+        f"Deviance {result.deviance:.7g} on {result.df_resid:,.10g} degrees of freedom; "
+        f"null deviance {result.null_deviance:.7g}",
         f"Dispersion {result.dispersion:.5g} ({how})",
     ]
     if not np.isnan(result.log_likelihood):

@@ -1,4 +1,4 @@
-"""Which rows count, and which values are invalid. A traced fit turns these into a status, an eager one into an error."""
+"""Which rows count, and which values are invalid. A traced fit makes that a status, an eager one an error."""
 
 from typing import Any
 

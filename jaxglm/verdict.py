@@ -15,7 +15,7 @@ from jaxglm.status import FitWarning, Status
 MAX_NAMED = 12
 
 ADVICE = {
-    Status.MAX_ITER: "the solver used up its iterations short of the optimum. Raise max_iter or epochs, or use Newton().",
+    Status.MAX_ITER: "the solver used up its iterations short of the optimum. Raise max_iter or epochs.",
     Status.STALLED: (
         "no step lowers the loss, yet the point is not a checked optimum. Lower a fixed learning rate, fit in float64, "
         "give a start inside the link's domain, or check that a family of your own is smooth and bounded below."
@@ -28,12 +28,12 @@ ADVICE = {
         "the optimum lies on the edge of the link's domain, where standard errors do not hold. "
         "Use a link that keeps the mean in range, such as log for amounts and logit for probabilities."
     ),
-    Status.INVALID_INPUT: "the data or a setting is invalid. Fit one such model by itself, eagerly, to learn the cause.",
+    Status.INVALID_INPUT: "the data or a setting is invalid. Fit one such model eagerly to learn the cause.",
 }
 
 
 def _named(result: FitResult, mask: Any) -> str:
-    marked = np.asarray(mask).reshape(-1, len(result.names), int(np.prod(result.family.eta_shape))).any((0, 2))
+    marked: Any = np.asarray(mask).reshape(-1, len(result.names), int(np.prod(result.family.eta_shape))).any((0, 2))
     names = [name for name, flag in zip(result.names, marked) if flag]
     return ", ".join(names[:MAX_NAMED]) + (f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else "")
 

@@ -7,7 +7,17 @@ import jaxglm
 
 X, Y = simulate("Poisson")
 CLEAN = {"X": X, "y": Y, "weights": np.ones(len(Y)), "offset": np.zeros(len(Y))}
-FAULTS = [("X", np.nan), ("X", -np.inf), ("y", np.nan), ("y", -1), ("weights", -1), ("weights", np.inf), ("offset", np.nan), ("offset", np.inf), ("offset", -np.inf)]  # fmt: skip
+FAULTS = [
+    ("X", np.nan),
+    ("X", -np.inf),
+    ("y", np.nan),
+    ("y", -1),
+    ("weights", -1),
+    ("weights", np.inf),
+    ("offset", np.nan),
+    ("offset", np.inf),
+    ("offset", -np.inf),
+]
 ROW = 37 + int(np.argmax(Y[37:] > 0))
 
 

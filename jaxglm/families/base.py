@@ -101,7 +101,7 @@ class Family(Setting):
         """How large a margin must be to count as infinite."""
         return -float(np.log(jnp.finfo(like.dtype).eps))
 
-    def barrier(self, eta: Array) -> Array | None:
+    def barrier(self, eta: Array) -> Any:
         """A function that rises without bound at the edge of η's domain, if the family knows of one."""
         return None
 

@@ -22,7 +22,8 @@ class UserFamily(Family):
     static = ("eta_shape", "y_shape", "with_args")
     support = "in the family's support"
     bounded, transparent = True, False
-    eta_shape = y_shape = None
+    eta_shape: Any = None
+    y_shape: Any = None
     #: Each function that the user may give, and which of η and y it takes.
     signatures: ClassVar[dict[str, tuple[str, ...]]]
 
@@ -106,7 +107,7 @@ class UserFamily(Family):
     def _saturate(self, eta: Array, y: Array) -> tuple[Array, Array]:
         """The η at which this row's loss is least, by damped Newton steps, and whether it was found."""
 
-        def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        def step(state: Any) -> Any:
             count, eta, length, gained, _ = state
             value, slope = jax.value_and_grad(self.loss)(eta, y)
             curvature = jax.hessian(self.loss)(eta, y).reshape(eta.size, eta.size)

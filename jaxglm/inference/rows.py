@@ -38,7 +38,7 @@ class Fitted(NamedTuple):
 def on_rows(
     function: Callable[..., Any], result: FitResult, data: Data, *others: tuple[Any, int], **static: Any
 ) -> Any:
-    """`function(fitted, *others, **static)` for each model. Invalid rows raise for one eager model, or else give NaN."""
+    """`function(fitted, *others, **static)` for each model. Invalid rows raise for one eager model, else give NaN."""
     output, valid = per_model(_checked, result, data, *others, inner=function, **static)
     if not isinstance(valid, jax.core.Tracer) and not result.batch_shape and not valid:
         mode = Mode.of((result, data), (result.params, data.X))

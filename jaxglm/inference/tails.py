@@ -29,7 +29,7 @@ def _fraction(a: Array, b: Array, x: Array, y: Array) -> Array:
     """xᵃyᵇ/B(a, b) over the incomplete beta ratio, by DiDonato and Morris's continued fraction, in Lentz's form."""
     excess = a * y - b * x + 1
 
-    def term(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def term(state: Any) -> Any:
         m, value, c, d, settled = state
         below, spread = a + 2 * m - 1, m * ((b - m) * x)
         top = (a + m - 1) / below * ((a + b + m - 1) * x / below) * spread

@@ -20,8 +20,6 @@ class Test(NamedTuple):
         log_pvalue: Its natural logarithm, which stays accurate where `pvalue` underflows.
     """
 
-    __test__ = False
-
     statistic: Any
     df: Any
     pvalue: Any

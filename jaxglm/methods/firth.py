@@ -37,7 +37,8 @@ def _shares(objective: Objective, eta: Array, information_root: Array) -> Array:
     return objective.where_live(objective.curvatures(eta) * objective.design.squared_norms(information_root), 0)
 
 
-def _gradient(objective: Objective, total_weight: Array, theta: Array, information_root: Array) -> Array:
+def _gradient(data: tuple[Objective, Array], theta: Array, information_root: Array) -> Array:
+    objective, total_weight = data
     eta = objective.predictor(theta)
     root = implicit.inverse_root(objective.information(eta), information_root)
     return _augmented(objective, _shares(objective, eta, root), total_weight).gradient(theta)
@@ -51,8 +52,8 @@ def _optimum(data: tuple[Objective, Array], theta: Array, root: Array, informati
 @partial(_optimum.defjvp, symbolic_zeros=True)
 def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (data, _, root, information_root), theta = primals, _optimum(*primals)
-    pull = sparse_jvp(lambda data: _gradient(*data, theta, information_root), data, tangents[0])[1]
-    hessian = jax.linearize(lambda theta: _gradient(*data, theta, information_root), theta)[1]
+    pull = sparse_jvp(lambda data: _gradient(data, theta, information_root), data, tangents[0])[1]
+    hessian = jax.linearize(lambda theta: _gradient(data, theta, information_root), theta)[1]
     # The exact Hessian would take n·P³ to form. The last fit's differs from it little, so it is a good preconditioner.
     whitened, _ = jax.scipy.sparse.linalg.cg(
         lambda u: dot(hessian(dot(root, u)[:, None])[:, 0], root), dot(pull[:, 0], root), tol=16 * epsilon(theta)

@@ -58,7 +58,7 @@ def _estimate_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 class _Search(NamedTuple):
-    count: Array
+    steps: Array
     a: Array
     """The value at which `solution` was found."""
     upcoming: Array
@@ -80,7 +80,7 @@ class OverdispersionMethod(Method):
             return solve(_with(objective, a), solver, theta, problem.valid, thorough)
 
         def round_(state: _Search) -> _Search:
-            a, first = state.upcoming, state.count == 0
+            a, first = state.upcoming, state.steps == 0
             solution = solve_at(a, state.solution.theta)
             limit = objective.at_limit(solution.gone)._replace(barrier=solution.barrier)
             score, curvature = _score_and_curvature(limit, solution.theta, solution.root, a)
@@ -106,11 +106,11 @@ class OverdispersionMethod(Method):
             upcoming = jnp.where(peak, 0, jnp.where(low < 0, probe, upcoming))
             done = (peak & ~(value < poisson)) | ((a == 0) & ~first) | ~arrived(solution.status)
             solution = solution._replace(n_iter=solution.n_iter + state.solution.n_iter)
-            return _Search(state.count + 1, a, upcoming, low, high, poisson, done, solution)
+            return _Search(state.steps + 1, a, upcoming, low, high, poisson, done, solution)
 
         empty = blank(solve_at, objective, start, zero)
         initial = _Search(jnp.array(0), zero, zero, zero - 1, zero + jnp.inf, zero - jnp.inf, jnp.array(False), empty)
-        end = lax.while_loop(lambda state: ~state.done & (state.count < MAX_ROUNDS), round_, initial)
+        end = lax.while_loop(lambda state: ~state.done & (state.steps < MAX_ROUNDS), round_, initial)
         status = jnp.where(end.done, end.solution.status, Status.MAX_ITER)
         return _with(objective, end.a).family, end.solution._replace(status=status)
 

@@ -4,6 +4,8 @@ A barrier keeps the rows inside, and is lowered in stages. If plain steps conver
 optimum is inside after all.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,10 +29,10 @@ def follow_barrier(objective: Objective, solver: Solver, setup: Setup, start: Ru
     # At this weight the barrier curves as much as a row's own loss does.
     unit = family.row_information(anchor, anchor) / jnp.abs(jax.hessian(family.barrier)(anchor))
     # The lowest barrier still holds the rows well clear of η's rounding error.
-    heights = np.append(np.geomspace(0.1, epsilon(anchor) ** 0.55, STAGES), 0)
-    heights = jnp.asarray(heights, anchor.dtype) * jnp.where(jnp.isfinite(unit), unit, setup.units.spread)
+    shares = np.append(np.geomspace(0.1, epsilon(anchor) ** 0.55, STAGES), 0)
+    heights = jnp.asarray(shares, anchor.dtype) * jnp.where(jnp.isfinite(unit), unit, setup.units.spread)
 
-    def stage(carry: tuple[Array, Run, Array]) -> tuple[Array, Run, Array]:
+    def stage(carry: tuple[Array, Run, Array]) -> Any:
         i, last, height = carry
         plain = i == STAGES
         tol = jnp.where(plain, solver.tolerance(anchor), STAGE_TOLERANCE).astype(anchor.dtype)

@@ -15,7 +15,7 @@ from jaxglm.solvers.review import Review
 
 class Iterate(NamedTuple):
     theta: Array
-    count: Array
+    steps: Array
     """The steps taken so far."""
     pace: Array
     """A step length that the solver keeps from one review to the next."""

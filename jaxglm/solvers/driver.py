@@ -88,7 +88,7 @@ def minimise(
     def body(carry: tuple[Iterate, Array, Array, Array]) -> tuple[Iterate, Array, Array, Array]:
         state, _, _, previous_bend = carry
         seen = review(objective, state.theta, setup.free, setup.units, setup.thorough)
-        gauge = _measure(seen, solver, state.count, previous_bend, tol)
+        gauge = _measure(seen, solver, state.steps, previous_bend, tol)
         done = converged(seen, gauge, previous_bend, tol)
         stalled = state.stuck | ~jnp.isfinite(seen.decrement)
         ending = _finish(seen)
@@ -98,13 +98,13 @@ def minimise(
             done &= ~edge
             stalled |= unguarded & (edge | (state.blocked >= setup.max_blocked))
         flat = ~seen.sound | is_flat(seen.root, setup, FLAT)
-        running = (state.count >= PATIENCE) & (gauge.bend > NOISY_BEND) & ~done
+        running = (state.steps >= PATIENCE) & (gauge.bend > NOISY_BEND) & ~done
         status = jnp.select(
             [
-                watch & ((flat & (done | (state.count >= 4))) | running | stalled),
+                watch & ((flat & (done | (state.steps >= 4))) | running | stalled),
                 done,
                 stalled,
-                state.count >= solver.max_iter,
+                state.steps >= solver.max_iter,
             ],
             [SUSPECT, ending, Status.STALLED, Status.MAX_ITER],
             RUNNING,
@@ -112,7 +112,7 @@ def minimise(
         moved = _advance(solver, seen, gauge, state._replace(stuck=status != RUNNING), setup.free, tol)
         if solver.second_order:
             # The reviewed step is taken too. It only corrects the last digits, so it counts only if it is the first.
-            last = state._replace(theta=state.theta + seen.step, count=jnp.maximum(state.count, 1))
+            last = state._replace(theta=state.theta + seen.step, steps=jnp.maximum(state.steps, 1))
             state = select((status == Status.CONVERGED) & (solver.max_iter > 0), last, state)
         return (
             select(status == RUNNING, moved, state),
@@ -125,7 +125,7 @@ def minimise(
     state = Iterate(start.theta, start.n_iter, one, jnp.array(False), zero, one)
     initial = state, start.status, start.root, one * jnp.inf
     state, status, root, _ = lax.while_loop(lambda carry: carry[1] == RUNNING, body, initial)
-    return Run(state.theta, status, state.count, root)
+    return Run(state.theta, status, state.steps, root)
 
 
 def _finish(seen: Review) -> Array:
@@ -144,20 +144,20 @@ def _advance(solver: Solver, seen: Review, gauge: Gauge, state: Iterate, free: A
     """Step until the next review is due."""
 
     def step(state: Iterate) -> Iterate:
-        return solver.step(seen, state)._replace(count=state.count + 1)
+        return solver.step(seen, state)._replace(steps=state.steps + 1)
 
     if solver.steps_per_review == 1:
         return step(state)
     # Aim below the tolerance, since the solver's estimate uses a Hessian that is out of date.
     aim = jnp.minimum(tol**2 * gauge.spread, seen.decrement * (tol / jnp.minimum(gauge.bend, 1)) ** 2) / 100
     aim = jnp.minimum(jnp.maximum(aim, gauge.floor / 100), seen.decrement / 4)
-    first, last = state.count, solver.max_iter
+    first, last = state.steps, solver.max_iter
     if not solver.textbook:
         last = jnp.minimum(last, first + solver.steps_per_review)
 
     def unfinished(state: Iterate) -> Array:
-        return ~state.stuck & (state.count < last) & ((state.decrement > aim) | (state.count == first))
+        return ~state.stuck & (state.steps < last) & ((state.decrement > aim) | (state.steps == first))
 
     state = lax.while_loop(unfinished, step, state._replace(decrement=seen.decrement, memory=solver.init(seen, free)))
     # A solver that got somewhere before it stuck may go on from a fresh review.
-    return state._replace(memory=None, stuck=state.stuck & (solver.textbook | (state.count <= first + 1)))
+    return state._replace(memory=None, stuck=state.stuck & (solver.textbook | (state.steps <= first + 1)))

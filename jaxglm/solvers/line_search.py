@@ -1,6 +1,6 @@
 """Backtracking along a direction. It works on the rows' η alone, so no trial touches the design."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -59,10 +59,10 @@ class Line(NamedTuple):
         start = self.objective.losses(self.eta)
         noise = noise + 4 * epsilon(noise) * weighted(jnp.abs(start)).sum()
 
-        def rejected(state: tuple[Array, ...]) -> Array:
+        def rejected(state: Any) -> Array:
             return wanted & ~state[1] & (state[0] < MAX_HALVINGS)
 
-        def trial(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        def trial(state: Any) -> Any:
             count, _, length, _, blocked = state
             length = length / 2
             losses, slopes, _ = self.rows(length)

@@ -27,7 +27,7 @@ class Newton(Solver):
         super().__init__(max_iter, tol)
 
     def step(self, review: Review, state: Iterate) -> Iterate:
-        late = state.count >= STRETCH_FROM
+        late = state.steps >= STRETCH_FROM
         unsure = ~state.stuck & ~((review.reach <= SAFE_REACH) & (state.pace == 1))
         full = Search(jnp.ones_like(state.pace), jnp.zeros_like(state.pace), jnp.array(False), jnp.array(False))
 

@@ -52,7 +52,7 @@ class Review(NamedTuple):
         return concordance * self.objective.largest_move(self.step)
 
     def rarely(self, needed: Array, compute: Callable[[], Any], otherwise: Any) -> Any:
-        """`when`, for work that a small reach spares. Without a reach it is always needed, and a branch only hinders."""
+        """`when`, for work that a small reach spares. Without a reach it is always done, with no branch."""
         if self.objective.family.concordance is None:
             return compute()
         return when(needed, compute, otherwise)
@@ -86,7 +86,7 @@ def review(objective: Objective, theta: Array, free: Array, units: Units, thorou
     """Examine θ, (P, K), with the coefficients outside `free` (Q,) held fixed."""
 
     def positive(slopes: Array, curvatures: Array) -> Array:
-        # Far out on the wrong side a loss is a straight line. This floor, which rounding hides elsewhere, bounds the step.
+        # Far out on the wrong side a loss is straight. This floor, lost in rounding elsewhere, bounds the step.
         scaled = slopes * ratio(epsilon(theta), units.spread)
         floor = slopes * scaled if slopes.ndim == 1 else slopes[:, :, None] * scaled[:, None, :]
         return (curvatures if objective.family.convex else jnp.abs(curvatures)) + floor

@@ -120,7 +120,9 @@ def _widest(margins: _Margins, candidates: Array, null: Array, errors: Array, pi
 
     zeros = jnp.zeros(shape, null.dtype), jnp.zeros(candidates.shape, null.dtype)
     limit = 50 + 4 * len(null)
-    _, direction, reached, _ = lax.while_loop(lambda c: (c[0] < limit) & ~c[3], step, (0, *zeros, ~pinned.any()))
+    _, direction, reached, _ = lax.while_loop(
+        lambda c: (c[0] < limit) & ~c[3], step, (jnp.array(0), *zeros, ~pinned.any())
+    )
     return direction, reached
 
 

@@ -1,4 +1,4 @@
-"""From an objective to its verdict: aliasing, a start, the solver's run, and where it is needed separation or a barrier."""
+"""From an objective to its verdict: aliasing, a start, the solver's run, and if need be separation or a barrier."""
 
 from collections.abc import Callable
 from functools import partial

@@ -78,7 +78,7 @@ def inside_domain(objective: Objective, basis: Array, theta: Array) -> Array:
             bad.any(),
         )
 
-    return lax.while_loop(lambda c: c[2] & (c[0] < MAX_PROJECTIONS), project, (0, theta, jnp.array(True)))[1]
+    return lax.while_loop(lambda c: c[2] & (c[0] < MAX_PROJECTIONS), project, (jnp.array(0), theta, jnp.array(True)))[1]
 
 
 def unless_far_off(objective: Objective, theta: Array, default: Array) -> Array:

@@ -95,7 +95,7 @@ class StochasticGradient(Solver):
             changes, memory = optimise(dot(coordinates.T, batch.gradient(dot(coordinates, params))), memory, params)
             return [optax.apply_updates(params, changes), memory]
 
-        carry = self._epoch(objective, state.count, update, carry)
+        carry = self._epoch(objective, state.steps, update, carry)
         theta = dot(coordinates, carry[0])
         return checked(state, theta, jnp.isfinite(theta).all())._replace(memory=(coordinates, *carry))
 
@@ -109,7 +109,7 @@ class StochasticGradient(Solver):
             return theta - rate * unwhitened(review, whitened(review, estimate))
 
         step = jnp.nan_to_num(
-            self._epoch(objective, state.count, update, state.theta) - state.theta, posinf=0, neginf=0
+            self._epoch(objective, state.steps, update, state.theta) - state.theta, posinf=0, neginf=0
         )
         moved, gradient, length = descend(review, state, Line.along(review.objective, state.theta, step), gradient)
         pace = jnp.where(length < 1, state.pace / 2, jnp.minimum(1.2 * state.pace, 1))

@@ -70,7 +70,7 @@ def _pick(objective: Objective, scores: Array, stride: int) -> Objective:
 
 
 class _State(NamedTuple):
-    count: Array
+    steps: Array
     exact: Array
     """0 while the steps use the sample's gradient, and then the number of the step on the exact one."""
     theta: Array
@@ -115,11 +115,11 @@ def warm_start(
             exact
             | (length == 0)
             | ~(decrement > 30 * len(free) / rows * units.spread)
-            | (state.count >= MAX_STEPS // 2)
+            | (state.steps >= MAX_STEPS // 2)
         )
         best = jnp.where(gain < 1, theta, state.best)
         return _State(
-            state.count + 1, state.exact + arrived, theta, best, root, jnp.where(exact, decrement, jnp.inf), done
+            state.steps + 1, state.exact + arrived, theta, best, root, jnp.where(exact, decrement, jnp.inf), done
         )
 
     unit = (
@@ -127,4 +127,4 @@ def warm_start(
     )
     zero, infinity = jnp.array(0), jnp.full((), jnp.inf, start.dtype)
     initial = _State(zero, zero, start, start, identity, infinity, jnp.array(False))
-    return lax.while_loop(lambda state: (state.count < MAX_STEPS) & ~state.done, step, initial).best
+    return lax.while_loop(lambda state: (state.steps < MAX_STEPS) & ~state.done, step, initial).best

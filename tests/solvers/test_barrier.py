@@ -7,10 +7,25 @@ from scipy.special import xlogy
 import jaxglm
 
 CASES = {
-    "identity Poisson": (jaxglm.Poisson("identity"), lambda r, e: r.poisson(np.maximum(2 + 1.5 * e, 0)), lambda e, y: e - xlogy(y, e), 1),
-    "log binomial": (jaxglm.Binomial("log"), lambda r, e: r.random(e.shape) < np.exp(0.4 * e - 0.8), lambda e, y: -y * e - xlogy(1 - y, -np.expm1(e)), -1),
-    "inverse Gamma": (jaxglm.Gamma("inverse"), lambda r, e: r.gamma(1, np.exp(2 * e)), lambda e, y: y * e - np.log(e), 1),
-}  # fmt: skip
+    "identity Poisson": (
+        jaxglm.Poisson("identity"),
+        lambda r, e: r.poisson(np.maximum(2 + 1.5 * e, 0)),
+        lambda e, y: e - xlogy(y, e),
+        1,
+    ),
+    "log binomial": (
+        jaxglm.Binomial("log"),
+        lambda r, e: r.random(e.shape) < np.exp(0.4 * e - 0.8),
+        lambda e, y: -y * e - xlogy(1 - y, -np.expm1(e)),
+        -1,
+    ),
+    "inverse Gamma": (
+        jaxglm.Gamma("inverse"),
+        lambda r, e: r.gamma(1, np.exp(2 * e)),
+        lambda e, y: y * e - np.log(e),
+        1,
+    ),
+}
 
 
 @pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
