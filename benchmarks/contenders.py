@@ -4,6 +4,11 @@
 parameters with the intercept first. Peers run at the loosest tolerance in `TOLERANCES` that is accurate enough.
 """
 
+import importlib.util
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -17,6 +22,21 @@ class Contender(NamedTuple):
     package: str
     prepare: Callable
     tolerances: list = TOLERANCES
+
+
+class SelfTimed(NamedTuple):
+    """What a call returns if it ran in another language, whose start-up must not count."""
+
+    seconds: float
+    params: np.ndarray
+
+
+def installed(package):
+    """Whether a Python package is, or with the prefix `R:` an R package."""
+    if not package.startswith("R:"):
+        return importlib.util.find_spec(package) is not None
+    command = ["Rscript", "-e", f"library({package[2:]})"]
+    return bool(shutil.which("Rscript")) and subprocess.run(command, capture_output=True).returncode == 0
 
 
 def family_of(model, y):
@@ -134,7 +154,42 @@ def statsmodels(model, data, tol):
     return lambda: (sm.Poisson if counts else sm.Logit)(data["y"], design).fit(tol=tol, disp=False).params
 
 
+def jaxglm_path(model, data, tol):
+    import jaxglm
+
+    return lambda: jaxglm.fit_path(data["X"], data["y"], family_of(model, data["y"]), alphas=data["alphas"]).params
+
+
+def lasso_path(model, data, tol):
+    from sklearn.linear_model import lasso_path
+
+    def fit():
+        centre, level = data["X"].mean(0), data["y"].mean()
+        coefficients = lasso_path(
+            data["X"] - centre, data["y"] - level, alphas=data["alphas"], tol=tol, max_iter=100_000
+        )[1].T
+        return np.c_[level - coefficients @ centre, coefficients]
+
+    return fit
+
+
+def glmnet(model, data, tol):
+    def fit():
+        with tempfile.TemporaryDirectory() as folder:
+            for name, array in data.items():
+                array.T.tofile(Path(folder, name))
+            script, family = Path(__file__).with_name("glmnet.R"), "gaussian" if model == "linear" else "binomial"
+            subprocess.run(["Rscript", script, family, str(tol)], cwd=folder, check=True, capture_output=True)
+            answer = np.fromfile(Path(folder, "answer"))
+        return SelfTimed(answer[0], answer[1:].reshape(len(data["alphas"]), -1))
+
+    return fit
+
+
 CONTENDERS = {
+    "jaxglm path": Contender("jaxglm", jaxglm_path, [None]),
+    "glmnet": Contender("R:glmnet", glmnet, [1e-11]),
+    "scikit-learn lasso_path": Contender("sklearn", lasso_path, [1e-5, 1e-6, 1e-7, 1e-8]),
     "jaxglm": Contender("jaxglm", jaxglm_from_numpy, [None]),
     "jaxglm jit": Contender("jaxglm", partial(jaxglm_jitted, whole=True), [None]),
     "jaxglm vmap": Contender("jaxglm", partial(jaxglm_jitted, whole=False), [None]),

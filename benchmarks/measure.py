@@ -10,9 +10,9 @@ import warnings
 import numpy as np
 
 from benchmarks import formulas
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, SelfTimed
 
-#: How near the optimum an answer must be, in standard errors.
+#: How near the optimum an answer must be, in standard errors, or on a lasso path as a share of the strength.
 ACCURACY = {"float64": 1e-3, "float32": 0.05}
 #: In a batch, the distance is the worst among this many models, spread evenly.
 CHECKED_MODELS = 500
@@ -20,6 +20,8 @@ CHECKED_MODELS = 500
 
 def distance(model, data, params):
     X, y, params = data["X"], data["y"], np.asarray(params, float)
+    if "alphas" in data:
+        return formulas.path_violation(model, X, y, data["alphas"], params)
     if model == "softmax":
         params = params[:, 1:] - params[:, :1]
     if y.ndim == 1:
@@ -36,7 +38,7 @@ def peak_megabytes():
 def timed(call):
     start = time.perf_counter()
     output = call()
-    return time.perf_counter() - start, output
+    return output if isinstance(output, SelfTimed) else (time.perf_counter() - start, output)
 
 
 def load(path):
@@ -63,6 +65,8 @@ def measure(contender, model, path, dtype, tol, seconds):
     peak, error = peak_megabytes(), distance(model, data, params)
     figures = {"warm s": min(times), "first call s": first, "peak MB": peak, "in the calls MB": peak - before}
     figures |= {"distance": error, "accurate": error <= ACCURACY[dtype], "tol": tol}
+    if CONTENDERS[contender].package.startswith("R:"):
+        del figures["peak MB"], figures["in the calls MB"]
     if "jax" in sys.modules and (memory := sys.modules["jax"].devices()[0].memory_stats()):
         figures["device MB"] = memory["peak_bytes_in_use"] / 2**20
     return figures

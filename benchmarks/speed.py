@@ -1,6 +1,5 @@
 """Runs each contender of each workload in its own process, and compares the times."""
 
-import importlib.util
 import json
 import multiprocessing
 import pickle
@@ -10,7 +9,7 @@ import tempfile
 import timeit
 from pathlib import Path
 
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, installed
 from benchmarks.report import table
 
 
@@ -50,7 +49,7 @@ def run_job(job):
 
 def time_contender(workload, contender, path, seconds):
     package, _, tolerances = CONTENDERS[contender]
-    if importlib.util.find_spec(package) is None:
+    if not installed(package):
         return {"skipped": f"{package} is not installed"}
     job = {"contender": contender, "model": workload.model, "path": str(path), "dtype": workload.dtype}
     try:

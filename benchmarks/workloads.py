@@ -83,6 +83,14 @@ def own_designs(models):
     return {"X": X, "y": respond(rng, "logistic", np.einsum("bnp,bp->bn", X, rng.normal(0, 0.3, (models, 7))))}
 
 
+def sparse_truth(model, n, p):
+    """Twenty true effects, and 100 strengths down to a hundredth of the one at which the first column enters."""
+    rng = np.random.default_rng(0)
+    X = correlated(rng, n, p)
+    y = respond(rng, model, X[:, rng.choice(p, 20, replace=False)] @ rng.normal(0, 0.5, 20))
+    return {"X": X, "y": y, "alphas": np.abs((y - y.mean()) @ X).max() / n * np.geomspace(1, 0.01, 100)}
+
+
 NEWTON_PEERS = "glum", "scikit-learn newton-cholesky", "glmax"
 
 
@@ -159,6 +167,24 @@ def standard(shrink=1):
             ("glmax",),
             0.25,
             first_call=True,
+        ),
+        Workload(
+            "lasso-tall",
+            f"lasso path, logistic, {n // 20:,} × 200",
+            "logistic",
+            partial(sparse_truth, "logistic", n // 20, 200),
+            "jaxglm path",
+            ("glmnet",),
+            1,
+        ),
+        Workload(
+            "lasso-wide",
+            f"lasso path, Gaussian, 1,000 × {n // 200:,}",
+            "linear",
+            partial(sparse_truth, "linear", 1000, n // 200),
+            "jaxglm path",
+            ("glmnet", "scikit-learn lasso_path"),
+            0.5,
         ),
         Workload(
             "separated", f"{responses}, 1% separated", "poisson", partial(shared, 0.01), "jaxglm", (), baseline="shared"

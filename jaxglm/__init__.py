@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from jaxglm.cost import loss
+from jaxglm.cross_validation import CrossValidation, fit_cv
 from jaxglm.families import (
     Binomial,
     CustomFamily,
@@ -35,7 +36,8 @@ from jaxglm.inference import (
 )
 from jaxglm.links import Link
 from jaxglm.many import fit_many
-from jaxglm.penalties import Firth, Penalty, Ridge
+from jaxglm.path import fit_path
+from jaxglm.penalties import ElasticNet, Firth, Lasso, Penalty, Quadratic, Ridge, difference_matrix
 from jaxglm.result import FitResult
 from jaxglm.solvers import LBFGS, GradientDescent, Newton, Solver, StochasticGradient
 from jaxglm.status import FitWarning, Status
@@ -45,7 +47,9 @@ __all__ = [
     "LBFGS",
     "Binomial",
     "Contrast",
+    "CrossValidation",
     "CustomFamily",
+    "ElasticNet",
     "ExponentialFamily",
     "Family",
     "Firth",
@@ -55,12 +59,14 @@ __all__ = [
     "Gaussian",
     "GradientDescent",
     "InverseGaussian",
+    "Lasso",
     "Link",
     "Multinomial",
     "NegativeBinomial",
     "Newton",
     "Penalty",
     "Poisson",
+    "Quadratic",
     "QuasiBinomial",
     "QuasiPoisson",
     "Ridge",
@@ -73,8 +79,11 @@ __all__ = [
     "contrast",
     "cooks_distance",
     "deviance",
+    "difference_matrix",
     "fit",
+    "fit_cv",
     "fit_many",
+    "fit_path",
     "leverage",
     "likelihood_ratio_test",
     "loss",

@@ -56,11 +56,14 @@ class Batch(NamedTuple):
 
     def chunk_size(self, spec: Spec) -> int:
         """How many models to fit at once, given the size of each one's inputs, working arrays and result."""
-        request = merge(self.shared, self.own)
-        X, width = request.data.X, int(np.prod(request.family.eta_shape))
-        n, p = (X.n_rows, X.n_columns) if hasattr(X, "n_rows") else (len(X), 1) if X.ndim == 1 else X.shape[-2:]
+        request = self.whole
+        (n, columns, width), capacity = request.sizes(spec), request.effort(spec, False).capacity
         inputs = sum(leaf.size for leaf in jax.tree.leaves(self.own)) // self.size
-        return max(1, sizes().transfer // (inputs + n * width + ((p + 1) * width) ** 2))
+        return max(1, sizes().transfer // (inputs + (n + columns) * width + ((capacity or columns) * width) ** 2))
+
+    @property
+    def whole(self) -> Request:
+        return merge(self.shared, self.own)
 
     def take(self, models: np.ndarray) -> dict[tuple[str, ...], Any]:
         """What these models own. Their numbers must not decrease."""

@@ -72,8 +72,12 @@ class Mode(NamedTuple):
         """The context in which to compute. It leaves JAX's global settings alone."""
         return jax.enable_x64(self.on_host or jax.enable_x64.value)
 
-    def run(self, function: Callable[..., Any], /, *args: Any, like: Any = None, **static: Any) -> Any:
-        """Call a jitted function. Float64 results must leave the scope as NumPy arrays, or JAX would round them."""
+    def run_on_device(self, function: Callable[..., Any], /, *args: Any, like: Any = None, **static: Any) -> Any:
+        """Call a jitted function. `like` is as for `placement.call`."""
         with self.scope():
-            output = placement.call(partial(function, **static), self.cast_floats(args), like)
-            return jax.tree.map(np.array, output) if self.on_host else output
+            return placement.call(partial(function, **static), self.cast_floats(args), like)
+
+    def run(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        """`run_on_device`, with NumPy results for a call on the host. JAX would round float64 ones later."""
+        output = self.run_on_device(function, *args, **options)
+        return jax.tree.map(np.array, output) if self.on_host else output

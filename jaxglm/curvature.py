@@ -76,7 +76,12 @@ class Curvature(NamedTuple):
         """(Q,): the norm of each column's rounding error, given what centring took from it, (P,)."""
         norms = jnp.sqrt(jnp.abs(jnp.diagonal(matrix))).reshape(-1, self.width)
         # Only a design with an intercept is centred, and then the first norm is that of a column of ones.
-        return rank_tolerance(matrix) * (norms + grain[:, None] * norms[0]).ravel()
+        rounding = rank_tolerance(matrix) * (norms + grain[:, None] * norms[0])
+        if self.penalty is not None:
+            # A penalty is known only as a matrix, so where it couples columns it cancels with half the digits.
+            coupled = (self.penalty != 0).sum(1) > 1
+            rounding += jnp.sqrt(2 * epsilon(matrix) * coupled * jnp.abs(jnp.diagonal(self.penalty)))[:, None]
+        return rounding.ravel()
 
     def whiten(self, free: Array, thorough: bool, grain: Array | None = None) -> tuple[linalg.Whitening, Array]:
         """The whitening of the `free` coefficients (Q,), and the matrix.

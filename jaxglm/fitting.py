@@ -1,26 +1,25 @@
 """The one path from arguments to a `FitResult`."""
 
-import math
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from jaxglm import validity, verdict
 from jaxglm.batching import in_chunks
 from jaxglm.boundary import Mode
+from jaxglm.effort import Effort
 from jaxglm.families import Family
 from jaxglm.methods import method_for
 from jaxglm.penalties import Penalty
-from jaxglm.problem import pose
+from jaxglm.problem import Problem, pose
 from jaxglm.request import Request
 from jaxglm.result import FitResult, Spec
 from jaxglm.sizes import footprint
 from jaxglm.solvers import Solver
-from jaxglm.solvers.driver import UNFINISHED
 from jaxglm.status import Status
 from jaxglm.summarise import summarise
 
@@ -52,7 +51,7 @@ def fit(
         freq_weights: How many times each row occurs, (n,). A row whose weight of either kind is 0 is absent.
         offset: Added to η: (n,), or (n, K) for a vector η.
         intercept: Whether to fit one.
-        penalty: Such as `Ridge(0.1)`.
+        penalty: Such as `Ridge(0.1)` or `Lasso(0.1)`.
         solver: `Newton()` by default.
         start: Starting parameters, shaped like `params`. Unless the solver's steps are fixed, one that is far off
             and worse than the default start gives way to it.
@@ -77,50 +76,53 @@ def fit(
     spec = request.spec(intercept, cov)
     request, mode = request.bound(spec, request.data.y.shape[1:])
     request = request.cast(mode)
+    effort = request.effort(spec, mode.traced)
+    result = mode.run(fit_one, request, spec=spec, effort=effort)
     if mode.traced:
-        return mode.run(fit_one, request, spec=spec)
-    result = mode.run(fit_one, request, spec=spec, thorough=False)
-    if result.status == UNFINISHED:
-        result = mode.run(fit_one, request, spec=spec)
-    if result.status == Status.INVALID_INPUT:
+        return result
+    while (status := int(result.status)) < 0:
+        effort = effort.after(status)
+        result = mode.run(fit_one, request, spec=spec, effort=effort)
+    if status == Status.INVALID_INPUT:
         explain(request, spec, mode)
     verdict.warn(verdict.describe(result))
     return result
 
 
-@partial(jax.jit, static_argnames=("spec", "thorough"))
-def fit_one(request: Request, spec: Spec, thorough: bool = True) -> FitResult:
-    """Fit a request whose arrays are in their final dtype.
-
-    Unless `thorough`, the program makes every check but leaves out the remedies, which take most of the time to
-    compile. A model that needs one comes back `UNFINISHED`.
-    """
+@partial(jax.jit, static_argnames=("spec", "effort"))
+def fit_one(request: Request, spec: Spec, effort: Effort) -> FitResult:
+    """Fit a request whose arrays are in their final dtype. A negative status asks for more effort."""
     request = request.arranged(spec)
-    return in_chunks(partial(_fit, spec=spec, thorough=thorough), _footprint(request))(request)
+    return in_chunks(partial(_fit, spec=spec, effort=effort), footprint(*request.sizes(spec)))(request)
 
 
-@partial(jax.jit, static_argnames=("spec", "thorough"))
-def _fit(request: Request, spec: Spec, thorough: bool) -> FitResult:
+@partial(jax.jit, static_argnames=("spec", "effort"))
+def _fit(request: Request, spec: Spec, effort: Effort) -> FitResult:
+    (problem, *constants), method = prepare(request, spec), method_for(spec, effort)
+    family, solution = in_chunks(method.find, footprint(*request.sizes(spec)))(*constants)
+    return summarise(with_estimates(problem, family, spec), solution, method, spec, request.data.clusters)
+
+
+def prepare(request: Request, spec: Spec) -> tuple[Problem, Problem, Solver, Array | None]:
+    """An arranged request's problem, and as constants for the solver: the problem, the solver and the start's θ."""
     data, family, penalty, solver, start = request
     if family.unknown:
         family = family.replace(**{family.unknown: jnp.zeros((), data.y.dtype)})
-    problem, method = pose(data, family, penalty, spec.intercept), method_for(spec)
+    problem = pose(data, family, penalty, spec.intercept)
     fixed, solver, start = lax.stop_gradient((problem, solver, start))
     objective, valid = fixed.objective, fixed.valid & validity.holds(solver)
     if start is not None:
         valid &= jnp.isfinite(start).all()
         start = objective.frame.from_params(objective.encode(start))
-    find = in_chunks(partial(method.find, thorough=thorough), _footprint(request))
-    found, solution = find(fixed._replace(valid=valid), solver, start)
-    if spec.estimated_overdispersion:
-        problem = problem._replace(
-            objective=problem.objective._replace(family=family.replace(overdispersion=found.overdispersion))
-        )
-    return summarise(problem, solution, method, spec, data.clusters)
+    return problem, fixed._replace(valid=valid), solver, start
 
 
-def _footprint(request: Request) -> int:
-    return footprint(request.data.X.n_rows, request.data.X.n_columns, math.prod(request.family.eta_shape))
+def with_estimates(problem: Problem, found: Family, spec: Spec) -> Problem:
+    """The problem with what the solver estimated of its family."""
+    if not spec.estimated_overdispersion:
+        return problem
+    family = problem.objective.family.replace(overdispersion=vars(found)["overdispersion"])
+    return problem._replace(objective=problem.objective._replace(family=family))
 
 
 def explain(request: Request, spec: Spec, mode: Mode) -> None:

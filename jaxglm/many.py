@@ -8,24 +8,22 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from tqdm.auto import tqdm
 
 from jaxglm import verdict
 from jaxglm.batch import Batch, cast_own, merge
 from jaxglm.blocks import map_blocks
 from jaxglm.boundary import Mode
+from jaxglm.effort import Effort
 from jaxglm.families import Family
 from jaxglm.fitting import fit_one
 from jaxglm.penalties import Penalty
+from jaxglm.progress import progress_bar
 from jaxglm.request import Request
 from jaxglm.result import FitResult, Spec
 from jaxglm.sizes import sizes
 from jaxglm.solvers import Solver
-from jaxglm.solvers.driver import UNFINISHED
 from jaxglm.status import Status
 
-#: Work that is over within this many seconds shows no progress bar.
-PROGRESS_DELAY = 2.0
 #: Hard models are few, so their chunks are this many times smaller.
 HARD_SHARE = 16
 
@@ -75,7 +73,9 @@ def fit_batch(request: Request, spec: Spec, keep: Callable[[FitResult], Any] | N
     if mode.traced or batch.sharded:
         parts, size = (batch.shared.cast(mode), cast_own(batch.own, mode)), batch.chunk_size(spec)
         like = max(jax.tree.leaves(batch.own), key=lambda leaf: isinstance(leaf, jax.Array) and leaf.size)
-        output, statuses, aliased = mode.run(_fit_all, *parts, like=like, spec=spec, size=size, keep=keep)
+        output, statuses, aliased = mode.run(
+            _fit_all, *parts, like=like, spec=spec, size=size, keep=keep, effort=batch.whole.effort(spec, True)
+        )
     else:
         with mode.scope():
             output, statuses, aliased = _fit_from_host(batch, spec, mode, keep, progress)
@@ -91,14 +91,14 @@ def _kept(result: FitResult, keep: Callable[[FitResult], Any] | None) -> tuple[A
     return result if keep is None else keep(result), result.status, result.aliased.any()
 
 
-@partial(jax.jit, static_argnames=("spec", "size", "keep"))
-def _fit_all(shared: Any, own: Any, spec: Spec, size: int, keep: Any) -> Any:
-    return map_blocks(jax.vmap(lambda own: _kept(fit_one(merge(shared, own), spec), keep)), own, size)
+@partial(jax.jit, static_argnames=("spec", "size", "keep", "effort"))
+def _fit_all(shared: Any, own: Any, spec: Spec, size: int, keep: Any, effort: Effort) -> Any:
+    return map_blocks(jax.vmap(lambda own: _kept(fit_one(merge(shared, own), spec, effort), keep)), own, size)
 
 
-@partial(jax.jit, static_argnames=("spec", "thorough"))
-def _fit_chunk(shared: Any, own: Any, spec: Spec, thorough: bool) -> FitResult:
-    return jax.vmap(lambda own: fit_one(merge(shared, own), spec, thorough))(own)
+@partial(jax.jit, static_argnames=("spec", "effort"))
+def _fit_chunk(shared: Any, own: Any, spec: Spec, effort: Effort) -> FitResult:
+    return jax.vmap(lambda own: fit_one(merge(shared, own), spec, effort))(own)
 
 
 @partial(jax.jit, static_argnames="keep")
@@ -107,37 +107,34 @@ def _keep_chunk(result: FitResult, keep: Any) -> Any:
 
 
 def _fit_from_host(batch: Batch, spec: Spec, mode: Mode, keep: Any, progress: bool | None) -> Any:
-    """Hand the device one chunk at a time: all models to the quick program, then those it left to the thorough one.
+    """Hand the device one chunk at a time. Models that ask for more effort are gathered and fitted afterwards.
 
     So a few hard models don't hold up the chunks that they happen to be in.
     """
-    # Chunks of one size, rounded up, so that neither a short last chunk nor a slightly different batch compiles.
-    full = batch.chunk_size(spec)
-    limits = {False: full, True: max(full // HARD_SHARE, 1)}
-    size = {thorough: min(limit, 2 ** (batch.size - 1).bit_length()) for thorough, limit in limits.items()}
-    shared = jax.device_put(mode.cast_floats(batch.shared.cast(mode)))
+    shared, first = jax.device_put(mode.cast_floats(batch.shared.cast(mode))), batch.whole.effort(spec, False)
 
-    def run(models: np.ndarray, thorough: bool) -> tuple[np.ndarray, Any, np.ndarray]:
+    def run(effort: Effort, size: int, models: np.ndarray) -> Any:
         with mode.scope():
-            own = cast_own(batch.take(np.pad(models, (0, size[thorough] - len(models)), "edge")), mode)
-            result = _fit_chunk(shared, mode.cast_floats(own), spec, thorough)
-            output = jax.device_get(_keep_chunk(result, keep))
-        return models, output, output[1][: len(models)] == UNFINISHED
+            own = cast_own(batch.take(np.pad(models, (0, size - len(models)), "edge")), mode)
+            output = jax.device_get(_keep_chunk(_fit_chunk(shared, mode.cast_floats(own), spec, effort), keep))
+        return jax.tree.map(lambda part: part[: len(models)], output)
 
-    stored, pending = None, np.arange(batch.size)
-    hidden = None if progress is None else not progress
-    bar = tqdm(total=batch.size, unit="model", leave=False, disable=hidden, delay=0 if progress else PROGRESS_DELAY)
-    with bar, ThreadPoolExecutor(sizes().workers) as pool:
-        for thorough in False, True:
-            chunks = [pending[i : i + size[thorough]] for i in range(0, len(pending), size[thorough])]
-            leftovers = [pending[:0]]
-            work = partial(run, thorough=thorough)
-            for models, output, left in pool.map(work, chunks):
+    stored: Any = None
+    queue = [(first, np.arange(batch.size))]
+    with progress_bar(batch.size, "model", progress) as bar, ThreadPoolExecutor(sizes().workers) as pool:
+        for effort, pending in queue:
+            # Chunks of one size, rounded up, so that neither a short last chunk nor a slightly larger batch compiles.
+            size = max(batch.chunk_size(spec) // (1 if effort == first else HARD_SHARE), 1)
+            size = min(size, 2 ** (batch.size - 1).bit_length())
+            chunks = [pending[i : i + size] for i in range(0, len(pending), size)]
+            for models, output in zip(chunks, pool.map(partial(run, effort, size), chunks)):
                 if stored is None:
                     stored = jax.tree.map(lambda part: np.empty((batch.size, *part.shape[1:]), part.dtype), output)
                 for whole, part in zip(jax.tree.leaves(stored), jax.tree.leaves(output)):
-                    whole[models] = part[: len(models)]
-                leftovers.append(models[left])
-                bar.update(int((~left).sum()))
-            pending = np.concatenate(leftovers)
+                    whole[models] = part
+                bar.update(int((output[1] >= 0).sum()))
+            statuses = stored[1][pending]
+            queue += [
+                (effort.after(status), pending[statuses == status]) for status in np.unique(statuses[statuses < 0])
+            ]
     return stored if mode.on_host else jax.device_put(stored)

@@ -47,10 +47,12 @@ class Objective(NamedTuple):
     """M, (P, P)."""
     barrier: Any = None
     """The weight of the family's barrier in each row's loss."""
+    tilt: Array | None = None
+    """(P, K): the gradient of a linear term, such as an ℓ₁ penalty whose signs are fixed. Only `gradient` has it."""
 
     @property
     def coding(self) -> np.ndarray | None:
-        coding = self.family.coding(self.penalty is not None)
+        coding = self.family.coding
         return None if coding is None else coding.astype(self.anchor.dtype)
 
     @property
@@ -153,7 +155,8 @@ class Objective(NamedTuple):
         def of_block(block: Objective, theta: Array) -> Array:
             return block.design.rmatvec(block.weighted(block.slopes(block.predictor(theta))))
 
-        return self._one_pass(of_block, theta).reshape(theta.shape) + self.penalty_gradient(theta)
+        gradient = self._one_pass(of_block, theta).reshape(theta.shape) + self.penalty_gradient(theta)
+        return gradient if self.tilt is None else gradient + self.tilt
 
     def expansion(self, theta: Array, adjust: Callable[[Array, Array], Array]) -> tuple[Array, Array, Array]:
         """In one pass: the gradient, the Hessian from `adjust(slopes, curvatures)`, and whether any row is concave."""

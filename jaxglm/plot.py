@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from scipy.special import ndtri
 
+from jaxglm.cross_validation import CrossValidation
 from jaxglm.inference import cooks_distance, leverage, residuals
 from jaxglm.optional import extra
 from jaxglm.result import FitResult
@@ -16,6 +17,7 @@ with extra("plot"):
 
 #: The most influential rows get their numbers beside them.
 LABELLED_ROWS = 3
+NAMED_LINES = 10
 #: A trend is drawn through the means of at most this many groups of rows, of at least so many rows each.
 TREND_GROUPS, TREND_ROWS = 20, 15
 
@@ -28,6 +30,12 @@ def _one_model(result: FitResult) -> FitResult:
 
 def _axes(ax: Any, height: float = 4) -> Any:
     return plt.subplots(figsize=(6.5, height), layout="constrained")[1] if ax is None else ax
+
+
+def _without_intercept(result: FitResult) -> tuple[list[str], np.ndarray]:
+    labels, places = terms(result)
+    kept = places >= result.spec.intercept * np.prod(result.family.eta_shape)
+    return [label for label, keep in zip(labels, kept) if keep], places[kept]
 
 
 def _trend(ax: Any, x: np.ndarray, y: np.ndarray) -> None:
@@ -79,9 +87,7 @@ def diagnostics(
 def coefficients(result: FitResult, *, level: float = 0.95, intercept: bool = False, ax: Any = None) -> Any:
     """Each estimate with its interval, if the fit has a covariance. Aliased and diverging terms are only named."""
     result = _one_model(result)
-    labels, places = terms(result)
-    first = 0 if intercept or not result.spec.intercept else result.params[0].size
-    labels, places = [label for label, place in zip(labels, places) if place >= first], places[places >= first]
+    labels, places = terms(result) if intercept else _without_intercept(result)
     notes = np.select([result.aliased, result.diverging], [" (aliased)", " (diverging)"], "").ravel()[places]
     estimates, heights = np.where(notes == "", result.params.ravel()[places], np.nan), np.arange(len(places))
     ax = _axes(ax, 1 + 0.28 * max(len(places), 3))
@@ -93,4 +99,47 @@ def coefficients(result: FitResult, *, level: float = 0.95, intercept: bool = Fa
     ax.set(
         ylim=(len(places) - 0.5, -0.5), xlabel="estimate" + f" with {100 * level:g}% interval" * bool(result.spec.cov)
     )
+    return ax.figure
+
+
+def path(result: FitResult, *, ax: Any = None) -> Any:
+    """Each coefficient against the strength, from `fit_path`. The largest few are named."""
+    if result.alphas is None or len(result.batch_shape) != 1:
+        raise ValueError("This plots the result of fit_path, or the `path` of fit_cv's.")
+    result, ax = jax.device_get(result), _axes(ax)
+    labels, places = _without_intercept(result)
+    order = np.argsort(result.alphas)
+    values = result.params.reshape(len(order), -1)[order][:, places]
+    largest = [j for j in np.argsort(-np.abs(values).max(0)) if values[:, j].any()]
+    for rank, j in enumerate(largest):
+        style = (
+            {"label": labels[j].replace("$", r"\$")}
+            if rank < NAMED_LINES
+            else {"color": "0.75", "linewidth": 0.6, "zorder": 1}
+        )
+        ax.plot(result.alphas[order], values[:, j], **style)
+    ax.axhline(0, color="grey", linewidth=0.8)
+    ax.set(xscale="log", xlabel="alpha", ylabel="coefficient")
+    if largest:
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return ax.figure
+
+
+def cross_validation(result: CrossValidation, *, ax: Any = None) -> Any:
+    """The held-out deviance against the strength, with a band of one standard error and the two chosen strengths."""
+    result, ax = jax.device_get(result), _axes(ax)
+    order = np.argsort(result.alphas)
+    alphas, mean, se = result.alphas[order], result.mean_deviance[order], result.se_deviance[order]
+    ax.plot(alphas, mean)
+    ax.fill_between(alphas, mean - se, mean + se, alpha=0.25, linewidth=0)
+    for name, style in ("alpha_min", "--"), ("alpha_1se", ":"):
+        ax.axvline(
+            getattr(result, name),
+            color="black",
+            linestyle=style,
+            linewidth=1,
+            label=f"{name} = {getattr(result, name):.3g}",
+        )
+    ax.set(xscale="log", xlabel="alpha", ylabel="mean held-out deviance")
+    ax.legend()
     return ax.figure

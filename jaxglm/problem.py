@@ -1,7 +1,7 @@
 """From one model's data to its objective."""
 
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +27,16 @@ class Problem(NamedTuple):
     """(n,): how many observations each row stands for, if its prior weight is positive."""
     intact: Array | None
     """(n,): the rows whose values could be fitted, whatever their weight. `None` if no weights were given."""
+    shrinkage: Any = None
+    """An ℓ₁ penalty's `Shrinkage`. The objective then has no penalty of its own."""
+
+    def scaled(self, alpha: Array) -> "Problem":
+        """The problem with its penalty multiplied by a positive number."""
+        positive = (alpha > 0) & (alpha < jnp.inf)
+        terms = self.objective.penalty, self.shrinkage
+        penalty, shrinkage = jax.tree.map(lambda term: jnp.where(positive, alpha, 1) * term, terms)
+        objective = self.objective._replace(penalty=penalty)
+        return self._replace(objective=objective, shrinkage=shrinkage, valid=self.valid & positive)
 
     @property
     def total_weight(self) -> Array:
@@ -67,10 +77,12 @@ def pose(data: Data, family: Family, penalty: Penalty | None, intercept: bool) -
         y = jnp.where(by_row(intact, y), y, stand_in)
     offset = None if data.offset is None else jnp.where(by_row(exposed, data.offset), data.offset, 0)
 
-    matrix = None
+    matrix = shrinkage = None
+    family = family.coded("reference" if penalty is None else penalty.coding)
     if penalty is not None:
         penalty.check_columns(data.X.n_columns)
-        matrix = select(holds(penalty), penalty, jax.tree.map(jnp.zeros_like, penalty)).quadratic(design, frame, shares)
+        harmless = select(holds(penalty), penalty, jax.tree.map(jnp.zeros_like, penalty))
+        matrix, shrinkage = harmless.quadratic(design, frame, shares), harmless.shrinkage(design, frame, shares)
     anchor = lax.stop_gradient(family).guess(*lax.stop_gradient((y, shares)))
     objective = Objective(design, frame, family, Rows(y, shares, offset, present), anchor, matrix)
     unweighted = data.weights is None and data.freq_weights is None
@@ -80,4 +92,5 @@ def pose(data: Data, family: Family, penalty: Penalty | None, intercept: bool) -
         weights,
         counts,
         None if unweighted else intact & exposed & finite_X,
+        shrinkage,
     )

@@ -1,12 +1,14 @@
 """The arguments of a fit, read and checked. Every way to fit starts here."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from jaxglm.boundary import Mode, as_array
 from jaxglm.covariance import KINDS
+from jaxglm.designs import Design
+from jaxglm.effort import MAX_PARAMETERS, Effort
 from jaxglm.families import Binomial, Family, Poisson
 from jaxglm.inputs import Data, bind, check_choice
 from jaxglm.penalties import Firth, Penalty
@@ -14,8 +16,6 @@ from jaxglm.pytree import Setting
 from jaxglm.result import Spec
 from jaxglm.solvers import Newton, Solver
 
-#: A fit forms matrices with a row and a column for each parameter. At this size each takes 3.2 GB.
-MAX_PARAMETERS = 20_000
 DEFAULT_SOLVER = Newton()
 
 
@@ -46,6 +46,15 @@ class Request(NamedTuple):
         firth = isinstance(self.penalty, Firth)
         if firth and not (isinstance(self.family, Binomial | Poisson) and self.family.canonical):
             raise ValueError(f"Firth() is for logistic and log-link Poisson models, not {self.family!r}. Try Ridge().")
+        if self.sparse:
+            if cov not in ("auto", None):
+                raise ValueError("Wald errors do not hold after a lasso, which chose the columns. Leave cov out.")
+            if not self.solver.second_order:
+                raise ValueError(
+                    "An ℓ₁ penalty is fitted by proximal Newton steps. Leave solver out, or pass Newton()."
+                )
+            if self.family.unknown:
+                raise ValueError(f"Under an ℓ₁ penalty the {self.family.unknown} can't be estimated. Give it a value.")
         if cov == "auto":
             cov = "model" if self.penalty is None or firth else None
         if (cov == "cluster") != (self.data.clusters is not None):
@@ -58,13 +67,10 @@ class Request(NamedTuple):
         """The request with users' functions ready for rows whose y has this shape, and the mode in which it runs."""
         mode = Mode.of(self, self.data.X)
         family = bind(self.family, y_shape, mode)
-        X = self.data.X
-        columns = spec.intercept + (X.n_columns if hasattr(X, "n_columns") else 1 if X.ndim == 1 else X.shape[-1])
-        coding = family.coding(self.penalty is not None)
-        width = int(np.prod(family.eta_shape)) if coding is None else coding.shape[1]
+        _, columns, width = self._replace(family=family).sizes(spec)
         if columns == 0:
             raise ValueError("There is nothing to fit: X has no columns and intercept is False.")
-        if columns * width > MAX_PARAMETERS:
+        if columns * width > MAX_PARAMETERS and not self.sparse:
             raise ValueError(
                 f"This model has {columns * width:,} parameters, and a fit forms a matrix with a row and a column for "
                 f"each, so the limit is {MAX_PARAMETERS:,}. penalty=Lasso() forms none. Is X transposed?"
@@ -76,6 +82,19 @@ class Request(NamedTuple):
         request = self._replace(family=family, solver=solver)
         # A tracer that a user's function closes over only shows once the function is bound.
         return request, Mode.of(request, self.data.X)
+
+    @property
+    def sparse(self) -> bool:
+        return self.penalty is not None and self.penalty.sparse
+
+    def sizes(self, spec: Spec) -> tuple[int, int, int]:
+        """One model's rows, and the shape of its θ. The family must be bound."""
+        X = self.data.X
+        n, p = (X.n_rows, X.n_columns) if isinstance(X, Design) else (len(X), 1) if X.ndim == 1 else X.shape[-2:]
+        return n, p + spec.intercept, math.prod(self.family.eta_shape) - (self.family.redundant and not self.sparse)
+
+    def effort(self, spec: Spec, traced: bool) -> Effort:
+        return Effort.first(traced, self.sparse, *self.sizes(spec))
 
     def cast(self, mode: Mode) -> "Request":
         return self._replace(data=self.data.cast(mode), start=mode.cast(self.start))

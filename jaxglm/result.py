@@ -39,6 +39,7 @@ class FitResult(Node):
         deviance: As in R's `glm`, and so are `null_deviance`, `log_likelihood`, `aic`, `bic` and `df_resid`.
         dispersion: The family's, or Pearson's estimate.
         n_obs: The number of rows with a positive weight, each counted `freq_weights` times.
+        alphas: On a path, the strength of the penalty. Otherwise `None`.
         family: The family, with any estimated overdispersion.
     """
 
@@ -59,6 +60,7 @@ class FitResult(Node):
     dispersion: Any
     n_obs: Any
     df_resid: Any
+    alphas: Any
     standard_errors: Any
     # Predictions and their errors are computed about `centre` (2, P), or an intercept far from the data would cancel
     # their digits. These three have the intercept at that centre: `centred_params` (P, K′), and the roots S

@@ -7,45 +7,38 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.autodiff import hold_unless, norm, ratio, safe_sqrt, with_value
+from jaxglm.autodiff import hold_unless, norm, ratio, safe_sqrt
 from jaxglm.blocks import by_row, row_sums
 from jaxglm.covariance import sandwich_root
 from jaxglm.methods import Method
+from jaxglm.methods.likelihood import predictor_at
 from jaxglm.objective import Objective
-from jaxglm.precision import einsum
 from jaxglm.problem import Problem
 from jaxglm.result import FitResult, Spec
-from jaxglm.solvers import implicit
 from jaxglm.solvers.null import null_predictor
 from jaxglm.solvers.solve import Solution
 from jaxglm.status import Status
 
 
-def summarise(problem: Problem, solution: Solution, method: Method, spec: Spec, clusters: Array | None) -> FitResult:
-    valid = solution.status != Status.INVALID_INPUT
-    healthy = valid & jnp.isfinite(solution.theta.sum() + solution.root.sum() + solution.information_root.sum())
+def summarise(
+    problem: Problem, solution: Solution, method: Method, spec: Spec, clusters: Array | None, null: Array | None = None
+) -> FitResult:
+    """`null` is the null deviance, if it is already known."""
+    valid, numbers = solution.status != Status.INVALID_INPUT, (solution.theta, solution.root, solution.information_root)
+    healthy = valid & jnp.isfinite(sum(array.sum() for array in jax.tree.leaves(numbers)))
     # A model that failed must hand no NaN back to an X that it shares, so its numbers are zeroed and held constant.
-    theta, root, information_root = (
-        jnp.where(healthy, x, 0) for x in (solution.theta, solution.root, solution.information_root)
-    )
+    theta, root, information_root = jax.tree.map(lambda array: jnp.where(healthy, array, 0), numbers)
+    solution = solution._replace(theta=theta, root=root, information_root=information_root)
     problem = _differentiable(problem, solution, healthy)
-    limit = problem.objective.at_limit(solution.gone)._replace(barrier=solution.barrier)
-    cleaned = solution._replace(theta=theta, root=root, information_root=information_root)
-    family, theta = method.attach(limit, cleaned, problem.total_weight)
+    limit = problem.objective.at_limit(solution.gone)
+    family, theta, root, rank = method.attach(
+        problem._replace(objective=limit._replace(barrier=solution.barrier)), solution
+    )
     whole, limit, frame = problem.objective._replace(family=family), limit._replace(family=family), limit.frame
-    problem, theta = problem._replace(objective=whole), hold_unless(healthy, theta)
-    live = by_row(limit.rows.live, solution.eta)
-    inner = with_value(limit.predictor(theta), jnp.where(live, solution.eta, limit.anchor))
-    eta = jnp.where(live | ~by_row(whole.rows.live, inner), inner, solution.eta)
-    limit = limit._replace(barrier=None)
-    root = hold_unless(healthy, implicit.inverse_root(limit.information(inner), information_root))
-
-    n_obs, width = problem.n_obs, whole.shape[1]
-    rank = ((~solution.aliased).sum() * width).astype(theta.dtype)
-    if whole.penalty is not None:
-        stacked = root.reshape(*theta.shape, -1)
-        rank -= (einsum("pj,jkq->pkq", whole.penalty, stacked) * stacked).sum()
-    df_resid = n_obs * width - rank
+    problem, inner = problem._replace(objective=whole), predictor_at(limit, theta, solution)
+    eta = jnp.where(by_row(limit.rows.live | ~whole.rows.live, inner), inner, solution.eta)
+    n_obs = problem.n_obs
+    df_resid = n_obs * (whole.anchor.size - family.redundant) - rank
 
     deviance = _total(problem, family.row_deviance, eta)
     dispersion, likelihood_dispersion = family.dispersion, family.dispersion
@@ -70,8 +63,9 @@ def summarise(problem: Problem, solution: Solution, method: Method, spec: Spec, 
         """A root (Q, Q) of θ's covariance as (P, K′, Q)."""
         return whole.decode(root.reshape(*theta.shape, -1).swapaxes(1, 2)).swapaxes(1, 2)
 
-    units, information = frame.scale[:, None, None], decoded(root * safe_sqrt(ratio(1, problem.total_weight)))
-    sandwich = se = None
+    units, information, sandwich, se = frame.scale[:, None, None], None, None, None
+    if spec.cov is not None or spec.penalty is None:
+        information = decoded(root * safe_sqrt(ratio(1, problem.total_weight)))
     if spec.cov == "model":
         known = jnp.isfinite(dispersion)
         spread = information * safe_sqrt(jnp.where(known, dispersion, 0))
@@ -92,7 +86,7 @@ def summarise(problem: Problem, solution: Solution, method: Method, spec: Spec, 
         aliased=shaped(aliased),
         diverging=shaped(solution.diverging),
         deviance=unless_invalid(deviance),
-        null_deviance=unless_invalid(_null_deviance(problem)),
+        null_deviance=unless_invalid(null_deviance(problem) if null is None else null),
         log_likelihood=unless_invalid(log_likelihood),
         aic=unless_invalid(2 * n_parameters - 2 * log_likelihood),
         bic=unless_invalid(jnp.log(jnp.where(valid, n_obs, 1)) * n_parameters - 2 * log_likelihood),
@@ -102,8 +96,9 @@ def summarise(problem: Problem, solution: Solution, method: Method, spec: Spec, 
         standard_errors=se,
         centre=frame.centre,
         centred_params=jnp.where(healthy, final * frame.scale[:, None], 0),
-        information_root=information * units if spec.cov is not None or spec.penalty is None else None,
+        information_root=None if information is None else information * units,
         sandwich_root=sandwich,
+        alphas=None,
         checksum=_checksum(problem),
     )
 
@@ -116,14 +111,14 @@ def _differentiable(problem: Problem, solution: Solution, healthy: Array) -> Pro
         values = frozen.losses(eta) + row_sums(frozen.slopes(eta)) + row_sums(frozen.curvatures(eta))
         live |= problem.intact & jnp.isfinite(values) & ~solution.diverging.any()
     rows = objective.rows._replace(live=None)  # type: ignore[arg-type]
-    family, rows, penalty, weights, counts = hold_unless(
-        healthy, (objective.family, rows, objective.penalty, problem.weights, problem.counts)
+    family, rows, penalty, weights, counts, shrinkage = hold_unless(
+        healthy, (objective.family, rows, objective.penalty, problem.weights, problem.counts, problem.shrinkage)
     )
     anchor = jnp.where(healthy, objective.anchor, 0)
     objective = objective._replace(
         family=family, rows=rows._replace(live=live & healthy), penalty=penalty, anchor=anchor
     )
-    return problem._replace(objective=objective, weights=weights, counts=counts)
+    return problem._replace(objective=objective, valid=healthy, weights=weights, counts=counts, shrinkage=shrinkage)
 
 
 def _total(problem: Problem, function: Callable[[Array, Array], Array], eta: Array) -> Array:
@@ -146,7 +141,7 @@ def _log_likelihood(problem: Problem, eta: Array, dispersion: Any) -> Array:
     return jnp.where(exact, jnp.inf, (problem.counts * jnp.where(kept, values, 0)).sum())
 
 
-def _null_deviance(problem: Problem) -> Array:
+def null_deviance(problem: Problem) -> Array:
     objective: Objective = problem.objective
     rows, family = objective.rows, objective.family
     if not objective.frame.intercept:

@@ -54,7 +54,7 @@ def terms(result: FitResult) -> tuple[list[str], np.ndarray]:
     names, shape = result.names, result.family.eta_shape
     if not shape:
         return list(names), np.arange(len(names))
-    coding = result.family.coding(result.spec.penalty is not None)
+    coding = result.family.coding
     classes = [k for k in range(shape[0]) if coding is None or coding[k].any()]
     labels = [f"{k}: {name}" for k in classes for name in names]
     return labels, np.array([j * shape[0] + k for k in classes for j in range(len(names))])

@@ -18,7 +18,8 @@ ADVICE = {
     Status.MAX_ITER: "the solver used up its iterations short of the optimum. Raise max_iter or epochs.",
     Status.STALLED: (
         "no step lowers the loss, yet the point is not a checked optimum. Lower a fixed learning rate, fit in float64, "
-        "give a start inside the link's domain, or check that a family of your own is smooth and bounded below."
+        "give a start inside the link's domain, or check that a family of your own is smooth and bounded below. "
+        "Under an ℓ₁ penalty, more coefficients may be nonzero than the working set holds: raise alpha."
     ),
     Status.SEPARATED: (
         "no finite estimate exists, because some rows can be fitted perfectly. The other parameters have their "

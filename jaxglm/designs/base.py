@@ -34,6 +34,10 @@ class Frame(Node):
         self.scale, self.intercept = jnp.pad(scale, front, constant_values=1), intercept
         self.row_norm = jnp.sqrt(row_norm**2 + intercept)
 
+    def take_columns(self, index: Array) -> "Frame":
+        """The frame of some columns, which with an intercept must begin with it."""
+        return self.replace(centre=self.centre[:, index], scale=self.scale[index], grain=self.grain[index])
+
     def to_params(self, theta: Array) -> Array:
         """The user's parameters (P, ...) for coefficients (P, ...) of the standardised design."""
         scale, centre = (jnp.expand_dims(x, range(1, theta.ndim)) for x in (self.scale, self.centre.sum(0)))
@@ -91,6 +95,13 @@ class Design(Node):
     def unpacked(self) -> "Design":
         """An equal design for a block of rows that is about to be used a few times."""
         return self
+
+    def by_columns(self) -> "Design":
+        """An equal design from which columns are quick to take."""
+        raise NotImplementedError
+
+    def take_columns(self, index: Array) -> "Design":
+        raise NotImplementedError
 
     def map_rows(self, function: Callable[[Array], Array]) -> "Design":
         """A selection or rearrangement of the rows."""

@@ -104,9 +104,19 @@ class Dense(Design):
     def unpacked(self) -> Design:
         return Dense(self.expand())
 
+    def by_columns(self) -> Design:
+        return Columns(self.expand().T)
+
+    def take_columns(self, index: Array) -> Design:
+        if self.centre is None or self.scale is None or len(index) == self.n_columns:
+            return Dense(self.expand()[:, index])
+        own = index - self.intercept
+        part = self.replace(rows=self.rows[:, own], centre=self.centre[own], scale=self.scale[own], intercept=False)
+        return Dense(jnp.where(own < 0, 1, part.expand()))
+
 
 class Columns(Design):
-    """A small design, stored as Zᵀ (P, n), so that in a batch of them every product runs along the long axis."""
+    """A design stored as Zᵀ (P, n), so that columns are quick to take, and every product runs along the rows."""
 
     def __init__(self, columns: Array) -> None:
         self.columns = lax.optimization_barrier(columns)
@@ -138,7 +148,17 @@ class Columns(Design):
         return contract(values, self.columns, 0, 1).T
 
     def gram(self, weights: Array) -> Array:
-        return narrow_grams(self.columns, weights.T)
+        if self.n_columns <= NARROW and self.n_rows <= self.block_size():
+            return narrow_grams(self.columns, weights.T)
+        return (
+            Dense(self.rows).gram(weights) if weights.ndim > 1 else contract(self.columns * weights, self.columns, 1, 1)
+        )
+
+    def squares(self, weights: Array) -> Array:
+        return contract(weights, self.columns**2, 0, 1)
+
+    def take_columns(self, index: Array) -> Design:
+        return Columns(self.columns[index])
 
 
 def _safe_centre(low: Any, high: Any, numpy: Any) -> Any:

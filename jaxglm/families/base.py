@@ -35,6 +35,8 @@ class Family(Setting):
     transparent: ClassVar[bool] = True
     #: Whether the dispersion is a parameter of the distribution. If not, any other value than 1 is a quasi-likelihood.
     scalable: ClassVar[bool] = False
+    #: Whether adding a constant to every element of η changes nothing.
+    redundant: ClassVar[bool] = False
     #: The name of a number that the fit is to estimate.
     unknown: Any = None
     #: The shapes of one row's η and y. `None` until they are known.
@@ -81,8 +83,13 @@ class Family(Setting):
         """A family and one η that give the best constant mean, if there is a formula for it."""
         return None
 
-    def coding(self, penalised: bool) -> np.ndarray | None:
-        """For an η with a redundant dimension, the matrix that gives it from its free coordinates."""
+    def coded(self, coding: str) -> Self:
+        """This family with a redundant η's dimension fixed by a `"reference"`, `"centred"`, or left `"free"`."""
+        return self
+
+    @property
+    def coding(self) -> np.ndarray | None:
+        """The matrix that then gives η from its free coordinates, if they are fewer."""
         return None
 
     def margins(self, y: Array, anchor: Array) -> tuple[Array, Array] | None:

@@ -1,5 +1,5 @@
 import operator
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +27,7 @@ class Multinomial(Family):
 
     static = ("n_classes",)
     canonical = convex = True
+    redundant, scheme = True, "reference"
     concordance = 2
     support = "a whole number from 0 to n_classes − 1. np.unique(y, return_inverse=True) gives such codes"
 
@@ -63,9 +64,13 @@ class Multinomial(Family):
         eta = self.null_model(y, weights)[1]
         return jnp.maximum(eta, jnp.where(eta > IMPOSSIBLE, eta, 0).min())
 
-    def coding(self, penalised: bool) -> np.ndarray:
-        # A quadratic penalty is least when each column's coefficients sum to zero over the classes.
-        return scipy.linalg.helmert(self.n_classes).T if penalised else np.eye(self.n_classes)[:, 1:]
+    def coded(self, coding: str) -> Self:
+        return self.replace(scheme=coding)
+
+    @property
+    def coding(self) -> np.ndarray | None:
+        size = self.n_classes
+        return {"reference": np.eye(size)[:, 1:], "centred": scipy.linalg.helmert(size).T, "free": None}[self.scheme]
 
     def margins(self, y: Array, anchor: Array) -> tuple[Array, Array]:
         observed = self._observed(y)

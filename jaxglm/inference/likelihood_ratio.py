@@ -80,5 +80,5 @@ def _compare(larger: FitResult, smaller: FitResult, dtype: np.dtype) -> tuple[Te
 
 def _free_share(result: FitResult) -> float:
     """The share of a row of `params` that is free: all but the reference class."""
-    coding = result.family.coding(False)
+    coding = result.family.coding
     return 1 if coding is None else coding.shape[1] / len(coding)

@@ -63,7 +63,7 @@ def _score_test(fitted: Fitted, extra: Array) -> tuple[Test, Array, Array]:
     roots = jnp.where(
         present[:, None, None], row_roots(result, fitted.data.X, result.information_root, lambda roots: roots), 0
     )
-    size, free = roots.shape[1], family.coding(False)
+    size, free = roots.shape[1], family.coding
     coding = jnp.asarray(np.eye(size) if free is None else free, dtype)
     slopes = fitted.weighted(fitted.each(jax.grad(family.loss)), repeated=True).reshape(n, size)
     information = fitted.weighted(fitted.each(family.row_information), repeated=True).reshape(n, size, size)

@@ -62,24 +62,28 @@ def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 class FirthMethod(Method):
-    def find(self, problem: Problem, solver: Solver, start: Array | None, thorough: bool) -> tuple[Family, Solution]:
+    def search(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Family, Solution]:
         objective, tol = problem.objective, solver.tolerance(problem.objective.anchor)
 
         def solve_with(shares: Array, theta: Array) -> Solution:
-            return solve(_augmented(objective, shares, problem.total_weight), solver, theta, problem.valid, thorough)
+            return solve(
+                _augmented(objective, shares, problem.total_weight), solver, theta, problem.valid, self.effort.thorough
+            )
 
         def round_(state: tuple[Array, Array, Array, Array, Solution]) -> tuple[Array, Array, Array, Array, Solution]:
             count, _, previous, shares, last = state
             solution = solve_with(shares, last.theta)
             eta = objective.where_live(solution.eta, objective.anchor)
-            root = objective.information(eta).whiten(~solution.aliased, thorough)[0].basis
+            root = objective.information(eta).whiten(~solution.aliased, self.effort.thorough)[0].basis
             updated = _shares(objective, eta, root)
             # What is left to go is the last change times r/(1 − r), where each is r times the one before.
             change = (objective.rows.weights * jnp.abs(updated - shares)).max()
             rate = jnp.minimum(change / previous, 0.999)
             done = (count > 0) & ((change <= tol * (1 - rate) / 16) | ((change <= tol) & (change >= previous)))
             status = jnp.where(
-                jnp.isnan(change) & problem.valid, Status.STALLED if thorough else UNFINISHED, solution.status
+                jnp.isnan(change) & problem.valid,
+                Status.STALLED if self.effort.thorough else UNFINISHED,
+                solution.status,
             )
             solution = solution._replace(status=status, n_iter=solution.n_iter + last.n_iter, information_root=root)
             return count + 1, done | (status != Status.CONVERGED), change, updated, solution
@@ -96,7 +100,6 @@ class FirthMethod(Method):
         _, done, _, _, solution = lax.while_loop(lambda state: ~state[1] & (state[0] < MAX_ROUNDS), round_, initial)
         return objective.family, solution._replace(status=jnp.where(done, solution.status, Status.MAX_ITER))
 
-    def attach(self, objective: Objective, solution: Solution, total_weight: Array) -> tuple[Family, Array]:
-        return objective.family, _optimum(
-            (objective, total_weight), solution.theta, solution.root, solution.information_root
-        )
+    def optimum(self, problem: Problem, solution: Solution) -> tuple[Family, Array]:
+        data = problem.objective, problem.total_weight
+        return data[0].family, _optimum(data, solution.theta, solution.root, solution.information_root)

@@ -72,12 +72,12 @@ class _Search(NamedTuple):
 
 
 class OverdispersionMethod(Method):
-    def find(self, problem: Problem, solver: Solver, start: Array | None, thorough: bool) -> tuple[Family, Solution]:
+    def search(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Family, Solution]:
         objective, zero = problem.objective, jnp.zeros_like(problem.objective.anchor)
         tol = solver.tolerance(zero)
 
         def solve_at(a: Array, theta: Array) -> Solution:
-            return solve(_with(objective, a), solver, theta, problem.valid, thorough)
+            return solve(_with(objective, a), solver, theta, problem.valid, self.effort.thorough)
 
         def round_(state: _Search) -> _Search:
             a, first = state.upcoming, state.steps == 0
@@ -114,6 +114,7 @@ class OverdispersionMethod(Method):
         status = jnp.where(end.done, end.solution.status, Status.MAX_ITER)
         return _with(objective, end.a).family, end.solution._replace(status=status)
 
-    def attach(self, objective: Objective, solution: Solution, total_weight: Array) -> tuple[Family, Array]:
-        a = _estimate(objective, solution.theta, solution.root, objective.family.overdispersion)  # type: ignore[attr-defined]
-        return super().attach(_with(objective, hold_unless(objective.rows.live.any(), a)), solution, total_weight)
+    def optimum(self, problem: Problem, solution: Solution) -> tuple[Family, Array]:
+        objective = problem.objective
+        a = _estimate(objective, solution.theta, solution.root, vars(objective.family)["overdispersion"])
+        return super().optimum(problem._replace(objective=_with(objective, hold_unless(problem.valid, a))), solution)

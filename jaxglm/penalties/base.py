@@ -1,6 +1,6 @@
 """What a penalty tells the objective."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,11 +8,30 @@ from jax import Array
 
 from jaxglm.autodiff import safe_sqrt
 from jaxglm.designs import Design, Frame
+from jaxglm.precision import epsilon
 from jaxglm.pytree import Setting, number
+
+
+class Shrinkage(NamedTuple):
+    """Σ l1ⱼ|θⱼ| + l2ⱼθⱼ²/2, in the standardised design's coefficients. Each is (P,)."""
+
+    l1: Array
+    l2: Array | None
 
 
 class Penalty(Setting):
     """A term added to the weighted mean of half the unit deviance. It never touches the intercept."""
+
+    #: Whether it has an ℓ₁ part, and so gives a `shrinkage` in place of a `quadratic`.
+    sparse: ClassVar[bool] = False
+
+    @property
+    def coding(self) -> str:
+        """How it fixes a redundant η. A quadratic penalty is least when each column's coefficients sum to zero."""
+        return "free" if self.sparse else "centred"
+
+    def shrinkage(self, design: Design, frame: Frame, weights: Array) -> Shrinkage | None:
+        return None
 
     def check_columns(self, n_columns: int) -> None:
         """Raise unless this penalty suits a design with so many columns, not counting the intercept."""
@@ -46,5 +65,9 @@ class ColumnPenalty(Penalty):
     def strengths(self, design: Design, frame: Frame, weights: Array) -> tuple[Array, Array]:
         """For each standardised column: alpha times its factor, and the penalised quantity per unit of θ."""
         factors = jnp.ones_like(frame.scale[frame.intercept :]) if self.factors is None else self.factors
-        units = safe_sqrt(design.moments(weights)[1]) if self.standardize else frame.scale
+        units = frame.scale
+        if self.standardize:
+            # What rounding leaves of a constant column's variance must not count as a penalty.
+            mean, variance = design.moments(weights)
+            units = safe_sqrt(jnp.where(variance > (64 * epsilon(mean) * mean) ** 2, variance, 0))
         return self.alpha * jnp.pad(factors, (int(frame.intercept), 0)), units

@@ -12,8 +12,8 @@ from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.review import Gauge, Review, review
 from jaxglm.status import Status
 
-#: States that never reach a user: still iterating, stopped to look for separation, and left to the thorough program.
-RUNNING, SUSPECT, UNFINISHED = -1, -2, -3
+#: States that never reach a user: still iterating, stopped to look for separation, and two that ask for more `Effort`.
+RUNNING, SUSPECT, UNFINISHED, CROWDED = -1, -2, -3, -4
 #: With a larger bend than this, the step is not rounding noise but a real move.
 NOISY_BEND = 0.03
 #: Newton's method has converged by this step on all but hard problems.

@@ -34,6 +34,8 @@ class Line(NamedTuple):
     eta: Array
     step: Array
     delta: Array
+    terms: tuple[Array, Array] | None = None
+    """The slope and curvature in t of a penalty that the objective does not hold."""
 
     @classmethod
     def along(cls, objective: Objective, theta: Array, step: Array) -> "Line":
@@ -50,6 +52,8 @@ class Line(NamedTuple):
 
     def penalty(self) -> tuple[Array, Array]:
         """The penalty's slope and curvature in t at zero."""
+        if self.terms is not None:
+            return self.terms
         pull = self.objective.penalty_gradient(self.step)
         return (pull * self.theta).sum(), (pull * self.step).sum()
 

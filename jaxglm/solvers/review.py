@@ -1,6 +1,7 @@
 """The exact look at a point that every verdict rests on: its Newton step, and how far that can be trusted."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -82,14 +83,17 @@ class Review(NamedTuple):
         return Gauge(_bend(line), spread, (ROUNDING * epsilon(spread)) ** 2 * (self.extent**2 + magnified))
 
 
+def positive_curvatures(objective: Objective, units: Units, slopes: Array, curvatures: Array) -> Array:
+    """The rows' curvatures, made fit to choose a step with."""
+    # Far out on the wrong side a loss is straight. This floor, lost in rounding elsewhere, bounds the step.
+    scaled = slopes * ratio(epsilon(slopes), units.spread)
+    floor = slopes * scaled if slopes.ndim == 1 else slopes[:, :, None] * scaled[:, None, :]
+    return (curvatures if objective.family.convex else jnp.abs(curvatures)) + floor
+
+
 def review(objective: Objective, theta: Array, free: Array, units: Units, thorough: bool) -> Review:
     """Examine θ, (P, K), with the coefficients outside `free` (Q,) held fixed."""
-
-    def positive(slopes: Array, curvatures: Array) -> Array:
-        # Far out on the wrong side a loss is straight. This floor, lost in rounding elsewhere, bounds the step.
-        scaled = slopes * ratio(epsilon(theta), units.spread)
-        floor = slopes * scaled if slopes.ndim == 1 else slopes[:, :, None] * scaled[:, None, :]
-        return (curvatures if objective.family.convex else jnp.abs(curvatures)) + floor
+    positive = partial(positive_curvatures, objective, units)
 
     def between(vectors: Array) -> Array:
         eta = objective.predictor(theta)

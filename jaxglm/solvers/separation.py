@@ -149,7 +149,7 @@ def _moved_params(objective: Objective, null: Array, errors: Array) -> Array:
     return (jnp.abs(objective.frame.to_params(objective.decode(vectors))) > errors).any(1)
 
 
-def run_off(objective: Objective, separation: Separation, theta: Array) -> Array:
+def run_off(objective: Objective, gone: Array, direction: Array, theta: Array) -> Array:
     """The change in θ that takes every margin that runs off far enough for the means to be at their limits."""
     found = margins_of(objective)
     assert found is not None
@@ -158,5 +158,5 @@ def run_off(objective: Objective, separation: Separation, theta: Array) -> Array
         return (found[0] * eta.reshape(-1, 1, objective.anchor.size)).sum(2)
 
     wanted = objective.family.depth(theta) + jnp.maximum(margins(objective.anchor), 0)
-    distances = (wanted - margins(objective.predictor(theta))) / margins(objective.move(separation.direction))
-    return jnp.where(separation.gone, distances, 0).max(initial=0) * separation.direction
+    distances = (wanted - margins(objective.predictor(theta))) / margins(objective.move(direction))
+    return jnp.where(gone, distances, 0).max(initial=0) * direction

@@ -26,14 +26,14 @@ from jaxglm.status import Status
 class Solution(NamedTuple):
     """Under separation, all but `escape` describe the limit, with one coefficient pinned for each open direction."""
 
-    theta: Array
-    eta: Array
+    theta: Any
+    eta: Any
     """(n, ...), for the absent rows too. Rows that ran off are at their limit."""
     status: Array
     n_iter: Array
-    root: Array
-    """(Q, Q): RRᵀ is the inverse Hessian."""
-    information_root: Array
+    root: Any
+    """(Q, Q): RRᵀ is the inverse Hessian. `None` under an ℓ₁ penalty."""
+    information_root: Any
     """The same for the expected Hessian."""
     aliased: Array
     """(P,)."""
@@ -62,13 +62,23 @@ def blank(
 
 
 @partial(jax.jit, static_argnames="thorough")
-def solve(objective: Objective, solver: Solver, start: Array | None, valid: Array, thorough: bool) -> Solution:
-    """Minimise the objective from a given θ, unless that is `None` or NaN. Nothing here can be differentiated."""
+def solve(
+    objective: Objective,
+    solver: Solver,
+    start: Array | None,
+    valid: Array,
+    thorough: bool,
+    columns: Array | None = None,
+) -> Solution:
+    """Minimise the objective from a given θ, unless that is `None` or NaN. Nothing here can be differentiated.
+
+    Only the `columns` marked (P,) are fitted, if that is given. The others count as aliased.
+    """
     objective = objective._replace(design=objective.design.cached())
     width, units, tol = objective.shape[1], Units.of(objective), solver.tolerance(objective.anchor)
-    stride = stride_of(objective)
+    stride = stride_of(objective) if columns is None else None
     sample = objective if stride is None else draw_sample(objective, stride)
-    whitening, gram = _whiten_design(objective, sample, units, thorough)
+    whitening, gram = _whiten_design(objective, sample, units, thorough, columns)
     reference = jnp.repeat(jnp.diagonal(whitening.basis), width) / jnp.sqrt(units.curvature)
     setup = Setup(jnp.repeat(whitening.kept, width), units, reference, thorough)
 
@@ -126,15 +136,17 @@ def _run_with_remedies(
         setup, unchanged = setup._replace(free=setup.free & ~separation.pinned), (run, jnp.zeros((), escape.dtype))
         run, barrier = when(jammed, lambda: follow_barrier(limit, solver, setup, restart), unchanged)
     if _watches(objective, solver):
-        escape = when(separated, lambda: run_off(objective, separation, run.theta), escape)
+        escape = when(separated, lambda: run_off(objective, separation.gone, separation.direction, run.theta), escape)
     status = jnp.where(separated & arrived(run.status), Status.SEPARATED, run.status).astype(jnp.int32)
     return run._replace(status=status), separation, barrier, escape
 
 
-def _whiten_design(objective: Objective, sample: Objective, units: Units, thorough: bool) -> tuple[Whitening, Array]:
+def _whiten_design(
+    objective: Objective, sample: Objective, units: Units, thorough: bool, columns: Array | None
+) -> tuple[Whitening, Array]:
     """Whiten the design under the prior weights, which finds the aliased columns. Also returns the Gram matrix."""
     penalty = None if objective.penalty is None else objective.penalty / units.curvature
-    everything, grain = jnp.ones(objective.shape[0], bool), objective.frame.grain
+    everything, grain = jnp.ones(objective.shape[0], bool) if columns is None else columns, objective.frame.grain
     full, rough = (Curvature(part.design, part.rows.weights, penalty) for part in (objective, sample))
     if sample is objective:
         return full.whiten(everything, thorough, grain)

@@ -1,0 +1,157 @@
+"""The choice of a penalty's strength by cross-validation."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxglm import verdict
+from jaxglm.families import Family
+from jaxglm.inference import deviance
+from jaxglm.path import DEFAULT_PENALTY, SEGMENT, Path
+from jaxglm.penalties import Penalty
+from jaxglm.progress import progress_bar
+from jaxglm.request import Request
+from jaxglm.result import FitResult
+from jaxglm.solvers import Solver
+from jaxglm.solvers.solve import arrived
+from jaxglm.validity import present_rows
+
+
+class CrossValidation(NamedTuple):
+    """What `fit_cv` found.
+
+    Attributes:
+        alphas: The strengths, (A,).
+        mean_deviance: The held-out deviance per unit of weight, (A,). It is NaN where a fold's fit failed.
+        se_deviance: Its standard error over the folds, as in glmnet.
+        alpha_min: The strength with the least mean deviance.
+        alpha_1se: The largest strength within one standard error of that least deviance.
+        best: The fit to all rows at `alpha_min`.
+        path: The fits to all rows at every strength.
+    """
+
+    alphas: Any
+    mean_deviance: Any
+    se_deviance: Any
+    alpha_min: Any
+    alpha_1se: Any
+    best: FitResult
+    path: FitResult
+
+    def __repr__(self) -> str:
+        chosen = f"alpha_min={self.alpha_min:.4g}, alpha_1se={self.alpha_1se:.4g}"
+        return f"CrossValidation({len(self.alphas)} strengths, {chosen})"
+
+
+# Saved under its public name, so that moving it breaks no pickle.
+CrossValidation.__module__ = "jaxglm"
+
+
+def fit_cv(
+    X: Any,
+    y: Any,
+    family: Family,
+    *,
+    penalty: Penalty = DEFAULT_PENALTY,
+    alphas: Any = 100,
+    folds: Any = 5,
+    seed: int = 0,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    solver: Solver | None = None,
+    start: Any = None,
+    cov: str | None = "auto",
+    clusters: Any = None,
+    progress: bool | None = None,
+) -> CrossValidation:
+    """Cross-validate a path. It runs eagerly.
+
+    A fold is left out by giving its rows weight zero, so all folds share one X and one compiled program, and
+    `standardize` sees only each fold's training rows.
+
+    Args:
+        folds: How many to draw at random, or a label for each row, for grouped or time-ordered data.
+        seed: Seeds the random folds.
+
+    The other arguments are those of `fit_path`.
+
+    Warns:
+        FitWarning: If the best strength is the first or last that was tried, or a fit did not converge.
+    """
+    rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
+    path = Path.read(Request.read(X, y, family, penalty, solver, start, **rows), intercept, cov, alphas)
+    if path.mode.traced:
+        raise ValueError("fit_cv runs eagerly. Under a transformation, call fit_path with each fold's weights.")
+    if path.spec.estimated_overdispersion:
+        raise ValueError("Deviances at different overdispersions can't be compared. Give NegativeBinomial a value.")
+    with path.mode.scope():
+        data = jax.device_put(path.request.data).arranged(path.request.family)
+        present = np.asarray(present_rows(data))
+    labels = _read_folds(folds, present, seed)
+    counts = np.ones(len(present), path.mode.dtype) if data.freq_weights is None else np.asarray(data.freq_weights)
+    totals = np.where(present, counts * (1 if data.weights is None else np.asarray(data.weights)), 0)
+
+    def follow(path: Path, counts: np.ndarray, bar: Any) -> FitResult:
+        return path._replace(request=path.request._replace(data=data._replace(freq_weights=counts))).follow(bar)
+
+    held_out, sizes = [], np.bincount(labels[present], totals[present])
+    with progress_bar(path.count * (len(sizes) + 1), "fit", progress) as bar:
+        whole = follow(path, counts, bar)
+        for fold in range(len(sizes)):
+            fits = follow(path._replace(alphas=whole.alphas), counts * (labels != fold), bar)
+            with path.mode.scope():
+                scores = _score(fits, data._replace(freq_weights=counts * (labels == fold)))
+            held_out.append(np.where(arrived(fits.status), scores, np.nan))
+    result, message = _choose(whole, np.array(held_out) / sizes[:, None], sizes / sizes.sum())
+    verdict.warn(" ".join(filter(None, [message, verdict.describe(result.best)])))
+    return result if path.mode.on_host else jax.device_put(result)
+
+
+def _read_folds(folds: Any, present: np.ndarray, seed: int) -> np.ndarray:
+    """Each row's fold, numbered from 0."""
+    folds, n = np.asarray(folds), int(present.sum())
+    if folds.ndim == 0:
+        if folds.dtype.kind not in "iu" or not 2 <= folds <= n:
+            raise ValueError(
+                f"folds must be a whole number from 2 to the {n} rows, so that no fold is empty, not {folds}."
+            )
+        labels = np.zeros(len(present), int)
+        labels[present] = np.random.default_rng(seed).permutation(n) % int(folds)
+        return labels
+    if folds.shape != present.shape or np.any(folds != folds):
+        raise ValueError(f"folds must be a count, or a label for each of the {len(present)} rows with none missing.")
+    names, labels = np.unique(folds, return_inverse=True)
+    if len(names) < 2:
+        raise ValueError("folds has only one label, which would leave the training rows empty.")
+    if (empty := np.setdiff1d(labels, labels[present])).size:
+        raise ValueError(f"Fold {names[empty[0]]} is empty: none of its rows has any weight.")
+    return labels
+
+
+def _score(fits: FitResult, data: Any) -> np.ndarray:
+    """Each fit's deviance on the rows with weight, a few fits at a time. A mean outside its range scores infinity."""
+    rows = {name: getattr(data, name) for name in ("weights", "freq_weights", "offset")}
+    groups = np.minimum(np.arange(-(-len(fits) // SEGMENT) * SEGMENT), len(fits) - 1).reshape(-1, SEGMENT)
+    scores = np.concatenate([deviance(fits[group], data.X, data.y, **rows) for group in groups])[: len(fits)]
+    return np.where(np.isnan(scores), np.inf, scores)
+
+
+def _choose(whole: FitResult, means: np.ndarray, shares: np.ndarray) -> tuple[CrossValidation, str]:
+    """From each fold's mean deviances (folds, A) and share of the weight. Also returns what the user should know."""
+    alphas = whole.alphas
+    with np.errstate(invalid="ignore"):
+        mean = shares @ means
+        se = np.sqrt(shares @ (means - mean) ** 2 / (len(shares) - 1))
+    if not np.isfinite(mean).any():
+        raise ValueError("No strength has a finite deviance in every fold. Look at fit_path's warnings on these data.")
+    best, notes = int(np.nanargmin(mean)), []
+    if len(alphas) > 1 and alphas[best] in (alphas.min(), alphas.max()):
+        end, beyond = ("smallest", "smaller") if alphas[best] == alphas.min() else ("largest", "larger")
+        notes.append(f"The best strength is the {end} on the grid, so a {beyond} one may be as good or better.")
+    if failed := int(np.isnan(mean).sum()):
+        notes.append(f"At {failed} strengths a fold's fit did not converge, so their mean deviance is NaN.")
+    within = alphas[mean <= mean[best] + se[best]].max()
+    return CrossValidation(alphas, mean, se, alphas[best], within, whole[best], whole), " ".join(notes)

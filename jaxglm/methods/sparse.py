@@ -1,0 +1,156 @@
+"""The lasso and the elastic net.
+
+The unpenalised columns are fitted first, by the ordinary solver. Only they can be aliased or diverge, and their fit is
+where a path begins. With the nonzero coefficients' signs fixed the problem is smooth, which gives its derivatives.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm.autodiff import sparse_jvp
+from jaxglm.batching import when
+from jaxglm.blocks import by_row
+from jaxglm.families import Family
+from jaxglm.methods.likelihood import Estimate, Method, degrees_of_freedom
+from jaxglm.objective import Objective, Units
+from jaxglm.penalties import Shrinkage
+from jaxglm.problem import Problem
+from jaxglm.solvers import Solver, implicit
+from jaxglm.solvers.driver import CROWDED, RUNNING, UNFINISHED
+from jaxglm.solvers.separation import run_off
+from jaxglm.solvers.solve import Solution, solve
+from jaxglm.solvers.start import unless_far_off
+from jaxglm.solvers.working_set import Ground, Point, WorkingSet, descend, most_wanted
+from jaxglm.status import Status
+
+
+class Base(NamedTuple):
+    """The fit of the unpenalised columns."""
+
+    ground: Ground
+    solution: Solution
+    """With a row for every column."""
+
+
+def _unpenalised(shrinkage: Shrinkage) -> Array:
+    return (shrinkage.l1 == 0) & (shrinkage.l2 is None or shrinkage.l2 == 0)
+
+
+def _restricted(objective: Objective, index: Array) -> Objective:
+    return objective._replace(design=objective.design.take_columns(index), frame=objective.frame.take_columns(index))
+
+
+def _centred(family: Family, theta: Array, shrinkage: Shrinkage) -> Array:
+    """θ with each unpenalised column's coefficients summing to zero, where only their differences matter."""
+    return theta - _unpenalised(shrinkage)[:, None] * theta.mean(1, keepdims=True) if family.redundant else theta
+
+
+@dataclass(frozen=True)
+class SparseMethod(Method):
+    def begin(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Base, Point]:
+        objective, free = problem.objective, _unpenalised(problem.shrinkage)
+        objective, index = objective._replace(design=objective.design.by_columns()), most_wanted(free, self.capacity)
+        part = _restricted(objective, index)._replace(family=objective.family.coded("centred"))
+        found = solve(
+            part, solver, None, problem.valid & (free.sum() <= self.capacity), self.effort.thorough, free[index]
+        )
+
+        def placed(values: Array) -> Array:
+            return jnp.zeros((len(free), *values.shape[1:]), values.dtype).at[index].set(values)
+
+        theta, aliased = placed(part.decode(found.theta)), placed(found.aliased) & free
+        solution = found._replace(
+            status=jnp.where(problem.valid & (free.sum() > self.capacity), CROWDED, found.status).astype(jnp.int32),
+            aliased=aliased,
+            diverging=placed(found.diverging),
+            escape=placed(part.decode(found.escape)),
+            root=None,
+            information_root=None,
+            barrier=None,
+        )
+        limit, units = objective.at_limit(found.gone), Units.of(objective)
+        if start is not None:
+            start = jnp.where(aliased[:, None], 0, start)
+            roomy = (2 * (start != 0).any(1).sum() <= self.capacity) | (self.capacity == len(free))
+            theta = jnp.where(roomy, unless_far_off(limit, start, theta), theta)
+        norms = jnp.sqrt(objective.design.squares(objective.rows.weights) * units.curvature)
+        return Base(Ground(limit, units, norms, ~aliased), solution._replace(theta=None, eta=None)), Point.at(
+            limit, theta
+        )
+
+    def scratch(self, base: Base) -> WorkingSet:
+        return WorkingSet.empty(base.ground.objective, self.capacity)
+
+    def advance(self, problem: Problem, solver: Solver, base: Base, position: Point, scratch: WorkingSet) -> Any:
+        first, objective = base.solution, problem.objective
+        status = jnp.where((first.status == UNFINISHED) | (first.status == CROWDED), first.status, RUNNING)
+        status = jnp.where(problem.valid, status, Status.INVALID_INPUT)
+        tol = solver.tolerance(position.theta)
+        point, scratch, status, steps = descend(
+            base.ground, problem.shrinkage, position, scratch, solver.max_iter, tol, status
+        )
+        theta, eta, escape = _centred(objective.family, point.theta, problem.shrinkage), point.eta, first.escape
+        separated = first.diverging.any()
+        if problem.intact is not None:
+            eta = jnp.where(
+                by_row(objective.rows.live, eta), eta, base.ground.objective.product(theta) + objective.offset
+            )
+        if first.gone is not None:
+
+            def at_the_limit() -> tuple[Array, Array]:
+                escape = run_off(objective, first.gone, first.escape, theta)
+                return jnp.where(
+                    by_row(base.ground.objective.rows.live, eta), eta, objective.predictor(theta + escape)
+                ), escape
+
+            eta, escape = when(separated, at_the_limit, (eta, escape))
+        status = jnp.where(separated & (status == Status.CONVERGED), Status.SEPARATED, status)
+        if self.effort.last:
+            status = jnp.where(status == CROWDED, Status.STALLED, status)
+        solution = first._replace(theta=theta, eta=eta, status=status, n_iter=jnp.maximum(steps, 1), escape=escape)
+        return objective.family, solution, point, scratch
+
+    @property
+    def capacity(self) -> int:
+        assert self.effort.capacity is not None
+        return self.effort.capacity
+
+    def attach(self, problem: Problem, solution: Solution) -> Estimate:
+        objective, shrinkage, theta = problem.objective, problem.shrinkage, solution.theta
+        free = ((theta != 0) | (shrinkage.l1 == 0)[:, None]) & ~solution.aliased[:, None]
+        if objective.family.redundant:
+            # Without a ridge, adding a constant to all of a column's coefficients changes nothing.
+            loose = free.all(1) & (shrinkage.l2 is None or shrinkage.l2 == 0)
+            free = free.at[:, 0].set(free[:, 0] & ~loose)
+        index = most_wanted(free.any(1), self.capacity)
+        part = _restricted(objective, index)._replace(
+            penalty=None if shrinkage.l2 is None else jnp.diag(shrinkage.l2[index]),
+            tilt=shrinkage.l1[index, None] * jnp.sign(theta[index]),
+        )
+        chosen, rank = _optimum(part, theta[index], free[index].ravel()), free.sum(dtype=theta.dtype)
+        if shrinkage.l2 is not None:
+            information = part.information(part.predictor(chosen))
+            root = lax.stop_gradient(information).whiten(free[index].ravel(), True)[0].basis
+            rank = degrees_of_freedom(rank, part.penalty, implicit.inverse_root(information, root))
+        theta = _centred(objective.family, theta.at[index].set(chosen), shrinkage)
+        return Estimate(objective.family, theta, None, rank)
+
+
+@jax.custom_jvp
+def _optimum(objective: Objective, theta: Array, free: Array) -> Array:
+    """As `implicit.optimum`, but the Hessian is formed only if a derivative is taken."""
+    return theta
+
+
+@partial(_optimum.defjvp, symbolic_zeros=True)
+def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    objective, theta, free = primals
+    fixed, theta = lax.stop_gradient((objective, theta))
+    root = fixed.hessian(fixed.predictor(theta)).whiten(free, True, fixed.frame.grain)[0].basis
+    root = jnp.where(jnp.isfinite(root).all(), root, 0)
+    return sparse_jvp(lambda objective: implicit.optimum(objective, theta, root), objective, tangents[0])

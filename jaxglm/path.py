@@ -1,0 +1,212 @@
+"""One model at a sequence of strengths of its penalty, each fitted from the one before."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxglm import verdict
+from jaxglm.autodiff import ratio
+from jaxglm.boundary import Mode, as_array
+from jaxglm.effort import Effort
+from jaxglm.families import Family
+from jaxglm.fitting import explain, prepare, with_estimates
+from jaxglm.methods import method_for
+from jaxglm.objective import Units
+from jaxglm.penalties import Lasso, Penalty
+from jaxglm.precision import epsilon
+from jaxglm.problem import Problem
+from jaxglm.progress import progress_bar
+from jaxglm.request import Request
+from jaxglm.result import FitResult, Spec
+from jaxglm.solvers import Solver
+from jaxglm.status import Status
+from jaxglm.summarise import null_deviance, summarise
+
+DEFAULT_PENALTY = Lasso()
+#: An eager call hands the device this many strengths at a time.
+SEGMENT = 10
+
+
+def fit_path(
+    X: Any,
+    y: Any,
+    family: Family,
+    *,
+    penalty: Penalty = DEFAULT_PENALTY,
+    alphas: Any = 100,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    solver: Solver | None = None,
+    start: Any = None,
+    cov: str | None = "auto",
+    clusters: Any = None,
+    progress: bool | None = None,
+) -> FitResult:
+    """Fit a model at many strengths of a penalty. Returns a batched `FitResult` with the strengths in `alphas`.
+
+    Args:
+        penalty: Its own alpha is ignored.
+        alphas: Positive strengths in any order, or how many to choose. The chosen ones fall geometrically from the
+            strength at which the first column enters to 1e-4 of it, or 1e-2 with more columns than rows. Under a
+            quadratic penalty they run from a model that is nearly constant to one that is nearly unpenalised.
+        progress: Whether to show a progress bar. By default long work shows one in a terminal or notebook.
+
+    The other arguments are those of `fit`.
+
+    >>> import jaxglm
+    >>> path = jaxglm.fit_path([-1, -1, 1, 1], [0, 2, 4, 6], jaxglm.Gaussian(), alphas=[3, 1])
+    >>> path.coef.round(6).ravel()
+    array([0., 1.])
+    """
+    rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
+    path = Path.read(Request.read(X, y, family, penalty, solver, start, **rows), intercept, cov, alphas)
+    if path.mode.traced:
+        return path.mode.run(
+            _whole_path, path.request, path.alphas, spec=path.spec, effort=path.effort, count=path.count
+        )
+    with progress_bar(path.count, "fit", progress) as bar:
+        result = path.follow(bar)
+    verdict.warn(verdict.describe(result))
+    return result if path.mode.on_host else jax.device_put(result)
+
+
+class Path(NamedTuple):
+    request: Request
+    """With alpha 1."""
+    spec: Spec
+    mode: Mode
+    effort: Effort
+    alphas: Any
+    """`None` if they are to be chosen."""
+    count: int  # type: ignore[assignment]
+
+    @classmethod
+    def read(cls, request: Request, intercept: bool, cov: str | None, alphas: Any) -> "Path":
+        if request.penalty is None or not hasattr(request.penalty, "alpha"):
+            raise ValueError(
+                f"A path needs a penalty with a strength, such as Lasso() or Ridge(), not {request.penalty!r}."
+            )
+        alphas = as_array(100 if alphas is None else alphas, "alphas")
+        chosen = isinstance(alphas, np.ndarray) and alphas.ndim == 0 and alphas.dtype.kind in "iu"
+        count = int(alphas) if chosen else alphas.size
+        if count < 1 or not (chosen or alphas.ndim == 1):
+            raise ValueError("alphas must be a vector of at least one strength, or a whole number that says how many.")
+        if not isinstance(alphas, jax.core.Tracer) and not np.all(
+            (np.asarray(alphas) > 0) & np.isfinite(np.asarray(alphas))
+        ):
+            raise ValueError("alphas must be positive and finite. For no penalty at all, use fit.")
+        spec = request.spec(intercept, cov)
+        request = request._replace(penalty=request.penalty.replace(alpha=np.ones(())))
+        request, _ = request.bound(spec, request.data.y.shape[1:])
+        mode = Mode.of((request, alphas), request.data.X)
+        alphas = None if chosen else mode.cast(alphas)
+        return cls(request.cast(mode), spec, mode, request.effort(spec, mode.traced), alphas, count)
+
+    def follow(self, bar: Any) -> FitResult:
+        """Fit eagerly, a segment at a time, with no more effort than the strengths so far have asked for."""
+        effort, run = self.effort, partial(self.mode.run_on_device, spec=self.spec)
+        while (status := int((origin := run(_begin, self.request, effort=effort, count=self.count)).status)) < 0:
+            effort = effort.after(status)
+        if status == Status.INVALID_INPUT:
+            explain(self.request, self.spec, self.mode)
+        alphas = np.asarray(origin.alphas if self.alphas is None else self.alphas)
+        order, position, parts = np.argsort(-alphas, kind="stable"), origin.position, []
+        pending = alphas[order]
+        while len(pending):
+            segment = np.pad(pending[:SEGMENT], (0, max(SEGMENT - len(pending), 0)), "edge")
+            ahead, results = run(_follow, origin._replace(position=position), segment, effort=effort)
+            results = jax.device_get(results)
+            done = min(int(np.argmax(np.append(results.status < 0, True))), len(pending))
+            if done < min(SEGMENT, len(pending)):
+                effort = effort.after(results.status[done])
+            position, pending = ahead, pending[done:]
+            parts.append(results[:done])
+            bar.update(done)
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[np.argsort(order)], *parts)
+
+
+class _Origin(NamedTuple):
+    """What every strength shares."""
+
+    problem: Problem
+    solver: Solver
+    clusters: Array | None
+    null_deviance: Array | None
+    base: Any
+    position: Any
+    alphas: Array
+    status: Array
+
+
+@partial(jax.jit, static_argnames=("spec", "effort", "count"))
+def _begin(request: Request, spec: Spec, effort: Effort, count: int) -> _Origin:
+    request = request.arranged(spec)
+    problem, fixed, solver, start = prepare(request, spec)
+    objective = fixed.objective
+    base, position = method_for(spec, effort).begin(fixed, solver, start)
+    if fixed.shrinkage is None:
+        status, ends = jnp.where(fixed.valid, Status.CONVERGED, Status.INVALID_INPUT), _quadratic_range(fixed)
+        position = jnp.full(objective.shape, jnp.nan, objective.anchor.dtype) if position is None else position
+    else:
+        status, ends = base.solution.status, _sparse_range(fixed, position.gradient, base.ground.norms)
+    high, low = (jnp.where((end > 0) & (end < jnp.inf), end, usual) for end, usual in zip(ends, (1, 1e-4)))
+    alphas = high * (low / high) ** jnp.linspace(0, 1, count, dtype=high.dtype)
+    null = None if spec.estimated_overdispersion else null_deviance(problem)
+    return _Origin(
+        problem._replace(valid=fixed.valid), solver, request.data.clusters, null, base, position, alphas, status
+    )
+
+
+def _sparse_range(problem: Problem, gradient: Array, norms: Array) -> tuple[Array, Array]:
+    l1, l2 = problem.shrinkage
+    high = ratio(jnp.abs(gradient).max(1), l1).max()
+    if l2 is not None:
+        # With no ℓ₁ part at all nothing ever enters, so start where the ridge leaves the model nearly constant.
+        high = jnp.where(l1.any(), high, 100 * ratio(norms**2, l2).sum())
+    return high, high * jnp.where(problem.n_obs < len(l1) - problem.objective.frame.intercept, 1e-2, 1e-4)
+
+
+def _quadratic_range(problem: Problem) -> tuple[Array, Array]:
+    """The strengths at which the penalised directions hold about 0.01 degrees of freedom, and lose about 1e-4 each."""
+    objective = problem.objective
+    mean, variance = objective.design.moments(objective.rows.weights)
+    spreads = jnp.sqrt(Units.of(objective).curvature * (variance if objective.frame.intercept else variance + mean**2))
+    stiffness = jnp.linalg.eigvalsh(ratio(objective.penalty, spreads * spreads[:, None]))
+    stiff = stiffness > len(stiffness) * epsilon(stiffness) * stiffness.max()
+    return 100 * jnp.where(stiff, 1 / stiffness, 0).sum(), 1e-4 / stiffness.max()
+
+
+@partial(jax.jit, static_argnames=("spec", "effort"))
+def _follow(origin: _Origin, alphas: Array, spec: Spec, effort: Effort) -> tuple[Any, FitResult]:
+    """Fit each strength in turn. Once one asks for more effort, the rest are skipped."""
+    method, (base, position, solver) = (
+        method_for(spec, effort),
+        lax.stop_gradient((origin.base, origin.position, origin.solver)),
+    )
+
+    def step(carry: Any, alpha: Array) -> Any:
+        position, scratch, going = carry
+        problem = origin.problem.scaled(alpha)
+        fixed = lax.stop_gradient(problem._replace(valid=problem.valid & going))
+        family, solution, position, scratch = method.advance(fixed, solver, base, position, scratch)
+        result = summarise(
+            with_estimates(problem, family, spec), solution, method, spec, origin.clusters, origin.null_deviance
+        )
+        return (position, scratch, going & (solution.status >= 0)), result.replace(alphas=alpha)
+
+    (position, _, _), results = lax.scan(step, (position, method.scratch(base), jnp.array(True)), alphas)
+    return position, results
+
+
+@partial(jax.jit, static_argnames=("spec", "effort", "count"))
+def _whole_path(request: Request, alphas: Array | None, spec: Spec, effort: Effort, count: int) -> FitResult:
+    origin = _begin(request, spec, effort, count)
+    alphas = origin.alphas if alphas is None else alphas
+    order = jnp.argsort(-alphas)
+    return _follow(origin, alphas[order], spec, effort)[1][jnp.argsort(order)]

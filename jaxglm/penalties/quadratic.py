@@ -1,0 +1,66 @@
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxglm.designs import Design, Frame
+from jaxglm.penalties.base import Penalty
+from jaxglm.pytree import number
+
+
+class Quadratic(Penalty):
+    """Adds alpha/2·βᵀMβ, for smooth filters and splines.
+
+    Args:
+        alpha: The strength.
+        matrix: M, (p, p), symmetric and positive semidefinite, with no row for the intercept. See `difference_matrix`.
+    """
+
+    ranks: ClassVar = {"matrix": 2}
+
+    def __init__(self, alpha: Any = 1.0, matrix: Any = None) -> None:
+        self.alpha, self.matrix = number(alpha), number(matrix)
+        shape = np.shape(self.matrix)
+        if len(shape) < 2 or shape[-1] != shape[-2]:
+            raise ValueError(
+                f"matrix must be square, not of shape {shape}. For a matrix D of differences, pass D.T @ D."
+            )
+        self.check()
+        if isinstance(self.matrix, np.ndarray) and self.matrix.ndim == 2:
+            rounding = 1e-6 * np.abs(self.matrix).max(initial=0)
+            if np.any(np.abs(self.matrix - self.matrix.T) > rounding) or np.any(
+                np.linalg.eigvalsh(self.matrix) < -rounding
+            ):
+                raise ValueError("matrix must be symmetric and positive semidefinite, as D.T @ D is for any D.")
+
+    def rules(self) -> dict[str, Any]:
+        return {
+            "alpha must be finite and not negative": (self.alpha >= 0) & (self.alpha < np.inf),
+            "matrix must be finite": abs(self.matrix) < np.inf,
+        }
+
+    def check_columns(self, n_columns: int) -> None:
+        if len(self.matrix) != n_columns:
+            raise ValueError(
+                f"matrix has shape {self.matrix.shape}, but X has {n_columns} columns. Leave out the intercept."
+            )
+
+    def quadratic(self, design: Design, frame: Frame, weights: Array) -> Array:
+        matrix = jnp.pad(self.matrix + self.matrix.T, (int(frame.intercept), 0)) / 2
+        return self.alpha * matrix * frame.scale * frame.scale[:, None]
+
+
+def difference_matrix(size: int, order: int = 1) -> np.ndarray:
+    """The M for which βᵀMβ is the sum of the squared differences, of this order, between neighbouring coefficients.
+
+    >>> import jaxglm
+    >>> jaxglm.difference_matrix(3)
+    array([[ 1., -1.,  0.],
+           [-1.,  2., -1.],
+           [ 0., -1.,  1.]])
+    """
+    if not 0 <= order < size:
+        raise ValueError(f"order must be at least 0 and less than the size, {size}, not {order}.")
+    differences = np.diff(np.eye(size), order, axis=0)
+    return differences.T @ differences

@@ -1,0 +1,81 @@
+"""The minimum of a quadratic plus an ℓ₁ term, by Newton steps on all the coordinates that are or want to be nonzero.
+
+With their signs fixed the problem is smooth, so one factorisation solves it. Coordinates that would change sign stop
+at exactly zero. Where that spoils the step, damping turns the next one towards the gradient.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxglm.batching import for_any_model
+from jaxglm.precision import dot, epsilon
+
+MAX_STEPS = 200
+#: The multiples of a step that are tried at once, besides those that end at the first change of sign.
+LENGTHS = (1, 0.5, 0.2, 0.05, 0.005)
+#: A factorisation's size is the number of free coordinates, rounded up to one of at most so many sizes.
+SIZES, SMALLEST = 8, 64
+
+
+def excess(x: Array, gradient: Array, l1: Array) -> Array:
+    """The smallest subgradient, which is zero where the optimality conditions hold."""
+    return jnp.where(x != 0, gradient + l1 * jnp.sign(x), gradient - jnp.clip(gradient, -l1, l1))
+
+
+def _solve_marked(matrix: Array, damping: Array, marked: Array, right: Array) -> Array:
+    order = jnp.argsort(~marked, stable=True)
+
+    def solve(size: int) -> Array:
+        chosen = order[:size]
+        used = marked[chosen]
+        block = jnp.where(used & used[:, None], matrix[chosen[:, None], chosen], 0)
+        lower = lax.linalg.cholesky(block + jnp.diag(jnp.where(used, damping[chosen], 1)), symmetrize_input=False)
+        return jnp.zeros_like(right).at[chosen].set(jax.scipy.linalg.cho_solve((lower, True), right[chosen] * used))
+
+    count = int(np.clip(len(right) // SMALLEST, 1, SIZES))
+    sizes = [len(right) * (i + 1) // count for i in range(count)]
+    tier = for_any_model(marked.sum() > jnp.array(sizes[:-1], int)).sum()
+    return lax.switch(tier, [partial(solve, size) for size in sizes])
+
+
+def minimise_model(
+    hessian: Array, l2: Array, gradient: Array, x: Array, l1: Array, allowed: Array, slack: Array
+) -> Array:
+    """Minimise gᵀd + ½dᵀ(H + diag l2)d + Σ l1·|x + d| over the `allowed` coordinates, and return x + d.
+
+    All vectors are (Q,). It stops once no coordinate's `excess` is above its `slack`.
+    """
+    least, diagonal = 256 * epsilon(x), jnp.diagonal(hessian) + l2
+
+    def violations(x: Array, gradient: Array) -> Array:
+        return jnp.where(allowed, excess(x, gradient, l1), 0)
+
+    def step(state: Any) -> Any:
+        count, x, gradient, damping = state
+        pull = violations(x, gradient)
+        marked = allowed & ((x != 0) | (l1 == 0) | (jnp.abs(pull) > slack))
+        signs = jnp.where(l1 == 0, 0, jnp.where(x != 0, jnp.sign(x), -jnp.sign(pull)))
+        move = -_solve_marked(hessian, l2 + damping * diagonal + jnp.finfo(x.dtype).tiny, marked, pull)
+        crossings = jnp.where((x != 0) & (signs * move < 0), -x / move, jnp.inf)
+        lengths = jnp.append(jnp.array(LENGTHS, x.dtype), jnp.minimum(crossings.min(), 1))[:, None]
+        trials = jnp.where((lengths >= crossings) | ((x == 0) & (signs * move < 0)), 0, x + lengths * move)
+        changes = trials - x
+        bends = dot(changes, hessian) + changes * l2
+        # No trial changes a sign, so along each the ℓ₁ term is linear.
+        gains = (changes * (jnp.where(marked, gradient + l1 * signs, 0) + bends / 2)).sum(1)
+        best = jnp.argmin(jnp.where(jnp.isfinite(gains), gains, jnp.inf))
+        better = gains[best] < 0
+        length = jnp.where(better, lengths[best, 0], 0)
+        damping = jnp.select([length < 0.1, length >= 0.5], [jnp.maximum(10 * damping, 1e-4), damping / 100], damping)
+        x, gradient = jnp.where(better, trials[best], x), jnp.where(better, gradient + bends[best], gradient)
+        return count + 1, x, gradient, jnp.maximum(damping, least)
+
+    def unfinished(state: Any) -> Array:
+        return (state[0] < MAX_STEPS) & (state[3] < 1e6) & jnp.any(jnp.abs(violations(*state[1:3])) > slack)
+
+    return lax.while_loop(unfinished, step, (0, x, gradient, jnp.full((), least, x.dtype)))[1]
