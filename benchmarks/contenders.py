@@ -8,9 +8,9 @@ import importlib.util
 import shutil
 import subprocess
 import tempfile
-from pathlib import Path
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np

@@ -154,7 +154,7 @@ def _begin(request: Request, spec: Spec, effort: Effort, count: int) -> _Origin:
         status, ends = jnp.where(fixed.valid, Status.CONVERGED, Status.INVALID_INPUT), _quadratic_range(fixed)
         position = jnp.full(objective.shape, jnp.nan, objective.anchor.dtype) if position is None else position
     else:
-        status, ends = base.solution.status, _sparse_range(fixed, position.gradient, base.ground.norms)
+        status, ends = base.solution.status, _sparse_range(fixed, position.point.gradient, base.ground.norms)
     high, low = (jnp.where((end > 0) & (end < jnp.inf), end, usual) for end, usual in zip(ends, (1, 1e-4)))
     alphas = high * (low / high) ** jnp.linspace(0, 1, count, dtype=high.dtype)
     null = None if spec.estimated_overdispersion else null_deviance(problem)

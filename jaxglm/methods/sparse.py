@@ -37,6 +37,12 @@ class Base(NamedTuple):
     """With a row for every column."""
 
 
+class Position(NamedTuple):
+    point: Point
+    guess: Array
+    """The θ at the next strength, if it goes on changing as it did."""
+
+
 def _unpenalised(shrinkage: Shrinkage) -> Array:
     return (shrinkage.l1 == 0) & (shrinkage.l2 is None or shrinkage.l2 == 0)
 
@@ -52,7 +58,7 @@ def _centred(family: Family, theta: Array, shrinkage: Shrinkage) -> Array:
 
 @dataclass(frozen=True)
 class SparseMethod(Method):
-    def begin(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Base, Point]:
+    def begin(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Base, Position]:
         objective, free = problem.objective, _unpenalised(problem.shrinkage)
         objective, index = objective._replace(design=objective.design.by_columns()), most_wanted(free, self.capacity)
         part = _restricted(objective, index)._replace(family=objective.family.coded("centred"))
@@ -79,20 +85,19 @@ class SparseMethod(Method):
             roomy = (2 * (start != 0).any(1).sum() <= self.capacity) | (self.capacity == len(free))
             theta = jnp.where(roomy, unless_far_off(limit, start, theta), theta)
         norms = jnp.sqrt(objective.design.squares(objective.rows.weights) * units.curvature)
-        return Base(Ground(limit, units, norms, ~aliased), solution._replace(theta=None, eta=None)), Point.at(
-            limit, theta
-        )
+        base = Base(Ground(limit, units, norms, ~aliased), solution._replace(theta=None, eta=None))
+        return base, Position(Point.at(limit, theta), theta)
 
     def scratch(self, base: Base) -> WorkingSet:
         return WorkingSet.empty(base.ground.objective, self.capacity)
 
-    def advance(self, problem: Problem, solver: Solver, base: Base, position: Point, scratch: WorkingSet) -> Any:
+    def advance(self, problem: Problem, solver: Solver, base: Base, position: Position, scratch: WorkingSet) -> Any:
         first, objective = base.solution, problem.objective
         status = jnp.where((first.status == UNFINISHED) | (first.status == CROWDED), first.status, RUNNING)
         status = jnp.where(problem.valid, status, Status.INVALID_INPUT)
-        tol = solver.tolerance(position.theta)
+        tol = solver.tolerance(position.point.theta)
         point, scratch, status, steps = descend(
-            base.ground, problem.shrinkage, position, scratch, solver.max_iter, tol, status
+            base.ground, problem.shrinkage, *position, scratch, solver.max_iter, tol, status
         )
         theta, eta, escape = _centred(objective.family, point.theta, problem.shrinkage), point.eta, first.escape
         separated = first.diverging.any()
@@ -113,7 +118,8 @@ class SparseMethod(Method):
         if self.effort.last:
             status = jnp.where(status == CROWDED, Status.STALLED, status)
         solution = first._replace(theta=theta, eta=eta, status=status, n_iter=jnp.maximum(steps, 1), escape=escape)
-        return objective.family, solution, point, scratch
+        guess = 2 * point.theta - position.point.theta
+        return objective.family, solution, Position(point, jnp.where(guess * point.theta > 0, guess, 0)), scratch
 
     @property
     def capacity(self) -> int:

@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxglm.batching import for_any_model
+from jaxglm.batching import for_any_model, when
 from jaxglm.precision import dot, epsilon
 
 MAX_STEPS = 200
 #: The multiples of a step that are tried at once, besides those that end at the first change of sign.
 LENGTHS = (1, 0.5, 0.2, 0.05, 0.005)
 #: A factorisation's size is the number of free coordinates, rounded up to one of at most so many sizes.
-SIZES, SMALLEST = 8, 64
+SIZES, SMALLEST = 16, 64
 
 
 def excess(x: Array, gradient: Array, l1: Array) -> Array:
@@ -33,8 +33,10 @@ def _solve_marked(matrix: Array, damping: Array, marked: Array, right: Array) ->
     def solve(size: int) -> Array:
         chosen = order[:size]
         used = marked[chosen]
-        block = jnp.where(used & used[:, None], matrix[chosen[:, None], chosen], 0)
-        lower = lax.linalg.cholesky(block + jnp.diag(jnp.where(used, damping[chosen], 1)), symmetrize_input=False)
+        # The block is symmetric. Gathering its columns gives it in LAPACK's order, with no transposition.
+        block = jnp.where(used & used[:, None], matrix[chosen][:, chosen], 0)
+        block += jnp.where(jnp.eye(size, dtype=bool), jnp.where(used, damping[chosen], 1), 0)
+        lower = lax.linalg.cholesky(block, symmetrize_input=False)
         return jnp.zeros_like(right).at[chosen].set(jax.scipy.linalg.cho_solve((lower, True), right[chosen] * used))
 
     count = int(np.clip(len(right) // SMALLEST, 1, SIZES))
@@ -44,11 +46,12 @@ def _solve_marked(matrix: Array, damping: Array, marked: Array, right: Array) ->
 
 
 def minimise_model(
-    hessian: Array, l2: Array, gradient: Array, x: Array, l1: Array, allowed: Array, slack: Array
+    hessian: Array, l2: Array, gradient: Array, x: Array, l1: Array, allowed: Array, slack: Array, guess: Array
 ) -> Array:
     """Minimise gᵀd + ½dᵀ(H + diag l2)d + Σ l1·|x + d| over the `allowed` coordinates, and return x + d.
 
-    All vectors are (Q,). It stops once no coordinate's `excess` is above its `slack`.
+    All vectors are (Q,). It stops once no coordinate's `excess` is above its `slack`. It starts from `guess` if that
+    is better than x.
     """
     least, diagonal = 256 * epsilon(x), jnp.diagonal(hessian) + l2
 
@@ -64,18 +67,27 @@ def minimise_model(
         crossings = jnp.where((x != 0) & (signs * move < 0), -x / move, jnp.inf)
         lengths = jnp.append(jnp.array(LENGTHS, x.dtype), jnp.minimum(crossings.min(), 1))[:, None]
         trials = jnp.where((lengths >= crossings) | ((x == 0) & (signs * move < 0)), 0, x + lengths * move)
-        changes = trials - x
-        bends = dot(changes, hessian) + changes * l2
-        # No trial changes a sign, so along each the ℓ₁ term is linear.
-        gains = (changes * (jnp.where(marked, gradient + l1 * signs, 0) + bends / 2)).sum(1)
-        best = jnp.argmin(jnp.where(jnp.isfinite(gains), gains, jnp.inf))
-        better = gains[best] < 0
-        length = jnp.where(better, lengths[best, 0], 0)
+
+        def best_of(count: int) -> tuple[Array, ...]:
+            changes = trials[:count] - x
+            bends = dot(changes, hessian) + changes * l2
+            # No trial changes a sign, so along each the ℓ₁ term is linear.
+            gains = (changes * (jnp.where(marked, gradient + l1 * signs, 0) + bends / 2)).sum(1)
+            best = jnp.argmin(jnp.where(jnp.isfinite(gains), gains, jnp.inf))
+            return gains[best], lengths[best, 0], trials[best], bends[best]
+
+        full = best_of(1)
+        gain, length, trial, bend = when(~(full[0] < (pull * move).sum() / 8), lambda: best_of(len(lengths)), full)
+        better = gain < 0
+        length = jnp.where(better, length, 0)
         damping = jnp.select([length < 0.1, length >= 0.5], [jnp.maximum(10 * damping, 1e-4), damping / 100], damping)
-        x, gradient = jnp.where(better, trials[best], x), jnp.where(better, gradient + bends[best], gradient)
+        x, gradient = jnp.where(better, trial, x), jnp.where(better, gradient + bend, gradient)
         return count + 1, x, gradient, jnp.maximum(damping, least)
 
     def unfinished(state: Any) -> Array:
         return (state[0] < MAX_STEPS) & (state[3] < 1e6) & jnp.any(jnp.abs(violations(*state[1:3])) > slack)
 
+    bend = dot(guess - x, hessian) + (guess - x) * l2
+    better = ((guess - x) * (gradient + bend / 2) + l1 * (jnp.abs(guess) - jnp.abs(x))).sum() < 0
+    x, gradient = jnp.where(better, guess, x), jnp.where(better, gradient + bend, gradient)
     return lax.while_loop(unfinished, step, (0, x, gradient, jnp.full((), least, x.dtype)))[1]

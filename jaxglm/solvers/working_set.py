@@ -89,9 +89,19 @@ def _hessian(objective: Objective, eta: Array, units: Units) -> Array:
 
 
 def descend(
-    ground: Ground, shrinkage: Shrinkage, point: Point, working: WorkingSet, max_iter: Array, tol: Any, status: Array
+    ground: Ground,
+    shrinkage: Shrinkage,
+    point: Point,
+    guess: Array,
+    working: WorkingSet,
+    max_iter: Array,
+    tol: Any,
+    status: Array,
 ) -> tuple[Point, WorkingSet, Array, Array]:
-    """Iterate while the status is `RUNNING`. Also returns the status, which may be `CROWDED`, and the steps taken."""
+    """Iterate while the status is `RUNNING`. Also returns the status, which may be `CROWDED`, and the steps taken.
+
+    `guess` is where θ may be heading. It is zero wherever θ is.
+    """
     objective, units, capacity = ground.objective, ground.units, len(working.index)
     l1, allowed, norms = shrinkage.l1[:, None], ground.allowed[:, None], ground.norms[:, None]
     l2 = jnp.zeros_like(l1) if shrinkage.l2 is None else shrinkage.l2[:, None]
@@ -129,6 +139,7 @@ def descend(
             l2[index],
             allowed[index],
             slack(point.theta, jnp.where(boost > 1, 0.01 / tol, 1))[index] / 2,
+            guess[index],
         )
         part = Point(point.theta[index], point.eta, point.gradient[index])
         budget = jnp.where(crowded, 0, max_iter)
@@ -151,7 +162,7 @@ def descend(
 
 def _newton(objective: Objective, units: Units, terms: Any, point: Point, hessian: Array, budget: Array) -> Any:
     """Proximal Newton steps on a working set. Returns the point, the Hessian, the steps and whether they stuck."""
-    l1, l2, allowed, slack = (jnp.broadcast_to(term, point.theta.shape) for term in terms)
+    l1, l2, allowed, slack, guess = (jnp.broadcast_to(term, point.theta.shape) for term in terms)
 
     def violation(point: Point) -> Array:
         return jnp.where(
@@ -164,9 +175,9 @@ def _newton(objective: Objective, units: Units, terms: Any, point: Point, hessia
         gradient = point.gradient + l2 * point.theta
         # There is no use in solving the model much better than it describes the loss.
         aim = slack * jnp.maximum(0.5, 1e-4 * current)
-        theta = minimise_model(hessian, *(x.ravel() for x in (l2, gradient, point.theta, l1, allowed, aim))).reshape(
-            l1.shape
-        )
+        theta = minimise_model(
+            hessian, *(x.ravel() for x in (l2, gradient, point.theta, l1, allowed, aim, guess))
+        ).reshape(l1.shape)
         trial, move = Point.at(objective, theta), theta - point.theta
 
         def searched() -> tuple[Point, Array]:
