@@ -68,7 +68,7 @@ def distance(model, X, y, theta, block=20_000):
 
 
 def path_violation(model, X, y, alphas, params):
-    """The largest violation of the lasso's optimality conditions along a path (A, 1 + p), as a share of the strength."""
+    """The worst violation of the optimality conditions along a path (A, 1 + p), as a share of the strength."""
     residuals = y - moments(model, params[:, :1] + params[:, 1:] @ X.T)[0]
     scores, signs = residuals @ X / len(y) / alphas[:, None], np.sign(params[:, 1:])
     slopes = np.where(signs == 0, np.maximum(np.abs(scores) - 1, 0), np.abs(scores - signs))

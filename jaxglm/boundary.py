@@ -61,7 +61,9 @@ class Mode(NamedTuple):
 
         def cast(leaf: Any) -> Any:
             dtype = leaf.dtype if hasattr(leaf, "dtype") else np.result_type(leaf)
-            return self._cast(leaf) if dtype != self.dtype and jnp.issubdtype(dtype, jnp.floating) else leaf
+            leaf = self._cast(leaf) if dtype != self.dtype and jnp.issubdtype(dtype, jnp.floating) else leaf
+            # JAX 0.10 remembers the dtype that it last gave a NumPy object, whatever `jax_enable_x64` says now.
+            return leaf.view() if isinstance(leaf, np.ndarray) else leaf
 
         return jax.tree.map(cast, tree)
 

@@ -117,15 +117,18 @@ class Path(NamedTuple):
             explain(self.request, self.spec, self.mode)
         alphas = np.asarray(origin.alphas if self.alphas is None else self.alphas)
         order, position, parts = np.argsort(-alphas, kind="stable"), origin.position, []
-        pending = alphas[order]
+        pending, scratch = alphas[order], None
         while len(pending):
             segment = np.pad(pending[:SEGMENT], (0, max(SEGMENT - len(pending), 0)), "edge")
-            ahead, results = run(_follow, origin._replace(position=position), segment, effort=effort)
+            scratch = run(_scratch, origin.base, effort=effort) if scratch is None else scratch
+            position, scratch, results = run(
+                _follow, origin._replace(position=position), scratch, segment, effort=effort
+            )
             results = jax.device_get(results)
             done = min(int(np.argmax(np.append(results.status < 0, True))), len(pending))
             if done < min(SEGMENT, len(pending)):
-                effort = effort.after(results.status[done])
-            position, pending = ahead, pending[done:]
+                effort, scratch = effort.after(results.status[done]), None
+            pending = pending[done:]
             parts.append(results[:done])
             bar.update(done)
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[np.argsort(order)], *parts)
@@ -183,7 +186,12 @@ def _quadratic_range(problem: Problem) -> tuple[Array, Array]:
 
 
 @partial(jax.jit, static_argnames=("spec", "effort"))
-def _follow(origin: _Origin, alphas: Array, spec: Spec, effort: Effort) -> tuple[Any, FitResult]:
+def _scratch(base: Any, spec: Spec, effort: Effort) -> Any:
+    return method_for(spec, effort).scratch(base)
+
+
+@partial(jax.jit, static_argnames=("spec", "effort"), donate_argnames="scratch")
+def _follow(origin: _Origin, scratch: Any, alphas: Array, spec: Spec, effort: Effort) -> tuple[Any, Any, FitResult]:
     """Fit each strength in turn. Once one asks for more effort, the rest are skipped."""
     method, (base, position, solver) = (
         method_for(spec, effort),
@@ -200,8 +208,8 @@ def _follow(origin: _Origin, alphas: Array, spec: Spec, effort: Effort) -> tuple
         )
         return (position, scratch, going & (solution.status >= 0)), result.replace(alphas=alpha)
 
-    (position, _, _), results = lax.scan(step, (position, method.scratch(base), jnp.array(True)), alphas)
-    return position, results
+    (position, scratch, _), results = lax.scan(step, (position, scratch, jnp.array(True)), alphas)
+    return position, scratch, results
 
 
 @partial(jax.jit, static_argnames=("spec", "effort", "count"))
@@ -209,4 +217,4 @@ def _whole_path(request: Request, alphas: Array | None, spec: Spec, effort: Effo
     origin = _begin(request, spec, effort, count)
     alphas = origin.alphas if alphas is None else alphas
     order = jnp.argsort(-alphas)
-    return _follow(origin, alphas[order], spec, effort)[1][jnp.argsort(order)]
+    return _follow(origin, _scratch(origin.base, spec, effort), alphas[order], spec, effort)[2][jnp.argsort(order)]

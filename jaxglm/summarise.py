@@ -63,7 +63,8 @@ def summarise(
         """A root (Q, Q) of θ's covariance as (P, K′, Q)."""
         return whole.decode(root.reshape(*theta.shape, -1).swapaxes(1, 2)).swapaxes(1, 2)
 
-    units, information, sandwich, se = frame.scale[:, None, None], None, None, None
+    information: Any = None
+    units, sandwich, se = frame.scale[:, None, None], None, None
     if spec.cov is not None or spec.penalty is None:
         information = decoded(root * safe_sqrt(ratio(1, problem.total_weight)))
     if spec.cov == "model":

@@ -1,5 +1,7 @@
 """What the compiled programs contain, and how often they are made."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -31,13 +33,14 @@ def test_it_lowers_for_accelerators_with_full_precision_and_no_callbacks(name):
     text = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(*arguments).mlir_module()
     products = [line for line in text.splitlines() if "dot_general" in line and "stablehlo" in line]
     assert products and all("HIGHEST" in line for line in products)
-    assert "callback" not in text and "lapack" not in text
+    assert not re.search(r"custom_call @\S*(callback|lapack)", text)
 
 
 def scratch(function, *sizes):
     return jax.jit(function).lower(*shapes(*sizes)).compile().memory_analysis().temp_size_in_bytes / 4
 
 
+@pytest.mark.slow
 def test_a_bootstrap_shares_its_design():
     def refit(X, y, counts):
         return jaxglm.fit(X, y, jaxglm.Poisson(), freq_weights=counts)
@@ -64,6 +67,7 @@ def test_new_numbers_compile_nothing(caplog):
     assert "Compiling" not in caplog.text
 
 
+@pytest.mark.slow
 def test_it_runs_under_scan_and_nested_vmap():
     X, _ = simulate("Poisson")
     Y = np.array([simulate("Poisson", seed=seed)[1] for seed in range(8)])

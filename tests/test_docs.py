@@ -10,7 +10,7 @@ PAGES = {
 }
 
 
-@pytest.mark.docs
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
 @pytest.mark.parametrize("page", sorted(page for page, blocks in PAGES.items() if blocks))
 def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):

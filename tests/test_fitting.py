@@ -2,6 +2,7 @@ import subprocess
 import sys
 import warnings
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -131,6 +132,14 @@ def test_dtypes_follow_the_input():
         result = jaxglm.fit(single, y, jaxglm.Poisson())
         assert isinstance(result.params, kind) and result.params.dtype == result.se.dtype == np.float32
         assert_allclose(result.params, exact.params, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_the_same_arrays_serve_a_float32_trace_and_then_a_float64_call():
+    X, y = simulate("Poisson")
+    solver, traced = jaxglm.Newton(), jax.jit(lambda X: jaxglm.fit(X, y, jaxglm.Poisson(), solver=solver).params + y[0])
+    single = traced(X)
+    assert_allclose(jaxglm.fit(X, y, jaxglm.Poisson(), solver=solver).params + y[0], single, atol=1e-5)
 
 
 def test_importing_and_fitting_leave_jax_and_the_optional_packages_alone():

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from oracles import scoring_step, simulate, with_ones
+from scipy import special
 
 import jaxglm
 
@@ -50,6 +51,13 @@ def test_the_units_of_the_response_and_offset_move_only_the_intercept(seed, fact
     X, y = simulate("Poisson", seed=seed)
     expected = poisson(X, y).params + np.array([np.log(factor[0]) - level, -level / 10, 0, 0])
     assert_allclose(poisson(X, factor * y, offset=level + level / 10 * X[:, 0]).params, expected, atol=1e-9)
+
+
+def test_the_null_deviance_survives_an_offset_of_any_range():
+    X, y = simulate("Poisson")
+    offset = 60 * X[:, 0]
+    mean = np.exp(offset) * y.sum() / np.exp(offset).sum()
+    assert_allclose(poisson(X, y, offset=offset).null_deviance, 2 * special.xlogy(y, y / mean).sum())
 
 
 @given(seeds, st.floats(0.1, 8), st.floats(0, 8), st.floats(0, 9))

@@ -27,6 +27,7 @@ def test_models_in_several_chunks_keep_their_places(tmp_path):
         assert np.abs(scoring_step(X, Ys[i], batch.params[i], lambda mean: mean, "log")[0]).max() < 1e-10
 
 
+@pytest.mark.slow
 def test_whatever_has_one_more_axis_is_batched():
     alphas, weights = np.array([0.1, 1.0, 10.0]), np.random.default_rng(0).poisson(1, (3, len(X)))
     family = jaxglm.NegativeBinomial([0.0, 0.5, 2.0])

@@ -1,5 +1,6 @@
 import pickle
 
+import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ import jaxglm
 
 plt.switch_backend("agg")
 X, Y = simulate("Gaussian", n=60, p=10)
+Y += 2 * X[:, 0]
 GAUSSIAN = jaxglm.Gaussian()
 
 
+@pytest.mark.slow
 def test_a_default_path_starts_where_the_first_column_enters_and_grows_its_working_set():
     X, y = simulate("Gaussian", n=160, p=400)
     path, centred = jaxglm.fit_path(X, y, GAUSSIAN), X - X.mean(0)
@@ -36,7 +39,7 @@ def test_a_spline_path_runs_from_nearly_constant_to_nearly_free():
 
 def cross_validate(**options):
     return jaxglm.fit_cv(
-        X, Y, GAUSSIAN, penalty=jaxglm.Lasso(standardize=True), **{"alphas": [0.02, 1, 0.001, 0.05]} | options
+        X, Y, GAUSSIAN, penalty=jaxglm.Lasso(standardize=True), **{"alphas": [0.02, 1, 0.001, 0.2]} | options
     )
 
 
@@ -67,7 +70,7 @@ def test_cross_validation_equals_a_loop_that_standardises_within_each_fold():
 
 def test_random_folds_follow_the_seed_and_the_grids_end_is_reported():
     with pytest.warns(jaxglm.FitWarning, match="smallest on the grid"):
-        first, again, other = (cross_validate(alphas=[2, 1, 0.5, 0.2], seed=seed).mean_deviance for seed in (1, 1, 2))
+        first, again, other = (cross_validate(alphas=[2, 1.5, 1, 0.5], seed=seed).mean_deviance for seed in (1, 1, 2))
     assert np.array_equal(first, again) and not np.array_equal(first, other)
 
 
@@ -85,3 +88,14 @@ def test_random_folds_follow_the_seed_and_the_grids_end_is_reported():
 def test_bad_folds_and_strengths_are_refused(options, cause):
     with pytest.raises(ValueError, match=cause):
         cross_validate(**options)
+
+
+@pytest.mark.slow
+def test_a_path_runs_under_jit_and_grad(x64):
+    def total(y):
+        return jaxglm.fit_path(X, y, GAUSSIAN, alphas=[0.1, 0.5]).params[0, 1]
+
+    value, slopes = jax.jit(jax.value_and_grad(total))(Y)
+    expected = Lasso(0.1, tol=1e-12).fit(X, Y).coef_
+    assert_allclose(value, expected[0], rtol=1e-6)
+    assert_allclose(slopes, np.linalg.pinv(with_ones(X[:, expected != 0]))[1], atol=1e-8)

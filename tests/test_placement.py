@@ -18,6 +18,8 @@ import jaxglm
 
 jax.config.update("jax_disable_most_optimizations", True)
 
+pytestmark = pytest.mark.slow
+
 
 def launch(devices, *arguments):
     environment = {

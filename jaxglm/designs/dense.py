@@ -20,8 +20,6 @@ FAR_ROW, LARGEST_ENTRY = 2.0**10, 2.0**40
 SURVEY_ROWS = 4096
 #: A design of one block with at most this many columns is stored by columns.
 NARROW = 16
-#: From this many columns on, it pays to leave out the quarter of a Gram matrix that symmetry gives.
-HALVED = 256
 
 
 class Dense(Design):
@@ -154,11 +152,7 @@ class Columns(Design):
             return narrow_grams(self.columns, weights.T)
         if weights.ndim > 1:
             return Dense(self.rows).gram(weights)
-        if self.n_columns < HALVED:
-            return contract(self.columns * weights, self.columns, 1, 1)
-        first, second = jnp.array_split(self.columns, 2)
-        top, corner = contract(first * weights, self.columns, 1, 1), contract(second * weights, second, 1, 1)
-        return jnp.block([[top], [top[:, len(first) :].T, corner]])
+        return contract(self.columns * weights, self.columns, 1, 1)
 
     def squares(self, weights: Array) -> Array:
         return contract(weights, self.columns**2, 0, 1)

@@ -28,7 +28,7 @@ class Newton(Solver):
 
     def step(self, review: Review, state: Iterate) -> Iterate:
         late = state.steps >= STRETCH_FROM
-        unsure = ~state.stuck & ~((review.reach <= SAFE_REACH) & (state.pace == 1))
+        unsure = ~state.stuck & ~((review.reach <= jnp.where(late, 0.5, SAFE_REACH)) & (state.pace == 1))
         full = Search(jnp.ones_like(state.pace), jnp.zeros_like(state.pace), jnp.array(False), jnp.array(False))
 
         def searched() -> Search:

@@ -32,6 +32,13 @@ def null_predictor(objective: Objective) -> Array:
 def _solve(objective: Objective) -> tuple[Array, Array]:
     width, solver, basis = objective.shape[1], Newton(), jnp.ones((1, 1), objective.anchor.dtype)
     theta, status = default_start(objective, basis), jnp.where(objective.rows.live.any(), RUNNING, Status.INVALID_INPUT)
+    if objective.rows.offset is not None and not objective.anchor.shape:
+        # Under a log link it is the mean exposure that sets the level, and not the mean of its logarithm.
+        level = objective.anchor - jax.nn.logsumexp(objective.rows.offset, b=objective.rows.weights)
+        losses = [
+            objective.weighted(objective.losses(objective.predictor(x))).sum() for x in (theta, level.reshape(1, 1))
+        ]
+        theta = jnp.where(jnp.isnan(losses[0]) | (losses[1] < losses[0]), level, theta)
     if objective.family.bounded:
         theta = inside_domain(objective, basis, theta)
     if not objective.family.eta_shape and (margins := margins_of(objective)) is not None:
@@ -51,4 +58,6 @@ def _solve(objective: Objective) -> tuple[Array, Array]:
     )
     start = Run(theta, status.astype(jnp.int32), jnp.zeros((), jnp.int32), jnp.zeros((width, width), theta.dtype))
     run = minimise(objective, solver, setup, start, TOLERANCE)
-    return run.theta, jnp.where(run.status == Status.CONVERGED, run.root, 0)
+    return jnp.where(run.status == Status.MAX_ITER, jnp.nan, run.theta), jnp.where(
+        run.status == Status.CONVERGED, run.root, 0
+    )

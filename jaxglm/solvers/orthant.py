@@ -19,7 +19,7 @@ MAX_STEPS = 200
 #: The multiples of a step that are tried at once, besides those that end at the first change of sign.
 LENGTHS = (1, 0.5, 0.2, 0.05, 0.005)
 #: A factorisation's size is the number of free coordinates, rounded up to one of at most so many sizes.
-SIZES, SMALLEST = 16, 64
+SIZES, SMALLEST = 12, 64
 
 
 def excess(x: Array, gradient: Array, l1: Array) -> Array:
@@ -33,10 +33,10 @@ def _solve_marked(matrix: Array, damping: Array, marked: Array, right: Array) ->
     def solve(size: int) -> Array:
         chosen = order[:size]
         used = marked[chosen]
-        # The block is symmetric. Gathering its columns gives it in LAPACK's order, with no transposition.
         block = jnp.where(used & used[:, None], matrix[chosen][:, chosen], 0)
         block += jnp.where(jnp.eye(size, dtype=bool), jnp.where(used, damping[chosen], 1), 0)
-        lower = lax.linalg.cholesky(block, symmetrize_input=False)
+        # It is symmetric, and its transpose is quicker to put in LAPACK's order.
+        lower = lax.linalg.cholesky(block.T, symmetrize_input=False)
         return jnp.zeros_like(right).at[chosen].set(jax.scipy.linalg.cho_solve((lower, True), right[chosen] * used))
 
     count = int(np.clip(len(right) // SMALLEST, 1, SIZES))

@@ -39,7 +39,7 @@ class Solution(NamedTuple):
     """(P,)."""
     diverging: Array
     """(P, K′)."""
-    gone: Array | None
+    gone: Any
     """(n, m): the margins that run off."""
     escape: Array
     """(P, K): added to θ, it takes those margins to their limit."""

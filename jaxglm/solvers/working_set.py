@@ -57,8 +57,8 @@ class Point(NamedTuple):
 
 
 class WorkingSet(NamedTuple):
-    index: Array
-    """(W,): its columns, or −1 before it is first filled."""
+    columns: Array
+    """(W,): which they are, or −1 before it is first filled."""
     design: Design
     hessian: Array
 
@@ -94,7 +94,7 @@ def descend(
     point: Point,
     guess: Array,
     working: WorkingSet,
-    max_iter: Array,
+    max_iter: Any,
     tol: Any,
     status: Array,
 ) -> tuple[Point, WorkingSet, Array, Array]:
@@ -102,7 +102,7 @@ def descend(
 
     `guess` is where θ may be heading. It is zero wherever θ is.
     """
-    objective, units, capacity = ground.objective, ground.units, len(working.index)
+    objective, units, capacity = ground.objective, ground.units, len(working.columns)
     l1, allowed, norms = shrinkage.l1[:, None], ground.allowed[:, None], ground.norms[:, None]
     l2 = jnp.zeros_like(l1) if shrinkage.l2 is None else shrinkage.l2[:, None]
     # An unpenalised column is held to the standard of the most weakly penalised one.
@@ -122,7 +122,7 @@ def descend(
         count, point, working, _, steps = state
         held = ((point.theta != 0) | (l1 == 0)).any(1) & ground.allowed
         pressure = jnp.where(held | ~ground.allowed, 0, ratio(jnp.abs(point.gradient), l1).max(1))
-        outside = jnp.ones(len(held), bool).at[working.index].set(working.index < 0)
+        outside = jnp.ones(len(held), bool).at[working.columns].set(working.columns < 0)
         wanted = jnp.any(outside & violated(point).any(1))
         crowded = (capacity < len(held)) & wanted & (held.sum() > FULL * capacity)
 
@@ -132,7 +132,7 @@ def descend(
             return WorkingSet(index, design, _hessian(objective._replace(design=design), point.eta, units))
 
         working = _once(wanted & ~crowded, refill, working)
-        index, boost = working.index, jnp.maximum(pressure.max() / CONTINUATION, 1)
+        index, boost = working.columns, jnp.maximum(pressure.max() / CONTINUATION, 1)
         boost = jnp.where(boost < jnp.inf, boost, 1)
         terms = (
             boost * l1[index],

@@ -51,6 +51,7 @@ def test_compound_poisson_samples_have_the_right_moments_and_zeros():
 
 
 @pytest.mark.parametrize("power, dispersion", [(1.05, 1.0), (1.5, 2.0), (1.5, 0.01), (1.95, 0.3)])
+@pytest.mark.slow
 def test_the_tweedie_density_is_its_series(power, dispersion):
     def exact(y, mean):
         rate, shape = mean ** (2 - power) / (dispersion * (2 - power)), (2 - power) / (power - 1)

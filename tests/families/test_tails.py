@@ -56,6 +56,7 @@ def test_poisson_tails(y):
 
 
 @pytest.mark.parametrize("a, y", [(1e-12, 4), (0.7, 0), (0.7, 4), (50.0, 1e6)])
+@pytest.mark.slow
 def test_negative_binomial_tails(a, y):
     def exact(e):
         r = 1 / mp.mpf(a)

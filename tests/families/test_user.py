@@ -29,6 +29,7 @@ def test_a_custom_loss_may_take_a_vector_response_and_reports_observed_informati
     assert np.isnan(result.predict(X)).all()
 
 
+@pytest.mark.slow
 def test_args_and_closed_over_tracers_batch_and_differentiate(x64):
     X, y = simulate("Poisson")
     scales, expected = np.array([1.0, 2.0]), jaxglm.fit(X, y, jaxglm.Poisson()).params[0]

@@ -62,6 +62,7 @@ def test_row_diagnostics(name):
 
 
 @pytest.mark.parametrize("name", ["probit", "gamma", "negative_binomial"])
+@pytest.mark.slow
 def test_likelihood_ratio_and_score_tests(name):
     larger, expected = fitted(name)
     test = jaxglm.likelihood_ratio_test(jaxglm.fit(X[:, :1], expected["y"], FAMILIES[name], **ROWS), larger)

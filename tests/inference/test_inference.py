@@ -27,6 +27,7 @@ def test_intervals_cover_at_their_level(family, n, x64):
 
 
 @pytest.mark.parametrize("cov", ["HC3", "cluster"])
+@pytest.mark.slow
 def test_frequency_weights_equal_repeated_rows_in_every_field(cov):
     X, y = simulate("Gamma", n=40)
     counts, rows = np.arange(40) % 4, {"weights": np.linspace(1, 2, 40)}
@@ -82,6 +83,7 @@ def test_a_batch_gives_each_models_own_tests_and_diagnostics():
     jax.tree.map(lambda many, one: assert_allclose(many[2], one, rtol=1e-6), batch, single)
 
 
+@pytest.mark.slow
 def test_softmax_tests_have_a_degree_of_freedom_for_each_free_class():
     X, y = simulate("Multinomial")
     larger, smaller = (jaxglm.fit(columns, y, jaxglm.Multinomial(3)) for columns in (X, X[:, :2]))

@@ -23,6 +23,7 @@ def test_the_adjusted_score_is_zero_with_or_without_separation(kind):
         assert_allclose(result.se, se, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_estimates_can_be_differentiated(x64):
     X, _ = simulate("Binomial", n=15, p=2)
 

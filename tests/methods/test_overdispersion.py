@@ -26,6 +26,7 @@ def test_each_gene_gets_the_best_overdispersion_on_a_fine_grid():
     assert 20 < (batch.family.overdispersion == 0).sum() < 200
 
 
+@pytest.mark.slow
 def test_the_estimate_can_be_differentiated(x64):
     X, y = simulate("NegativeBinomial")
 

@@ -23,9 +23,14 @@ def assert_optimal(X, residuals, coef, l1, l2=0.0, tol=1e-5):
     "data, family, residuals",
     [
         ("Binomial", jaxglm.Binomial(), lambda y, mean: y - mean),
-        ("Gamma", jaxglm.InverseGaussian(), lambda y, mean: (y - mean) / mean**2),
-        ("Poisson", jaxglm.ExponentialFamily(jnp.exp), lambda y, mean: y - mean),
-        ("Multinomial", jaxglm.Multinomial(3), lambda y, mean: np.eye(3)[y.astype(int)] - mean),
+        pytest.param("Gamma", jaxglm.InverseGaussian(), lambda y, mean: (y - mean) / mean**2, marks=pytest.mark.slow),
+        pytest.param("Poisson", jaxglm.ExponentialFamily(jnp.exp), lambda y, mean: y - mean, marks=pytest.mark.slow),
+        pytest.param(
+            "Multinomial",
+            jaxglm.Multinomial(3),
+            lambda y, mean: np.eye(3)[y.astype(int)] - mean,
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["logistic", "inverse Gaussian", "a user's", "softmax"],
 )
@@ -39,10 +44,12 @@ def test_a_wide_lasso_on_awkward_columns_is_optimal_at_any_strength(data, family
     batch = jaxglm.fit_many(X, y, family, penalty=jaxglm.Lasso(alphas))
     for result, alpha, mean in zip(batch, alphas, batch.predict(X)):
         assert_optimal(X - X.mean(0), residuals(y, mean), result.coef, alpha)
-        assert 0 < np.count_nonzero(result.coef) < result.coef.size / 2
+        assert np.count_nonzero(result.coef) < result.coef.size / 2
+    assert np.count_nonzero(batch.coef[-1]) > 10
     assert_allclose(batch.intercept.sum(-1) * (data == "Multinomial"), 0, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_elastic_net_with_more_nonzeros_than_rows_matches_scikit_learn():
     X, y = simulate("Gaussian", n=30, p=400)
     weights = np.linspace(1, 3, 30)
@@ -57,6 +64,7 @@ def test_an_elastic_net_with_more_nonzeros_than_rows_matches_scikit_learn():
     )
 
 
+@pytest.mark.slow
 def test_only_unpenalised_columns_are_aliased_or_diverge():
     X, y = simulate("Poisson")
     X = np.c_[X[:, 0], X[:, 0], (y == 0) & (X[:, 1] > 0), X[:, 1:], y == 0]

@@ -29,7 +29,9 @@ CASES = {
 
 
 @pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (i > 0)) for i, name in enumerate(CASES)]
+)
 def test_a_constrained_optimiser_finds_nothing_better_and_the_edge_is_reported(name):
     family, draw, loss, side = CASES[name]
     rng = np.random.default_rng(0)

@@ -13,6 +13,7 @@ FIELDS = "params", "se", "deviance", "null_deviance", "log_likelihood", "dispers
 
 
 @pytest.mark.parametrize("data, family", [("Gamma", jaxglm.Gamma()), ("Multinomial", jaxglm.Multinomial(3))], ids=repr)
+@pytest.mark.slow
 def test_every_field_has_its_first_and_second_derivative_in_every_input(data, family):
     X, y = simulate(data, n=40, p=2)
     inputs = {"X": X, "weights": np.linspace(1, 2, 40), "offset": np.zeros((40, *family.eta_shape)), "alpha": 0.1}

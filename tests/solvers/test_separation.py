@@ -16,11 +16,11 @@ TWO_LINE_SOFTMAX = jaxglm.ExponentialFamily(
     "kind, family, dtype",
     [
         ("Binomial", jaxglm.Binomial(), np.float64),
-        ("Binomial", jaxglm.Binomial("cloglog"), np.float32),
-        ("Poisson", jaxglm.NegativeBinomial(0.5), np.float32),
-        ("Poisson", jaxglm.ExponentialFamily(jnp.exp), np.float64),
-        ("Multinomial", jaxglm.Multinomial(3), np.float64),
-        ("Multinomial", TWO_LINE_SOFTMAX, np.float64),
+        pytest.param("Binomial", jaxglm.Binomial("cloglog"), np.float32, marks=pytest.mark.slow),
+        pytest.param("Poisson", jaxglm.NegativeBinomial(0.5), np.float32, marks=pytest.mark.slow),
+        pytest.param("Poisson", jaxglm.ExponentialFamily(jnp.exp), np.float64, marks=pytest.mark.slow),
+        pytest.param("Multinomial", jaxglm.Multinomial(3), np.float64, marks=pytest.mark.slow),
+        pytest.param("Multinomial", TWO_LINE_SOFTMAX, np.float64, marks=pytest.mark.slow),
     ],
     ids=repr,
 )
@@ -53,6 +53,7 @@ def test_the_other_parameters_have_their_limiting_values():
     assert_allclose(result.predict(X[kept]), limit.predict(X[kept, :2]), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_ridge_stops_all_but_the_intercept_from_diverging():
     X, _ = simulate("Binomial")
     assert jaxglm.fit(X, X[:, 0] > 0, jaxglm.Binomial(), penalty=jaxglm.Ridge(1e-9)).converged
