@@ -36,6 +36,5 @@ for i in range(61):
     if i % 20 == 0:
         print(f"step {i:2}: test loss {loss:.4f}")
 
-strengths = np.exp(log_strengths)
-print(f"median strength on the 3 columns that matter: {np.median(strengths[:3]):.4f}")
-print(f"median strength on the 27 that don't:         {np.median(strengths[3:]):.4f}")
+result = jaxglm.fit(X[train], y[train], family, penalty=jaxglm.Lasso(factors=np.exp(log_strengths)))
+print("Columns 0, 1 and 2 matter. The tuned model keeps", np.flatnonzero(result.coef))

@@ -73,6 +73,7 @@ def diagnostics(
         ax.plot(
             horizontal, vertical, ".", markersize=4, alpha=np.clip(30 / len(shown) ** 0.5, 0.1, 0.8), rasterized=True
         )
+        ax.margins(0.08)
         ax.set(title=title, xlabel=xlabel, ylabel=ylabel)
         if horizontal is eta:
             _trend(ax, eta, vertical)
