@@ -29,7 +29,7 @@ def main():
     if "closed-forms" in wanted:
         results["closed forms"], passed = speed.in_process(speed.check_closed_forms, options.quick)
     if chosen := [workload for workload in chosen if workload.name in wanted]:
-        results["speed"], accurate = speed.run(chosen, 0.1 if options.quick else 3)
+        results["speed"], accurate = speed.run(chosen, 0.1 if options.quick else 2)
         passed &= accurate
         if options.chart:
             report.chart(results, options.chart)
