@@ -121,6 +121,14 @@ def standard(shrink=1):
             1.5,
         ),
         Workload(
+            "medium",
+            f"logistic, {max(n // 50, 2000):,} × 50, from NumPy",
+            "logistic",
+            partial(tall, "logistic", max(n // 50, 2000), 50),
+            "jaxglm",
+            NEWTON_PEERS,
+        ),
+        Workload(
             "standardised",
             f"logistic, {size}, standardised and uncorrelated",
             "logistic",
