@@ -16,7 +16,7 @@ from jaxglm.autodiff import ratio, sparse_jvp
 from jaxglm.families import Binomial, Family
 from jaxglm.methods.likelihood import Method
 from jaxglm.objective import Objective
-from jaxglm.precision import dot, epsilon
+from jaxglm.precision import dot
 from jaxglm.problem import Problem
 from jaxglm.solvers import Solver, implicit
 from jaxglm.solvers.driver import UNFINISHED
@@ -53,12 +53,14 @@ def _optimum(data: tuple[Objective, Array], theta: Array, root: Array, informati
 def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (data, _, root, information_root), theta = primals, _optimum(*primals)
     pull = sparse_jvp(lambda data: _gradient(data, theta, information_root), data, tangents[0])[1]
-    hessian = jax.linearize(lambda theta: _gradient(data, theta, information_root), theta)[1]
-    # The exact Hessian would take n·P³ to form. The last fit's differs from it little, so it is a good preconditioner.
-    whitened, _ = jax.scipy.sparse.linalg.cg(
-        lambda u: dot(hessian(dot(root, u)[:, None])[:, 0], root), dot(pull[:, 0], root), tol=16 * epsilon(theta)
-    )
-    return theta, -dot(root, whitened)[:, None]
+
+    def column(direction: Array) -> Array:
+        gradient = partial(_gradient, data, information_root=information_root)
+        return dot(jax.jvp(gradient, (theta,), (direction[:, None],))[1][:, 0], root)
+
+    # The exact Hessian, in the last fit's whitened coordinates. It takes n·P³, but only when a derivative is taken.
+    hessian = lax.map(column, root.T) + jnp.diag(~root.any(0))
+    return theta, -dot(root, dot(jnp.linalg.inv(hessian), dot(pull[:, 0], root)))[:, None]
 
 
 class FirthMethod(Method):
