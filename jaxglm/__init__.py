@@ -21,6 +21,7 @@ from jaxglm.families import (
     Tweedie,
 )
 from jaxglm.fitting import fit
+from jaxglm.formulas import fit_formula
 from jaxglm.inference import (
     Contrast,
     Test,
@@ -82,6 +83,7 @@ __all__ = [
     "difference_matrix",
     "fit",
     "fit_cv",
+    "fit_formula",
     "fit_many",
     "fit_path",
     "leverage",
@@ -96,6 +98,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """The modules that need an extra load on first use."""
-    if name in ("plot",):
+    if name in ("plot", "sklearn"):
         return importlib.import_module(f"jaxglm.{name}")
     raise AttributeError(f"module 'jaxglm' has no attribute {name!r}")

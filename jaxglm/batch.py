@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxglm.boundary import Mode
 from jaxglm.families.user import UserFamily
-from jaxglm.inputs import Data, as_design
+from jaxglm.inputs import Data
 from jaxglm.per_model import data_axes, extra_axes
 from jaxglm.pytree import Setting
 from jaxglm.request import Request
@@ -75,7 +75,7 @@ class Batch(NamedTuple):
 def cast_own(own: dict[tuple[str, ...], Any], mode: Mode) -> dict[tuple[str, ...], Any]:
     def cast(path: tuple[str, ...], value: Any) -> Any:
         if path == ("data", "X"):
-            return as_design(value, mode)
+            return value.cast(mode)
         return mode.cast(value) if path[0] in ("data", "start") and path[-1] != "clusters" else value
 
     return {path: cast(path, value) for path, value in own.items()}

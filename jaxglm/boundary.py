@@ -11,6 +11,12 @@ import numpy as np
 from jaxglm import placement
 
 
+def missing_objects(array: np.ndarray) -> np.ndarray:
+    """Which of an array of Python objects are `None`, NaN, or pandas' marks for a missing value."""
+    marks = "None", "nan", "NaN", "<NA>", "NaT"
+    return np.vectorize(lambda item: not isinstance(item, str) and str(item) in marks, [bool])(array)
+
+
 def as_array(value: Any, name: str) -> Any:
     """A real NumPy or JAX array in its own dtype, without a copy where none is needed. `None` stays `None`."""
     if value is None:
@@ -20,7 +26,7 @@ def as_array(value: Any, name: str) -> Any:
     try:
         array: Any = value if isinstance(value, jax.Array) else np.asarray(value)
         if array.dtype == object and not any(isinstance(item, str | bytes) for item in array.flat):
-            array = np.array(array.tolist(), float)
+            array = np.array(np.where(missing_objects(array), np.nan, array).tolist(), float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "fiub" and not jnp.issubdtype(array.dtype, jnp.floating):
@@ -43,12 +49,12 @@ class Mode(NamedTuple):
 
     @classmethod
     def of(cls, arguments: Any, leading: Any = ()) -> "Mode":
-        """The mode for a pytree of arguments. It is float32 if all the `leading` arrays are."""
+        """The mode for a pytree of arguments. It is float32 if all the `leading` arrays and designs are."""
         leaves = jax.tree.leaves(arguments)
         # Under `jit` even an operation on constants is traced.
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) or isinstance(_probe(), jax.core.Tracer)
         on_host = not traced and not any(isinstance(leaf, jax.Array) for leaf in leaves)
-        floats = [leaf.dtype for leaf in jax.tree.leaves(leading)]
+        floats = [leaf.dtype for leaf in jax.tree.leaves(leading, is_leaf=lambda x: hasattr(x, "dtype"))]
         single = bool(floats) and all(dtype == np.float32 for dtype in floats)
         return cls(on_host, traced, np.dtype(np.float32 if single else float if on_host else jnp.result_type(float)))
 

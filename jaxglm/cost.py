@@ -28,17 +28,15 @@ def loss(
 ) -> Any:
     """J(θ): the weighted mean of the rows' negative log-likelihoods, constants included, at dispersion 1.
 
-    `params` is shaped as in a result, and the other arguments are those of `fit`. Invalid data raise in an eager call,
-    and give NaN under a transformation.
+    `params` is shaped as in a result, and the other arguments are those of `fit`, but X must hold numbers. Invalid
+    data raise in an eager call, and give NaN under a transformation.
 
     >>> import jaxglm
     >>> float(jaxglm.loss([0, 0], [1, 2], [0, 1], jaxglm.Binomial()).round(6))  # log 2
     0.693147
     """
-    params, data = (
-        as_array(params, "params"),
-        Data.read(X, y=y, weights=weights, freq_weights=freq_weights, offset=offset),
-    )
+    params = as_array(params, "params")
+    data = Data.read(X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
     family = bind(family, data.y.shape[1:], Mode.of((params, data, family), data.X))
     family.require_known()
     mode = Mode.of((params, data, family), data.X)

@@ -1,11 +1,14 @@
 """Robust covariances, as R's sandwich package defines them."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxglm.autodiff import ratio
+from jaxglm.autodiff import ratio, with_value
 from jaxglm.curvature import Curvature
+from jaxglm.designs import Design
 from jaxglm.linalg import psd_root
 from jaxglm.precision import dot, einsum, epsilon
 from jaxglm.problem import Problem
@@ -45,9 +48,33 @@ def sandwich_root(
 
 def _clustered(problem: Problem, scores: Array, root: Array, clusters: Array) -> tuple[Array, Array]:
     """The whitened meat from each cluster's total score, times G/(G − 1)."""
-    n, width = scores.shape
+    (n, width), design = scores.shape, problem.objective.design
     labels = jnp.unique(clusters, return_inverse=True, size=n)[1].reshape(n)
-    rows = problem.objective.design.matvec(root.reshape(-1, width * len(root))).reshape(n, width, -1)
-    totals = jax.ops.segment_sum((scores[:, :, None] * rows).sum(1), labels, n)
     count = (jax.ops.segment_sum(problem.weights * problem.counts, labels, n) > 0).sum(dtype=root.dtype)
-    return einsum("gq,gr->qr", totals, totals) * ratio(count, count - 1), count > 1
+    arguments, size = (design, scores, root), design.block_size(width * len(root))
+    meat = _squared_totals(*arguments, labels, n)
+    if n > size:
+        # Reverse mode through the loop would build an array as large as the design for every block.
+        meat = with_value(meat, _squared_totals(*lax.stop_gradient(arguments), labels, size))
+    return meat * ratio(count, count - 1), count > 1
+
+
+def _squared_totals(design: Design, scores: Array, root: Array, labels: Array, size: int) -> Array:
+    """Σ ttᵀ over the clusters' whitened totals t. The rows go by cluster, `size` at a time."""
+    n, width = scores.shape
+    order, columns = jnp.argsort(labels), root.reshape(-1, width * len(root))
+
+    def add_block(carry: tuple[Array, Array, Array], places: Array) -> Any:
+        # The block's last cluster may go on in the next, so its total is handed on.
+        meat, unfinished, previous = carry
+        rows = order[jnp.minimum(places, n - 1)]
+        whitened = design.map_rows(lambda array: array[rows]).matvec(columns).reshape(size, width, -1)
+        own = (jnp.where((places < n)[:, None], scores[rows], 0)[:, :, None] * whitened).sum(1)
+        local = labels[rows] - previous
+        totals = jax.ops.segment_sum(own, local, size + 1).at[0].add(unfinished)
+        finished = totals.at[local[-1]].set(0)
+        return (meat + einsum("gq,gr->qr", finished, finished), totals[local[-1]], labels[rows[-1]]), None
+
+    initial = jnp.zeros_like(root), jnp.zeros_like(root[0]), jnp.zeros_like(labels[0])
+    meat, last, _ = lax.scan(add_block, initial, jnp.arange(n + -n % size).reshape(-1, size))[0]
+    return meat + last[:, None] * last

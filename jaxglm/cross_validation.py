@@ -8,13 +8,14 @@ import numpy as np
 from jaxglm import verdict
 from jaxglm.families import Family
 from jaxglm.inference import deviance
+from jaxglm.inputs import check_indexes, read_labels
 from jaxglm.path import DEFAULT_PENALTY, SEGMENT, Path
 from jaxglm.penalties import Penalty
 from jaxglm.progress import progress_bar
-from jaxglm.request import Request
+from jaxglm.request import read_call
 from jaxglm.result import FitResult
 from jaxglm.solvers import Solver
-from jaxglm.solvers.solve import arrived
+from jaxglm.status import arrived
 from jaxglm.validity import present_rows
 
 
@@ -65,6 +66,8 @@ def fit_cv(
     start: Any = None,
     cov: str | None = "auto",
     clusters: Any = None,
+    reference: dict[str, Any] | None = None,
+    missing: str = "raise",
     progress: bool | None = None,
 ) -> CrossValidation:
     """Cross-validate a path. It runs eagerly.
@@ -82,13 +85,15 @@ def fit_cv(
         FitWarning: If the best strength is the first or last that was tried, or a fit did not converge.
     """
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
-    path = Path.read(Request.read(X, y, family, penalty, solver, start, **rows), intercept, cov, alphas)
+    options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
+    check_indexes(X=X, y=y, folds=folds)
+    path = Path.read(*read_call(X, y, family, penalty, solver, start, **options, **rows), alphas)
     if path.mode.traced:
         raise ValueError("fit_cv runs eagerly. Under a transformation, call fit_path with each fold's weights.")
     if path.spec.estimated_overdispersion:
         raise ValueError("Deviances at different overdispersions can't be compared. Give NegativeBinomial a value.")
     with path.mode.scope():
-        data = jax.device_put(path.request.data).arranged(path.request.family)
+        data = jax.device_put(path.request).arranged(path.spec).data
         present = np.asarray(present_rows(data))
     labels = _read_folds(folds, present, seed)
     counts = np.ones(len(present), path.mode.dtype) if data.freq_weights is None else np.asarray(data.freq_weights)
@@ -112,7 +117,7 @@ def fit_cv(
 
 def _read_folds(folds: Any, present: np.ndarray, seed: int) -> np.ndarray:
     """Each row's fold, numbered from 0."""
-    folds, n = np.asarray(folds), int(present.sum())
+    (folds, missing), n = read_labels(folds), int(present.sum())
     if folds.ndim == 0:
         if folds.dtype.kind not in "iu" or not 2 <= folds <= n:
             raise ValueError(
@@ -121,12 +126,13 @@ def _read_folds(folds: Any, present: np.ndarray, seed: int) -> np.ndarray:
         labels = np.zeros(len(present), int)
         labels[present] = np.random.default_rng(seed).permutation(n) % int(folds)
         return labels
-    if folds.shape != present.shape or np.any(folds != folds):
+    if folds.shape != present.shape or missing[present].any():
         raise ValueError(f"folds must be a count, or a label for each of the {len(present)} rows with none missing.")
-    names, labels = np.unique(folds, return_inverse=True)
+    names, labels = np.unique(folds[~missing]), np.zeros(len(present), int)
+    labels[~missing] = np.searchsorted(names, folds[~missing])
     if len(names) < 2:
         raise ValueError("folds has only one label, which would leave the training rows empty.")
-    if (empty := np.setdiff1d(labels, labels[present])).size:
+    if (empty := np.setdiff1d(np.arange(len(names)), labels[present])).size:
         raise ValueError(f"Fold {names[empty[0]]} is empty: none of its rows has any weight.")
     return labels
 

@@ -67,7 +67,7 @@ class Curvature(NamedTuple):
             weighted = _apply(weights, rows) if factors is None else weights[:, :, None] * rows
             return einsum("nkq,nkr->qr", weighted, rows)
 
-        total = self.design.sum_blocks(contract, stacked, self.factors, self.weights, self.width**2)
+        total = self.design.sum_blocks(contract, stacked, self.factors, self.weights, stacked[0].size)
         if self.penalty is None:
             return total
         return total + einsum("pkq,pkr->qr", stacked, einsum("pj,jkr->pkr", self.penalty, stacked))

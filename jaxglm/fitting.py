@@ -12,11 +12,12 @@ from jaxglm import validity, verdict
 from jaxglm.batching import in_chunks
 from jaxglm.boundary import Mode
 from jaxglm.effort import Effort
+from jaxglm.encoding import Encoding
 from jaxglm.families import Family
 from jaxglm.methods import method_for
 from jaxglm.penalties import Penalty
 from jaxglm.problem import Problem, pose
-from jaxglm.request import Request
+from jaxglm.request import Request, read_call
 from jaxglm.result import FitResult, Spec
 from jaxglm.sizes import footprint
 from jaxglm.solvers import Solver
@@ -38,13 +39,17 @@ def fit(
     start: Any = None,
     cov: str | None = "auto",
     clusters: Any = None,
+    reference: dict[str, Any] | None = None,
+    missing: str = "raise",
 ) -> FitResult:
     """Fit one generalised linear model. It works eagerly and under `jit`, `vmap`, `grad` and `scan`.
 
     NumPy input is fitted in float64, or float32 if X is, and gives NumPy results. JAX input follows JAX's dtypes.
 
     Args:
-        X: The design, (n, p), without a column for the intercept. A vector is one column.
+        X: The design, (n, p), without a column for the intercept. A vector is one column. It may be a SciPy
+            sparse matrix, or a pandas, Polars or Arrow table, whose text and categorical columns become factors.
+            With a table, y and the other row-wise arguments may name its columns, which then are not predictors.
         y: The responses, (n,).
         family: Their distribution, such as `Poisson()`.
         weights: R's prior weights, (n,). For `Binomial` they are the trials, and y is a proportion.
@@ -58,6 +63,8 @@ def fit(
         cov: `"model"`, `"HC0"` to `"HC3"`, `"cluster"` or `None`. The default is `"model"`, or `None` under a
             penalty other than `Firth()`.
         clusters: Each row's cluster, (n,), for `cov="cluster"`.
+        reference: For a table, `{column: level}` where a factor's first level is not to be its reference.
+        missing: With `"drop"`, rows in which any argument is missing are left out. By default they raise.
 
     Raises:
         ValueError: For a wrong shape, and in an eager call for an invalid value. Under a transformation an invalid
@@ -72,20 +79,20 @@ def fit(
     array([2., 6.])
     """
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
-    request = Request.read(X, y, family, penalty, solver, start, **rows)
-    spec = request.spec(intercept, cov)
+    options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
+    request, spec, encoding = read_call(X, y, family, penalty, solver, start, **options, **rows)
     request, mode = request.bound(spec, request.data.y.shape[1:])
     request = request.cast(mode)
     effort = request.effort(spec, mode.traced)
     result = mode.run(fit_one, request, spec=spec, effort=effort)
-    if mode.traced:
-        return result
-    while (status := int(result.status)) < 0:
+    while not mode.traced and (status := int(result.status)) < 0:
         effort = effort.after(status)
         result = mode.run(fit_one, request, spec=spec, effort=effort)
-    if status == Status.INVALID_INPUT:
-        explain(request, spec, mode)
-    verdict.warn(verdict.describe(result))
+    result = result.replace(encoding=encoding)
+    if not mode.traced:
+        if status == Status.INVALID_INPUT:
+            explain(request, spec, mode, encoding)
+        verdict.warn(verdict.describe(result))
     return result
 
 
@@ -125,12 +132,12 @@ def with_estimates(problem: Problem, found: Family, spec: Spec) -> Problem:
     return problem._replace(objective=problem.objective._replace(family=family))
 
 
-def explain(request: Request, spec: Spec, mode: Mode) -> None:
+def explain(request: Request, spec: Spec, mode: Mode, encoding: Encoding | None) -> None:
     """Raise for whatever made a request invalid."""
     with mode.scope():
         request = mode.cast_floats(request).arranged(spec)
         for setting in request.settings:
             setting.check()
-        validity.explain(request.data, request.family)
+        validity.explain(request.data, request.family, encoding)
     row = int(np.argmax(~np.isfinite(request.start).all(1)))
     raise ValueError(f"start is not finite in row {row}. Give finite values, or leave it out.")

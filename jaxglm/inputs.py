@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
+from jax import Array, lax
 
-from jaxglm.boundary import Mode, as_array
-from jaxglm.designs import Dense, Design
+from jaxglm.blocks import row_sums
+from jaxglm.boundary import Mode, as_array, missing_objects
+from jaxglm.designs import Dense, Design, Sparse
 from jaxglm.families import Family
-from jaxglm.placement import to_device
 
 
 class Data(NamedTuple):
@@ -24,17 +26,13 @@ class Data(NamedTuple):
 
     @classmethod
     def read(cls, X: Any, **others: Any) -> "Data":
-        """The arguments as arrays, in their own dtypes and shapes."""
-        labels = others.pop("clusters", None)
-        arrays = {name: as_array(value, name) for name, value in others.items()}
-        X = X if isinstance(X, Design) else as_array(X, "X")
-        if X is None or (not isinstance(X, Design) and X.ndim == 0):
-            raise ValueError("X must have a row for each observation. For an intercept alone, pass np.empty((n, 0)).")
-        return cls(X, clusters=_read_clusters(labels), **arrays)
+        """The arguments as arrays, in their own dtypes and shapes, with X as a design."""
+        check_indexes(X=X, **others)
+        return cls(read_design(X), **{name: read_argument(value, name) for name, value in others.items()})
 
     def cast(self, mode: Mode) -> "Data":
-        """In the mode's dtype, with X as a design."""
-        return Data._make((as_design(self.X, mode), *mode.cast(self[1:-1]), self.clusters))
+        """In the mode's dtype. In a batch, X may be `None`."""
+        return Data._make((self.X and self.X.cast(mode), *mode.cast(self[1:-1]), self.clusters))
 
     def arranged(self, family: Family) -> "Data":
         """One model's data with y (n, *y_shape), weights (n,) and offset (n, *eta_shape), or an error."""
@@ -50,28 +48,66 @@ class Data(NamedTuple):
             _one_per_row(self.clusters, "clusters", n, repeat=False),
         )
 
+    def missing(self) -> Array:
+        """(n,): the rows of arranged data that hold a NaN."""
+        fixed = lax.stop_gradient(self)
+        # The factor is so small that finite entries can't overflow.
+        arrays = [fixed.X.matvec(jnp.full(self.X.n_columns, 2.0**-30, self.X.dtype)), *jax.tree.leaves(fixed[1:])]
+        return jnp.stack([row_sums(jnp.isnan(array)) > 0 for array in arrays]).any(0)
 
-def as_design(X: Any, mode: Mode) -> Design:
-    if isinstance(X, Design | None):
-        return mode.cast_floats(X)
-    X = X[:, None] if X.ndim == 1 else X
-    if isinstance(X, np.ndarray) and mode.dtype == np.float32 and X.dtype != np.float32:
-        return Dense.narrowed(np.asarray(X, float), mode.dtype)
-    return Dense(to_device(X, mode.dtype) if isinstance(X, np.ndarray) else mode.cast(X))
+    def without(self, rows: Array) -> "Data":
+        """Arranged data with these rows made absent. The others keep their numbers, and no shape changes."""
+        counts = jnp.ones((), self.X.dtype) if self.freq_weights is None else self.freq_weights
+        weights, counts = jax.tree.map(lambda w: jnp.where(rows, 0, w), (self.weights, counts))
+        return self._replace(weights=weights, freq_weights=counts)
 
 
-def _read_clusters(labels: Any) -> Any:
-    """Host labels of any kind as numbers, with NaN where one is missing."""
-    if labels is None or isinstance(labels, jax.Array):
-        return labels
-    labels = np.asarray(labels)
-    if labels.dtype == object:
-        is_text, text = np.vectorize(lambda label: isinstance(label, str), [bool])(labels), labels.astype(str)
-        missing, labels = ~is_text & np.isin(text, ["None", "nan", "<NA>", "NaT"]), text
-    else:
-        missing = labels != labels
+def is_table(X: Any) -> bool:
+    """Whether X has named columns, or is one, as far as can be told without the optional packages."""
+    named = isinstance(X, dict) or hasattr(X, "columns") or hasattr(X, "to_frame")
+    return named and not isinstance(X, Design) and not scipy.sparse.issparse(X)
+
+
+def read_design(X: Any) -> Design:
+    if isinstance(X, Design):
+        return X
+    if scipy.sparse.issparse(X):
+        return Sparse.of(X)
+    X = as_array(X, "X")
+    if X is None or X.ndim == 0:
+        raise ValueError("X must have a row for each observation. For an intercept alone, pass np.empty((n, 0)).")
+    return Dense(X[:, None] if X.ndim == 1 else X)
+
+
+def read_argument(value: Any, name: str) -> Any:
+    """An argument with a value for each row, as numbers. Clusters may have any labels, and missing ones are NaN."""
+    if isinstance(value, str):
+        raise ValueError(f"{name}={value!r} would name a column, but the model's X is not a table. Pass the values.")
+    if name != "clusters" or value is None or isinstance(value, jax.Array):
+        return as_array(value, name)
+    labels, missing = read_labels(value)
     codes = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
     return np.where(missing, np.nan, codes) if missing.any() else codes
+
+
+def read_labels(labels: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Host labels in a form that can be sorted, and which are missing."""
+    labels = np.asarray(labels)
+    return (labels.astype(str), missing_objects(labels)) if labels.dtype == object else (labels, labels != labels)
+
+
+def check_indexes(**arguments: Any) -> None:
+    """Rows are matched by position, so raise if pandas objects label theirs differently."""
+    labelled = [(name, x) for name, x in arguments.items() if hasattr(getattr(x, "index", None), "equals")]
+    for name, x in labelled[1:]:
+        first, index = labelled[0][0], labelled[0][1].index
+        # A frame of several columns may be a batch, whose columns are the rows. Only a reordering is sure to be wrong.
+        axes = [x.index] if x.ndim == 1 or x.shape[1] == 1 else [a for a in x.axes if set(a) == set(index)]
+        if axes and not any(axis.equals(index) for axis in axes):
+            raise ValueError(
+                f"{first} and {name} have different indexes, so it is unclear which rows belong together. Align them "
+                f"with {name}.loc[{first}.index], or pass {name}.to_numpy() to match the rows by position."
+            )
 
 
 def _one_per_row(array: Any, name: str, n: int, shape: tuple[int, ...] = (), repeat: bool = True) -> Any:

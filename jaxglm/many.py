@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,11 +14,12 @@ from jaxglm.batch import Batch, cast_own, merge
 from jaxglm.blocks import map_blocks
 from jaxglm.boundary import Mode
 from jaxglm.effort import Effort
+from jaxglm.encoding import Encoding
 from jaxglm.families import Family
 from jaxglm.fitting import fit_one
 from jaxglm.penalties import Penalty
 from jaxglm.progress import progress_bar
-from jaxglm.request import Request
+from jaxglm.request import read_call
 from jaxglm.result import FitResult, Spec
 from jaxglm.sizes import sizes
 from jaxglm.solvers import Solver
@@ -42,6 +43,8 @@ def fit_many(
     start: Any = None,
     cov: str | None = "auto",
     clusters: Any = None,
+    reference: dict[str, Any] | None = None,
+    missing: str = "raise",
     keep: Callable[[FitResult], Any] | None = None,
     progress: bool | None = None,
 ) -> Any:
@@ -64,21 +67,19 @@ def fit_many(
            [2., 8.]])
     """
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
-    request = Request.read(X, y, family, penalty, solver, start, **rows)
-    return fit_batch(request, request.spec(intercept, cov), keep, progress)
-
-
-def fit_batch(request: Request, spec: Spec, keep: Callable[[FitResult], Any] | None, progress: bool | None) -> Any:
+    options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
+    request, spec, encoding = read_call(X, y, family, penalty, solver, start, **options, **rows)
+    kept = _Kept(keep, encoding)
     batch, mode = Batch.of(request, spec)
     if mode.traced or batch.sharded:
         parts, size = (batch.shared.cast(mode), cast_own(batch.own, mode)), batch.chunk_size(spec)
         like = max(jax.tree.leaves(batch.own), key=lambda leaf: isinstance(leaf, jax.Array) and leaf.size)
         output, statuses, aliased = mode.run(
-            _fit_all, *parts, like=like, spec=spec, size=size, keep=keep, effort=batch.whole.effort(spec, True)
+            _fit_all, *parts, like=like, spec=spec, size=size, kept=kept, effort=batch.whole.effort(spec, True)
         )
     else:
         with mode.scope():
-            output, statuses, aliased = _fit_from_host(batch, spec, mode, keep, progress)
+            output, statuses, aliased = _fit_from_host(batch, spec, mode, kept, progress)
     if not mode.traced:
         # Summed where they lie, since a process may hold only some of the models.
         counts = {status: int((statuses == int(status)).sum()) for status in Status}
@@ -86,14 +87,19 @@ def fit_batch(request: Request, spec: Spec, keep: Callable[[FitResult], Any] | N
     return output
 
 
-def _kept(result: FitResult, keep: Callable[[FitResult], Any] | None) -> tuple[Any, Array, Array]:
-    """What is stored of one model: the output, and what the warning needs."""
-    return result if keep is None else keep(result), result.status, result.aliased.any()
+class _Kept(NamedTuple):
+    keep: Callable[[FitResult], Any] | None
+    encoding: Encoding | None
+
+    def of(self, result: FitResult) -> tuple[Any, Array, Array]:
+        """What is stored of one model: the output, and what the warning needs."""
+        result = result.replace(encoding=self.encoding)
+        return result if self.keep is None else self.keep(result), result.status, result.aliased.any()
 
 
-@partial(jax.jit, static_argnames=("spec", "size", "keep", "effort"))
-def _fit_all(shared: Any, own: Any, spec: Spec, size: int, keep: Any, effort: Effort) -> Any:
-    return map_blocks(jax.vmap(lambda own: _kept(fit_one(merge(shared, own), spec, effort), keep)), own, size)
+@partial(jax.jit, static_argnames=("spec", "size", "kept", "effort"))
+def _fit_all(shared: Any, own: Any, spec: Spec, size: int, kept: _Kept, effort: Effort) -> Any:
+    return map_blocks(jax.vmap(lambda own: kept.of(fit_one(merge(shared, own), spec, effort))), own, size)
 
 
 @partial(jax.jit, static_argnames=("spec", "effort"))
@@ -101,12 +107,12 @@ def _fit_chunk(shared: Any, own: Any, spec: Spec, effort: Effort) -> FitResult:
     return jax.vmap(lambda own: fit_one(merge(shared, own), spec, effort))(own)
 
 
-@partial(jax.jit, static_argnames="keep")
-def _keep_chunk(result: FitResult, keep: Any) -> Any:
-    return jax.vmap(partial(_kept, keep=keep))(result)
+@partial(jax.jit, static_argnames="kept")
+def _keep_chunk(result: FitResult, kept: _Kept) -> Any:
+    return jax.vmap(kept.of)(result)
 
 
-def _fit_from_host(batch: Batch, spec: Spec, mode: Mode, keep: Any, progress: bool | None) -> Any:
+def _fit_from_host(batch: Batch, spec: Spec, mode: Mode, kept: _Kept, progress: bool | None) -> Any:
     """Hand the device one chunk at a time. Models that ask for more effort are gathered and fitted afterwards.
 
     So a few hard models don't hold up the chunks that they happen to be in.
@@ -116,7 +122,7 @@ def _fit_from_host(batch: Batch, spec: Spec, mode: Mode, keep: Any, progress: bo
     def run(effort: Effort, size: int, models: np.ndarray) -> Any:
         with mode.scope():
             own = cast_own(batch.take(np.pad(models, (0, size - len(models)), "edge")), mode)
-            output = jax.device_get(_keep_chunk(_fit_chunk(shared, mode.cast_floats(own), spec, effort), keep))
+            output = jax.device_get(_keep_chunk(_fit_chunk(shared, mode.cast_floats(own), spec, effort), kept))
         return jax.tree.map(lambda part: part[: len(models)], output)
 
     stored: Any = None

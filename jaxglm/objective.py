@@ -92,7 +92,9 @@ class Objective(NamedTuple):
         return self.where_live(self.product(step), 0)
 
     def largest_move(self, step: Array) -> Array:
-        """A bound on that change in any row, which takes no pass over them."""
+        """A bound on that change in any row. For a dense design it takes no pass over them."""
+        if not self.design.costly_gram:
+            return jnp.abs(self.move(step)).max()
         return self.frame.row_norm * jnp.sqrt((self.decode(step) ** 2).sum(0).max())
 
     def predictor(self, theta: Array) -> Array:

@@ -12,6 +12,7 @@ from jaxglm import verdict
 from jaxglm.autodiff import ratio
 from jaxglm.boundary import Mode, as_array
 from jaxglm.effort import Effort
+from jaxglm.encoding import Encoding
 from jaxglm.families import Family
 from jaxglm.fitting import explain, prepare, with_estimates
 from jaxglm.methods import method_for
@@ -20,7 +21,7 @@ from jaxglm.penalties import Lasso, Penalty
 from jaxglm.precision import epsilon
 from jaxglm.problem import Problem
 from jaxglm.progress import progress_bar
-from jaxglm.request import Request
+from jaxglm.request import Request, read_call
 from jaxglm.result import FitResult, Spec
 from jaxglm.solvers import Solver
 from jaxglm.status import Status
@@ -46,6 +47,8 @@ def fit_path(
     start: Any = None,
     cov: str | None = "auto",
     clusters: Any = None,
+    reference: dict[str, Any] | None = None,
+    missing: str = "raise",
     progress: bool | None = None,
 ) -> FitResult:
     """Fit a model at many strengths of a penalty. Returns a batched `FitResult` with the strengths in `alphas`.
@@ -65,11 +68,11 @@ def fit_path(
     array([0., 1.])
     """
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
-    path = Path.read(Request.read(X, y, family, penalty, solver, start, **rows), intercept, cov, alphas)
+    options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
+    path = Path.read(*read_call(X, y, family, penalty, solver, start, **options, **rows), alphas)
     if path.mode.traced:
-        return path.mode.run(
-            _whole_path, path.request, path.alphas, spec=path.spec, effort=path.effort, count=path.count
-        )
+        static = {"spec": path.spec, "effort": path.effort, "count": path.count}
+        return path.mode.run(_whole_path, path.request, path.alphas, **static).replace(encoding=path.encoding)
     with progress_bar(path.count, "fit", progress) as bar:
         result = path.follow(bar)
     verdict.warn(verdict.describe(result))
@@ -80,6 +83,7 @@ class Path(NamedTuple):
     request: Request
     """With alpha 1."""
     spec: Spec
+    encoding: Encoding | None
     mode: Mode
     effort: Effort
     alphas: Any
@@ -87,7 +91,7 @@ class Path(NamedTuple):
     count: int  # type: ignore[assignment]
 
     @classmethod
-    def read(cls, request: Request, intercept: bool, cov: str | None, alphas: Any) -> "Path":
+    def read(cls, request: Request, spec: Spec, encoding: Encoding | None, alphas: Any) -> "Path":
         if request.penalty is None or not hasattr(request.penalty, "alpha"):
             raise ValueError(
                 f"A path needs a penalty with a strength, such as Lasso() or Ridge(), not {request.penalty!r}."
@@ -101,12 +105,11 @@ class Path(NamedTuple):
             (np.asarray(alphas) > 0) & np.isfinite(np.asarray(alphas))
         ):
             raise ValueError("alphas must be positive and finite. For no penalty at all, use fit.")
-        spec = request.spec(intercept, cov)
         request = request._replace(penalty=request.penalty.replace(alpha=np.ones(())))
         request, _ = request.bound(spec, request.data.y.shape[1:])
         mode = Mode.of((request, alphas), request.data.X)
         alphas = None if chosen else mode.cast(alphas)
-        return cls(request.cast(mode), spec, mode, request.effort(spec, mode.traced), alphas, count)
+        return cls(request.cast(mode), spec, encoding, mode, request.effort(spec, mode.traced), alphas, count)
 
     def follow(self, bar: Any) -> FitResult:
         """Fit eagerly, a segment at a time, with no more effort than the strengths so far have asked for."""
@@ -114,7 +117,7 @@ class Path(NamedTuple):
         while (status := int((origin := run(_begin, self.request, effort=effort, count=self.count)).status)) < 0:
             effort = effort.after(status)
         if status == Status.INVALID_INPUT:
-            explain(self.request, self.spec, self.mode)
+            explain(self.request, self.spec, self.mode, self.encoding)
         alphas = np.asarray(origin.alphas if self.alphas is None else self.alphas)
         order, position, parts = np.argsort(-alphas, kind="stable"), origin.position, []
         pending, scratch = alphas[order], None
@@ -131,7 +134,8 @@ class Path(NamedTuple):
             pending = pending[done:]
             parts.append(results[:done])
             bar.update(done)
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[np.argsort(order)], *parts)
+        results = jax.tree.map(lambda *leaves: np.concatenate(leaves)[np.argsort(order)], *parts)
+        return results.replace(encoding=self.encoding)
 
 
 class _Origin(NamedTuple):

@@ -33,6 +33,8 @@ def per_model(
     Each of `others` is a pytree with the number of batch axes that it has. It is passed without that number. An
     argument's batch axes are the last of the result's.
     """
+    # Names are no part of the arithmetic, and each set of them would compile it again.
+    result = result.replace(encoding=None)
     arguments, depth = [tree for tree, _ in others], len(result.batch_shape)
     mode = Mode.of((result, data, arguments), (result.params, None if data is None else data.X))
     axes: Any = None

@@ -10,7 +10,7 @@ from jaxglm.cross_validation import CrossValidation
 from jaxglm.inference import cooks_distance, leverage, residuals
 from jaxglm.optional import extra
 from jaxglm.result import FitResult
-from jaxglm.summary import terms
+from jaxglm.summary import notes, terms
 
 with extra("plot"):
     import matplotlib.pyplot as plt
@@ -44,7 +44,7 @@ def _trend(ax: Any, x: np.ndarray, y: np.ndarray) -> None:
 
 
 def diagnostics(
-    result: FitResult, X: Any, y: Any, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+    result: FitResult, X: Any, y: Any = None, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
 ) -> Any:
     """R's four panels: residuals against η, a normal quantile plot, scale against η, and residuals against leverage.
 
@@ -89,14 +89,16 @@ def coefficients(result: FitResult, *, level: float = 0.95, intercept: bool = Fa
     """Each estimate with its interval, if the fit has a covariance. Aliased and diverging terms are only named."""
     result = _one_model(result)
     labels, places = terms(result) if intercept else _without_intercept(result)
-    notes = np.select([result.aliased, result.diverging], [" (aliased)", " (diverging)"], "").ravel()[places]
-    estimates, heights = np.where(notes == "", result.params.ravel()[places], np.nan), np.arange(len(places))
+    remarks = notes(result).ravel()[places]
+    estimates, heights = np.where(remarks == "", result.params.ravel()[places], np.nan), np.arange(len(places))
     ax = _axes(ax, 1 + 0.28 * max(len(places), 3))
     ax.axvline(0, color="grey", linewidth=0.8)
     if result.spec.cov is not None:
         ax.hlines(heights, *result.conf_int(level).reshape(-1, 2)[places].T)
     ax.plot(estimates, heights, "o", markersize=5)
-    ax.set_yticks(heights, [label + note for label, note in zip(labels, notes)], parse_math=False)
+    ax.set_yticks(
+        heights, [f"{label} ({note})" if note else label for label, note in zip(labels, remarks)], parse_math=False
+    )
     ax.set(
         ylim=(len(places) - 0.5, -0.5), xlabel="estimate" + f" with {100 * level:g}% interval" * bool(result.spec.cov)
     )

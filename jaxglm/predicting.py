@@ -12,14 +12,24 @@ from jaxglm.autodiff import norm, safe_sqrt
 from jaxglm.blocks import by_row
 from jaxglm.designs import Design
 from jaxglm.families.base import as_key
-from jaxglm.inputs import Data, check_choice
+from jaxglm.inputs import Data, check_choice, is_table
 from jaxglm.per_model import per_model
 from jaxglm.precision import dot
 from jaxglm.result import FitResult
 
 
-def read_rows(result: FitResult, X: Any, **arrays: Any) -> Data:
+def read_rows(result: FitResult, X: Any, unseen: str = "raise", **arrays: Any) -> Data:
     """The arguments as data, refused if they lack one of those named that the fit had."""
+    check_choice("unseen", unseen, ("raise", "reference", "nan"))
+    if result.encoding is not None and is_table(X):
+        from jaxglm.tables import apply
+
+        X, arrays = apply(result.encoding, X, arrays, unseen, result.spec.drop_missing)
+    elif result.encoding is not None and not result.encoding.plain and not isinstance(X, Design):
+        columns = ", ".join(result.encoding.columns)
+        raise ValueError(f"The model encodes a table's columns, so X must be a table or a dict with these: {columns}.")
+    if arrays.get("y", 0) is None:
+        raise ValueError("Pass y. Only a response that the fit found in its table can be left out.")
     for name, value in arrays.items():
         if value is None and name in result.spec.given:
             neutral = "offset=0 gives rates" if name == "offset" else f"{name}=1 weights all rows alike"
@@ -44,9 +54,9 @@ def unless_failed(result: FitResult, values: Array) -> Array:
     return jnp.where(jnp.isnan(result.params).any(), jnp.nan, values)
 
 
-def predict(result: FitResult, X: Any, offset: Any, kind: str) -> Any:
+def predict(result: FitResult, X: Any, offset: Any, kind: str, unseen: str) -> Any:
     check_choice("kind", kind, ("mean", "linear"))
-    return per_model(_predict, result, read_rows(result, X, offset=offset), kind=kind)
+    return per_model(_predict, result, read_rows(result, X, unseen, offset=offset), kind=kind)
 
 
 def _predict(result: FitResult, data: Data, kind: str) -> Array:
@@ -55,12 +65,11 @@ def _predict(result: FitResult, data: Data, kind: str) -> Array:
     return unless_failed(result, eta if kind == "linear" else result.family.over_rows(result.family.row_mean, eta))
 
 
-def predict_se(result: FitResult, X: Any, offset: Any, kind: str) -> Any:
+def predict_se(result: FitResult, X: Any, offset: Any, kind: str, unseen: str) -> Any:
     check_choice("kind", kind, ("mean", "linear"))
     result.require_cov()
-    return per_model(
-        _predict_se, result, read_rows(result, X, **({"offset": offset} if kind == "mean" else {})), kind=kind
-    )
+    data = read_rows(result, X, unseen, **({"offset": offset} if kind == "mean" else {}))
+    return per_model(_predict_se, result, data, kind=kind)
 
 
 def _predict_se(result: FitResult, data: Data, kind: str) -> Array:
@@ -70,15 +79,14 @@ def _predict_se(result: FitResult, data: Data, kind: str) -> Array:
     else:
         se = row_roots(result, data.X, root, norm).reshape(eta.shape)
         se = se if kind == "linear" else se * jnp.abs(jax.vmap(jax.grad(family.row_mean))(eta))
-    diverging = result.diverging.reshape(len(root), -1).any(1)
-    raw, marks = (
-        data.X.centred(jnp.zeros_like(result.centre[:, result.spec.intercept :])),
-        diverging[result.spec.intercept :],
-    )
-    unknown = raw.each_block(lambda marks, block: ((block.expand() != 0) & marks).any(1).astype(se.dtype), marks) > 0
-    unknown |= (diverging[0] & result.spec.intercept) | (
-        jnp.isnan(result.se) & ~result.aliased & ~result.diverging
-    ).any()
+    first, diverging = int(result.spec.intercept), result.diverging.reshape(len(root), -1).any(1)
+
+    def uses(marks: Array, block: Design) -> Array:
+        return ((block.expand() != 0) & marks).any(1).astype(se.dtype)
+
+    raw = data.X.centred(jnp.zeros_like(result.centre[:, first:]))
+    unknown = (raw.each_block(uses, diverging[first:], len(root)) > 0) | diverging[:first].any()
+    unknown |= (jnp.isnan(result.se) & ~result.aliased & ~result.diverging).any()
     return jnp.where(by_row(unknown, se), jnp.nan, se)
 
 
@@ -101,7 +109,7 @@ def row_roots(result: FitResult, X: Design, root: Array, reduce: Callable[[Array
     def of_block(shared: tuple[FitResult, Array], block: Design) -> Array:
         return reduce(apply_to_rows(shared[0], block, shared[1].reshape(len(root), -1)).reshape(-1, *root.shape[1:]))
 
-    return X.each_block(of_block, (result, root), root.shape[1] ** 2)
+    return X.each_block(of_block, (result, root), root[0].size)
 
 
 def cov_root(result: FitResult) -> Array:

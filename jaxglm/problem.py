@@ -1,6 +1,5 @@
 """From one model's data to its objective."""
 
-from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +13,7 @@ from jaxglm.families import Family
 from jaxglm.inputs import Data
 from jaxglm.objective import Objective, Rows
 from jaxglm.penalties import Penalty
-from jaxglm.validity import find_faults, finite_rows, holds, present_rows
+from jaxglm.validity import faultless, finite_rows, holds, present_rows
 
 
 class Problem(NamedTuple):
@@ -56,7 +55,7 @@ def pose(data: Data, family: Family, penalty: Penalty | None, intercept: bool) -
     data = jax.tree.map(lax.optimization_barrier, data)
     present, dtype = present_rows(data), data.y.dtype
     design, frame, finite_X = data.X.standardised(present, intercept)
-    valid = present.any() & ~reduce(jnp.logical_or, find_faults(data, family, finite_X).values()).any()
+    valid = present.any() & faultless(data, family, finite_X)
     exposed = everywhere(len(present), True) if data.offset is None else finite_rows(data.offset)
     weights, counts = (
         everywhere(len(present), jnp.ones((), dtype))

@@ -7,10 +7,10 @@ import jax
 
 from jaxglm.boundary import Mode, as_array
 from jaxglm.covariance import KINDS
-from jaxglm.designs import Design
 from jaxglm.effort import MAX_PARAMETERS, Effort
+from jaxglm.encoding import Encoding
 from jaxglm.families import Binomial, Family, Poisson
-from jaxglm.inputs import Data, bind, check_choice
+from jaxglm.inputs import Data, bind, check_choice, is_table
 from jaxglm.penalties import Firth, Penalty
 from jaxglm.pytree import Setting
 from jaxglm.result import Spec
@@ -26,21 +26,7 @@ class Request(NamedTuple):
     solver: Solver
     start: Any
 
-    @classmethod
-    def read(cls, X: Any, y: Any, family: Any, penalty: Any, solver: Any, start: Any, **rows: Any) -> "Request":
-        solver = DEFAULT_SOLVER if solver is None else solver
-        for name, value, kind, example in (
-            ("family", family, Family, "Poisson()"),
-            ("penalty", penalty, Penalty | None, "Ridge(0.1)"),
-            ("solver", solver, Solver, "Newton()"),
-        ):
-            if not isinstance(value, kind):
-                raise TypeError(f"{name} must be an object such as jaxglm.{example}, not {value!r}.")
-        if y is None:
-            raise ValueError("y must hold a response for each row of X, not None.")
-        return cls(Data.read(X, y=y, **rows), family, penalty, solver, as_array(start, "start"))
-
-    def spec(self, intercept: bool, cov: str | None) -> Spec:
+    def spec(self, intercept: bool, cov: str | None, drop_missing: bool) -> Spec:
         """What the result will say of how it was fitted."""
         check_choice("cov", cov, ("auto", *KINDS, None))
         firth = isinstance(self.penalty, Firth)
@@ -61,7 +47,7 @@ class Request(NamedTuple):
             raise ValueError('cov="cluster" and clusters= go together: pass both or neither.')
         given = tuple(name for name in ("weights", "freq_weights", "offset") if getattr(self.data, name) is not None)
         penalty = None if self.penalty is None else type(self.penalty).__name__
-        return Spec(bool(intercept), cov, given, penalty, self.family.unknown is not None)
+        return Spec(bool(intercept), cov, given, penalty, self.family.unknown is not None, drop_missing)
 
     def bound(self, spec: Spec, y_shape: tuple[int, ...]) -> tuple["Request", Mode]:
         """The request with users' functions ready for rows whose y has this shape, and the mode in which it runs."""
@@ -73,7 +59,8 @@ class Request(NamedTuple):
         if columns * width > MAX_PARAMETERS and not self.sparse:
             raise ValueError(
                 f"This model has {columns * width:,} parameters, and a fit forms a matrix with a row and a column for "
-                f"each, so the limit is {MAX_PARAMETERS:,}. penalty=Lasso() forms none. Is X transposed?"
+                f"each, so the limit is {MAX_PARAMETERS:,}. penalty=Lasso() forms none. Is X transposed, or is "
+                "an identifier among its columns?"
             )
         if spec.cov in ("HC2", "HC3") and family.eta_shape:
             raise ValueError(f'cov="{spec.cov}" needs one leverage for each row, which a vector η lacks. Use "HC1".')
@@ -89,8 +76,7 @@ class Request(NamedTuple):
 
     def sizes(self, spec: Spec) -> tuple[int, int, int]:
         """One model's rows, and the shape of its θ. The family must be bound."""
-        X = self.data.X
-        n, p = (X.n_rows, X.n_columns) if isinstance(X, Design) else (len(X), 1) if X.ndim == 1 else X.shape[-2:]
+        n, p = self.data.X.n_rows, self.data.X.n_columns
         return n, p + spec.intercept, math.prod(self.family.eta_shape) - (self.family.redundant and not self.sparse)
 
     def effort(self, spec: Spec, traced: bool) -> Effort:
@@ -104,6 +90,8 @@ class Request(NamedTuple):
         data = self.data.arranged(self.family)
         if data.X.n_rows == 0:
             raise ValueError("X has no rows.")
+        if spec.drop_missing:
+            data = data.without(data.missing())
         for setting in self.settings:
             for name, count in setting.extra_axes().items():
                 if count:
@@ -118,3 +106,40 @@ class Request(NamedTuple):
     @property
     def settings(self) -> list[Setting]:
         return [setting for setting in (self.family, self.penalty, self.solver) if setting is not None]
+
+
+def read_call(
+    X: Any,
+    y: Any,
+    family: Family,
+    penalty: Penalty | None,
+    solver: Solver | None,
+    start: Any,
+    *,
+    intercept: bool,
+    cov: str | None,
+    reference: Any,
+    missing: str,
+    **rows: Any,
+) -> tuple[Request, Spec, Encoding | None]:
+    """`fit`'s arguments. The encoding is kept apart, so that tables with other names share a compiled program."""
+    solver = DEFAULT_SOLVER if solver is None else solver
+    for name, value, kind, example in (
+        ("family", family, Family, "Poisson()"),
+        ("penalty", penalty, Penalty | None, "Ridge(0.1)"),
+        ("solver", solver, Solver, "Newton()"),
+    ):
+        if not isinstance(value, kind):
+            raise TypeError(f"{name} must be an object such as jaxglm.{example}, not {value!r}.")
+    if y is None:
+        raise ValueError("y must hold a response for each row of X, not None.")
+    check_choice("missing", missing, ("raise", "drop"))
+    rows, encoding = {"y": y} | rows, None
+    if is_table(X):
+        from jaxglm.tables import learn
+
+        X, rows, encoding = learn(X, rows, family, penalty, intercept, reference, missing == "drop")
+    elif reference:
+        raise ValueError("reference= names the levels of a table's columns, but X is not a table.")
+    request = Request(Data.read(X, **rows), family, penalty, solver, as_array(start, "start"))
+    return request, request.spec(intercept, cov, missing == "drop"), encoding

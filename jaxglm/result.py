@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxglm.encoding import Encoding
 from jaxglm.families import Family
 from jaxglm.pytree import Node
 from jaxglm.status import Status
@@ -22,6 +23,7 @@ class Spec(NamedTuple):
     """Which of weights, freq_weights and offset the fit had."""
     penalty: str | None = None
     estimated_overdispersion: bool = False
+    drop_missing: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True, init=False)
@@ -43,9 +45,10 @@ class FitResult(Node):
         family: The family, with any estimated overdispersion.
     """
 
-    static = ("spec",)
+    static = ("spec", "encoding")
 
     spec: Spec
+    encoding: Encoding | None
     family: Family
     params: Any
     status: Any
@@ -97,7 +100,15 @@ class FitResult(Node):
     def names(self) -> tuple[str, ...]:
         """A name for each row of `params`."""
         count = self.params.shape[len(self.batch_shape)] - self.spec.intercept
-        return ("Intercept",) * self.spec.intercept + tuple(f"x{j}" for j in range(count))
+        own = tuple(f"x{j}" for j in range(count)) if self.encoding is None else self.encoding.names
+        return ("Intercept",) * self.spec.intercept + own
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """For a vector η, a name for each column of `params`: the levels of a table's response, or else numbers."""
+        if self.encoding is not None and self.encoding.classes is not None:
+            return self.encoding.classes
+        return tuple(str(k) for size in self.family.eta_shape for k in range(size))
 
     @property
     def converged(self) -> Any:
@@ -159,22 +170,45 @@ class FitResult(Node):
         """The table of coefficients, to print or to show in a notebook. For a batch, their spread over the models."""
         from jaxglm import summary
 
-        return summary.summarise(self, level)
+        return summary.tabulate(self, level)
 
-    def predict(self, X: Any, *, offset: Any = None, kind: str = "mean") -> Any:
+    def to_frame(
+        self,
+        *,
+        exponentiate: bool = False,
+        references: bool | None = None,
+        level: float = 0.95,
+        backend: str | None = None,
+    ) -> Any:
+        """The table of coefficients as a dataframe, with a row for each parameter of each model.
+
+        Args:
+            exponentiate: Give rate or odds ratios, as a tariff does. `se` is then the ratio's, by the delta method.
+            references: Include a row for each factor's reference level. By default they come with `exponentiate`.
+            level: That of the intervals.
+            backend: `"pandas"`, `"polars"` or `"pyarrow"`. The default is the fitted table's, or else pandas.
+        """
+        from jaxglm.coefficients import to_frame
+
+        return to_frame(self, exponentiate, exponentiate if references is None else references, level, backend)
+
+    def predict(self, X: Any, *, offset: Any = None, kind: str = "mean", unseen: str = "raise") -> Any:
         """The mean for each row of X, or with `kind="linear"` its η: (n,), or (n, K) for a vector η.
 
         A model fitted with an offset needs one here too. `offset=0` gives rates.
+
+        A model fitted to a table takes a table. It matches the columns by name, and finds the offset there if the fit
+        did. A level that the fit did not see raises, unless `unseen` is `"reference"` or `"nan"`.
         """
         from jaxglm import predicting
 
-        return predicting.predict(self, X, offset, kind)
+        return predicting.predict(self, X, offset, kind, unseen)
 
-    def predict_se(self, X: Any, *, offset: Any = None, kind: str = "mean") -> Any:
+    def predict_se(self, X: Any, *, offset: Any = None, kind: str = "mean", unseen: str = "raise") -> Any:
         """The standard error of each prediction, by the delta method. NaN where it rests on a diverging parameter."""
         from jaxglm import predicting
 
-        return predicting.predict_se(self, X, offset, kind)
+        return predicting.predict_se(self, X, offset, kind, unseen)
 
     def simulate(self, key: Any, X: Any, *, weights: Any = None, offset: Any = None) -> Any:
         """A new response for each row of X. `key` is a JAX random key or an integer seed.

@@ -7,6 +7,7 @@ import os
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
 
 class Sizes(NamedTuple):
@@ -18,6 +19,8 @@ class Sizes(NamedTuple):
     """The most rows in a block. A CPU's products add them up in order, which costs float32 digits."""
     running: int
     """In the block of running extremes that finds the range of each column."""
+    group: int
+    """The rows of a sparse design whose entries are paired together."""
     chunk: int
     """In the working set of the models that iterate together."""
     transfer: int
@@ -26,8 +29,16 @@ class Sizes(NamedTuple):
     """Not a size: the threads that hand them over. On a CPU a chunk in cache keeps only one core busy."""
 
 
-CPU = Sizes(block=20_000, rows=2**12, running=2**14, chunk=2**15, transfer=2**20, workers=min(os.cpu_count() or 1, 16))
-ACCELERATOR = Sizes(block=2**25, rows=2**20, running=2**62, chunk=2**26, transfer=2**26, workers=2)
+CPU = Sizes(
+    block=20_000,
+    rows=2**12,
+    running=2**14,
+    group=128,
+    chunk=2**15,
+    transfer=2**20,
+    workers=min(os.cpu_count() or 1, 16),
+)
+ACCELERATOR = Sizes(block=2**25, rows=2**20, running=2**62, group=2**15, chunk=2**26, transfer=2**26, workers=2)
 
 #: Fewer rows than this make a poor inner dimension for a matrix product.
 MIN_BLOCK_ROWS = 256
@@ -40,6 +51,14 @@ def sizes() -> Sizes:
 def block_rows(width: int) -> int:
     """How many rows of `width` numbers make a block."""
     return min(max(MIN_BLOCK_ROWS, sizes().block // max(width, 1)), sizes().rows)
+
+
+def summed_rows(sums: int, terms: int, dtype: np.dtype) -> int:
+    """How many rows, of so many `terms` each, one segment sum takes into a table of so many `sums`.
+
+    It adds them in order, so float32 gets the fewest that are worth the cost of a fresh table.
+    """
+    return max(sizes().rows, sums // (4 * terms)) * (1 if dtype == np.float32 else 64)
 
 
 def footprint(rows: int, columns: int, width: int) -> int:

@@ -1,6 +1,7 @@
 """How a fit ended."""
 
 from enum import IntEnum
+from typing import Any
 
 
 class Status(IntEnum):
@@ -18,6 +19,16 @@ class Status(IntEnum):
     """The optimum lies on the edge of the link's domain."""
     INVALID_INPUT = 5
     """The data or a setting is invalid, and the parameters are NaN."""
+
+
+def settled(status: Any) -> Any:
+    """Whether a status is that of an optimum inside the link's domain, or of its limit under separation."""
+    return (status == Status.CONVERGED) | (status == Status.SEPARATED)
+
+
+def arrived(status: Any) -> Any:
+    """Whether it is `settled`, or that of an optimum on the domain's edge."""
+    return settled(status) | (status == Status.BOUNDARY)
 
 
 class FitWarning(UserWarning):

@@ -8,25 +8,34 @@ from typing import Any
 
 import jax
 
+from jaxglm.encoding import Encoding
 from jaxglm.families import Family
 from jaxglm.links import LINKS, BaseLink, Link
 from jaxglm.pytree import Function
 from jaxglm.result import FitResult, Spec
 
-FORMAT = 1
+#: Format 1 has no encoding, and no `drop_missing` in its spec.
+FORMAT = 2
 
 
 def flatten(result: FitResult) -> dict[str, Any]:
     fields = dict(vars(jax.device_get(result)))
-    spec, family = fields.pop("spec"), fields.pop("family")
-    return {"format": FORMAT, "spec": spec._asdict(), "family": _flatten_family(family), "arrays": fields}
+    spec, family, encoding = (fields.pop(name) for name in ("spec", "family", "encoding"))
+    return {
+        "format": FORMAT,
+        "spec": spec._asdict(),
+        "family": _flatten_family(family),
+        "encoding": encoding and encoding.flatten(),
+        "arrays": fields,
+    }
 
 
 def restore(state: dict[str, Any]) -> FitResult:
     """Rebuild a pickled `FitResult`. Pickle calls this by its public name."""
     if state["format"] > FORMAT:
         raise ValueError(f"This result was saved in format {state['format']}, by a newer jaxglm. Upgrade to open it.")
-    return FitResult(spec=Spec(**state["spec"]), family=_restore_family(state["family"]), **state["arrays"])
+    family, encoding = _restore_family(state["family"]), state.get("encoding") and Encoding.restore(state["encoding"])
+    return FitResult(spec=Spec(**state["spec"]), family=family, encoding=encoding, **state["arrays"])
 
 
 restore.__module__ = "jaxglm"

@@ -80,6 +80,7 @@ def summarise(
 
     return FitResult(
         spec=spec,
+        encoding=None,
         family=family,
         params=shaped(jnp.where(healthy, hold_unless(~solution.diverging, frame.to_params(final)), jnp.nan)),
         status=solution.status,

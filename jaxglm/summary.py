@@ -12,7 +12,7 @@ import numpy as np
 from jaxglm import verdict
 from jaxglm.inference.tests import reference_df
 from jaxglm.result import FitResult
-from jaxglm.status import Status
+from jaxglm.status import Status, arrived
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,14 +49,24 @@ class Summary:
         return f"{heading}<table><thead>{row(self.table[0], 'th')}</thead><tbody>{body}</tbody></table>{footing}"
 
 
+def estimated_classes(result: FitResult) -> list[int]:
+    """The columns of `params` but that of a reference class."""
+    coding = result.family.coding
+    return [k for k in range(math.prod(result.family.eta_shape)) if coding is None or coding[k].any()]
+
+
+def notes(result: FitResult) -> np.ndarray:
+    """What is to be said of each parameter."""
+    return np.select([result.aliased, result.diverging], ["aliased", "diverging"], "")
+
+
 def terms(result: FitResult) -> tuple[list[str], np.ndarray]:
     """A label for each parameter that is estimated, class by class, and its place in the flattened `params`."""
     names, shape = result.names, result.family.eta_shape
     if not shape:
         return list(names), np.arange(len(names))
-    coding = result.family.coding
-    classes = [k for k in range(shape[0]) if coding is None or coding[k].any()]
-    labels = [f"{k}: {name}" for k in classes for name in names]
+    classes = estimated_classes(result)
+    labels = [f"{result.classes[k]}: {name}" for k in classes for name in names]
     return labels, np.array([j * shape[0] + k for k in classes for j in range(len(names))])
 
 
@@ -91,7 +101,7 @@ def _title(result: FitResult) -> str:
     return ", ".join(parts)
 
 
-def summarise(result: FitResult, level: float) -> Summary:
+def tabulate(result: FitResult, level: float) -> Summary:
     result = jax.device_get(result)
     return _of_batch(result, level) if result.batch_shape else _of_one(result, level)
 
@@ -110,8 +120,7 @@ def _of_one(result: FitResult, level: float) -> Summary:
             f"{50 * (1 - level):g}%": map(_number, ends[:, 0]),
             f"{50 * (1 + level):g}%": map(_number, ends[:, 1]),
         }
-    notes = np.select([result.aliased, result.diverging], ["aliased", "diverging"], "").ravel()[places]
-    table = [["", *columns, ""], *map(list, zip(labels, *columns.values(), map(str, notes)))]
+    table = [["", *columns, ""], *map(list, zip(labels, *columns.values(), map(str, notes(result).ravel()[places])))]
     how = "estimated" if result.family.estimates_dispersion else "fixed"
     footing = [
         f"Deviance {result.deviance:.7g} on {result.df_resid:,.10g} degrees of freedom; "
@@ -132,8 +141,7 @@ def _of_batch(result: FitResult, level: float) -> Summary:
     def flat(values: np.ndarray) -> np.ndarray:
         return values.reshape(count, -1)[:, places]
 
-    arrived = np.isin(result.status, [Status.CONVERGED, Status.SEPARATED, Status.BOUNDARY]).reshape(count, 1)
-    counted = arrived & ~flat(result.aliased | result.diverging)
+    counted = arrived(result.status).reshape(count, 1) & ~flat(result.aliased | result.diverging)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         spread = np.nanquantile(np.where(counted, flat(result.params), np.nan), [0.05, 0.5, 0.95], axis=0)
         columns = {"models": [f"{n:,}" for n in counted.sum(0)]}

@@ -1,6 +1,6 @@
 """Which rows count, and which values are invalid. A traced fit makes that a status, an eager one an error."""
 
-from typing import Any
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +8,12 @@ import numpy as np
 from jax import Array
 
 from jaxglm.blocks import everywhere
+from jaxglm.encoding import Encoding
 from jaxglm.families import Family
 from jaxglm.inputs import Data
 from jaxglm.pytree import Setting
 
-LEAVE_OUT = "Fill it in, remove the row, or give the row weight 0."
+LEAVE_OUT = 'Fill it in, remove the row, or give the row weight 0. Fitting with missing="drop" leaves out NaN.'
 
 
 def finite_rows(array: Array) -> Array:
@@ -33,7 +34,7 @@ def present_rows(data: Data) -> Array:
     return _weighted(data) & jnp.logical_not(unexposed)
 
 
-def find_faults(data: Data, family: Family, finite_X: Array) -> dict[str, Array]:
+def _find_faults(data: Data, family: Family, finite_X: Array) -> dict[str, Array]:
     """For each kind of fault in arranged data, the rows that have it, (n,)."""
     weighted, present = _weighted(data), present_rows(data)
     weights = {name: getattr(data, name) for name in ("weights", "freq_weights")}
@@ -52,28 +53,32 @@ def find_faults(data: Data, family: Family, finite_X: Array) -> dict[str, Array]
     return faults
 
 
+def faultless(data: Data, family: Family, finite_X: Array) -> Array:
+    return ~reduce(jnp.logical_or, _find_faults(data, family, finite_X).values()).any()
+
+
 def holds(setting: Setting | None) -> Array:
     """Whether a family's, penalty's or solver's numbers obey its rules."""
     rules = {} if setting is None else setting.rules()
     return jnp.array([jnp.all(rule) for rule in rules.values()], bool).all()
 
 
-def explain(data: Data, family: Family, names: Any = None) -> None:
+def explain(data: Data, family: Family, encoding: Encoding | None = None) -> None:
     """Raise for the first fault of concrete, arranged data, if it has one."""
-    present = present_rows(data)
-    for kind, flags in find_faults(data, family, jax.device_put(data.X).standardised(present, False)[2]).items():
+    present, data = present_rows(data), data._replace(X=jax.device_put(data.X))
+    for kind, flags in _find_faults(data, family, data.X.standardised(present, False)[2]).items():
         if count := int(flags.sum()):
             row, others = int(flags.argmax()), f" (and {count - 1:,} more)" if count > 1 else ""
-            raise ValueError(_describe(kind, data, family, names, row, f"row {row}{others}"))
+            raise ValueError(_describe(kind, data, family, encoding, row, f"row {row}{others}"))
     if not present.any():
         raise ValueError("No row counts: the weights or freq_weights are all zero, or no row has any exposure.")
 
 
-def _describe(kind: str, data: Data, family: Family, names: Any, row: int, where: str) -> str:
+def _describe(kind: str, data: Data, family: Family, encoding: Encoding | None, row: int, where: str) -> str:
     if kind == "X":
         values = np.asarray(data.X.map_rows(lambda array: array[row : row + 1]).expand())[0]
         column = int(np.argmax(~np.isfinite(values)))
-        label = column if names is None else repr(names[column])
+        label = column if encoding is None else repr(encoding.names[column])
         return f"X is {values[column]} in column {label} of {where}. {LEAVE_OUT}"
     if kind == "support":
         return f"y is {data.y[row]} in {where}, but for {type(family).__name__} it must be {family.support}."

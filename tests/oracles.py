@@ -1,6 +1,7 @@
 """Independent answers, in NumPy and SciPy."""
 
 import numpy as np
+import pandas as pd
 from scipy import linalg, optimize, special, stats
 
 MEANS = {
@@ -98,3 +99,20 @@ def tricky_problem(rng, kind, n=30, p=4):
     if kind == "Binomial":
         return X, (rng.random(n) < special.expit(eta[:, 0])).astype(float), weights
     return X, rng.poisson(np.exp(np.clip(eta[:, 0] - 0.5, -20, 5))).astype(float), weights
+
+
+def policies(n=240, seed=0):
+    """A table of insurance policies, with text, categorical and numeric columns."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "age": rng.integers(18, 80, n),
+            "power": rng.gamma(5, 10, n),
+            "region": rng.choice(["west", "east", "north"], n),
+            "cover": pd.Categorical(rng.choice(["low", "high"], n), ["low", "unused", "high"]),
+            "zone": rng.integers(1, 21, n) * 10,
+            "exposure": rng.uniform(0.5, 1, n),
+        }
+    )
+    mean = frame.exposure * np.exp(1.5 - frame.age / 100 + 0.3 * (frame.region == "north"))
+    return frame.assign(claims=rng.poisson(mean), log_exposure=np.log(frame.exposure))

@@ -1,6 +1,8 @@
 """Design matrices, seen only through products."""
 
 from jaxglm.designs.base import Design, Frame
+from jaxglm.designs.categorical import Categorical
 from jaxglm.designs.dense import Dense
+from jaxglm.designs.sparse import Sparse
 
-__all__ = ["Dense", "Design", "Frame"]
+__all__ = ["Categorical", "Dense", "Design", "Frame", "Sparse"]

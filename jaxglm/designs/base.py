@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxglm import blocks
+from jaxglm.boundary import Mode
 from jaxglm.designs.grams import weighted_grams
 from jaxglm.precision import contract, dot
 from jaxglm.pytree import Node
@@ -34,6 +35,16 @@ class Frame(Node):
         self.scale, self.intercept = jnp.pad(scale, front, constant_values=1), intercept
         self.row_norm = jnp.sqrt(row_norm**2 + intercept)
 
+    def beside(self, scale: Array, squared_norm: Any) -> "Frame":
+        """This frame followed by columns that are only scaled, and add at most this to a row's squared length."""
+        after = (0, len(scale))
+        return self.replace(
+            centre=jnp.pad(self.centre, ((0, 0), after)),
+            scale=jnp.concatenate([self.scale, scale]),
+            grain=jnp.pad(self.grain, after),
+            row_norm=jnp.sqrt(self.row_norm**2 + squared_norm),
+        )
+
     def take_columns(self, index: Array) -> "Frame":
         """The frame of some columns, which with an intercept must begin with it."""
         return self.replace(centre=self.centre[:, index], scale=self.scale[index], grain=self.grain[index])
@@ -57,7 +68,7 @@ class Design(Node):
 
     rows: Any
     #: Whether a Gram matrix costs a product for every pair of columns in every row.
-    dense: ClassVar[bool] = True
+    costly_gram: ClassVar[bool] = True
 
     @property
     def n_rows(self) -> int:
@@ -71,6 +82,14 @@ class Design(Node):
     @property
     def n_columns(self) -> int:
         raise NotImplementedError
+
+    @property
+    def dtype(self) -> Any:
+        return self.rows.dtype
+
+    def cast(self, mode: Mode) -> Self:
+        """The user's design in the dtype of a call."""
+        return mode.cast_floats(self)
 
     def expand(self) -> Array:
         """Z itself, (n, P). Call it on blocks only."""
@@ -107,10 +126,11 @@ class Design(Node):
         """A selection or rearrangement of the rows."""
         return self.replace(rows=jax.tree.map(function, self.rows))
 
-    def block_size(self, width: int = 1) -> int:
-        return block_rows(self.n_columns * width)
+    def block_size(self, width: int = 0) -> int:
+        """The rows in a block, for work that makes `width` numbers of each row. It is 0 where they are only a few."""
+        return block_rows(max(self.n_columns, width))
 
-    def each_block(self, function: Callable[[Any, Self], Array], shared: Any, width: int = 1) -> Array:
+    def each_block(self, function: Callable[[Any, Self], Array], shared: Any, width: int = 0) -> Array:
         """`function(shared, self)`, which gives a row of output for each row, by blocks."""
 
         def apply(fixed: Any, rows: Any) -> Array:
@@ -119,7 +139,7 @@ class Design(Node):
         return blocks.map_rows(apply, (shared, self.replace(rows=None)), self.rows, self.block_size(width))
 
     def sum_blocks(
-        self, function: Callable[[Any, Self, Any, Array], Any], shared: Any, rows: Any, weights: Array, width: int = 1
+        self, function: Callable[[Any, Self, Any, Array], Any], shared: Any, rows: Any, weights: Array, width: int = 0
     ) -> Any:
         """`function(shared, self, rows, weights)`, a weighted sum over rows, by blocks."""
 
@@ -158,4 +178,4 @@ class Design(Node):
 
     def squared_norms(self, root: Array) -> Array:
         """zᵀAz for each row, (n,), where A = RRᵀ and `root` is R, (P, Q)."""
-        return self.each_block(lambda r, block: (block.matvec(r) ** 2).sum(1), root)
+        return self.each_block(lambda r, block: (block.matvec(r) ** 2).sum(1), root, root.shape[1])

@@ -10,8 +10,10 @@ from jax.custom_batching import custom_vmap
 
 from jaxglm.batching import when
 from jaxglm.blocks import column_ranges, every
+from jaxglm.boundary import Mode
 from jaxglm.designs.base import Design, Frame
 from jaxglm.designs.grams import narrow_grams
+from jaxglm.placement import to_device
 from jaxglm.precision import contract, dot
 
 #: No standardised row that counts is longer than `FAR_ROW`. An entry above `LARGEST_ENTRY` could overflow a product.
@@ -33,15 +35,19 @@ class Dense(Design):
         self.scale: Array | None = None
         self.intercept = False
 
-    @classmethod
-    def narrowed(cls, X: np.ndarray, dtype: Any) -> "Dense":
-        """A float64 host matrix (..., n, p) in a narrower dtype, centred first so that timestamps keep their digits."""
+    def cast(self, mode: Mode) -> "Dense":
+        if not isinstance(self.rows, np.ndarray) or self.origin is not None:
+            return mode.cast(self)
+        if mode.dtype != np.float32 or self.dtype == np.float32:
+            return Dense(to_device(self.rows, mode.dtype))
+        # Centred before it is rounded, so that timestamps keep their digits.
+        X, dtype = np.asarray(self.rows, float), mode.dtype
         finite = np.isfinite(X)
         low, high = X.min(-2, where=finite, initial=np.inf), X.max(-2, where=finite, initial=-np.inf)
         centre = _safe_centre(np.where(low > high, 0, low), np.where(low > high, 0, high), np)
         leading = centre.astype(dtype)
         origin = np.stack([leading, (centre - leading).astype(dtype)], -2)
-        return cls((X - origin.sum(-2, keepdims=True, dtype=X.dtype)).astype(dtype), origin)
+        return Dense((X - origin.sum(-2, keepdims=True, dtype=X.dtype)).astype(dtype), origin)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -60,13 +66,13 @@ class Dense(Design):
 
     def standardised(self, present: Array, intercept: bool) -> tuple[Design, Frame, Array]:
         values, origin = lax.stop_gradient((self.rows, self.origin))
-        (n, p), used = values.shape, _rows_in_use(values, present)
+        (n, p), used = values.shape, rows_in_use(values, present)
         origin = jnp.zeros((2, p), values.dtype) if origin is None else origin
 
         def transform(low: Array, high: Array) -> tuple[Array, Array]:
             low, high = jnp.where(low > high, 0, low), jnp.where(low > high, 0, high)
             centre = _safe_centre(low, high, jnp) if intercept else -origin.sum(0)
-            return centre, _power_of_two_below_reciprocal(jnp.maximum(high - centre, centre - low))
+            return centre, power_of_two_below_reciprocal(jnp.maximum(high - centre, centre - low))
 
         def from_all_rows() -> tuple[Array, ...]:
             # One product tells the finite rows, with a factor so small that finite entries can't overflow.
@@ -135,10 +141,10 @@ class Columns(Design):
     def map_rows(self, function: Callable[[Array], Array]) -> Design:
         return Dense(function(self.rows))
 
-    def each_block(self, function: Callable[[Any, Any], Array], shared: Any, width: int = 1) -> Array:
+    def each_block(self, function: Callable[[Any, Any], Array], shared: Any, width: int = 0) -> Array:
         return function(shared, self)
 
-    def sum_blocks(self, function: Callable[..., Any], shared: Any, rows: Any, weights: Array, width: int = 1) -> Any:
+    def sum_blocks(self, function: Callable[..., Any], shared: Any, rows: Any, weights: Array, width: int = 0) -> Any:
         return function(shared, self, rows, weights)
 
     def matvec(self, coefficients: Array) -> Array:
@@ -157,6 +163,9 @@ class Columns(Design):
     def squares(self, weights: Array) -> Array:
         return contract(weights, self.columns**2, 0, 1)
 
+    def by_columns(self) -> Design:
+        return self
+
     def take_columns(self, index: Array) -> Design:
         return Columns(self.columns[index])
 
@@ -170,7 +179,7 @@ def _safe_centre(low: Any, high: Any, numpy: Any) -> Any:
     return 2 * numpy.clip(low / 4 + high / 4, numpy.minimum(high, 0), numpy.maximum(low, 0))
 
 
-def _power_of_two_below_reciprocal(magnitude: Array) -> Array:
+def power_of_two_below_reciprocal(magnitude: Array) -> Array:
     limit = jnp.finfo(magnitude.dtype).maxexp - 2
     return jnp.ldexp(jnp.ones_like(magnitude), -jnp.clip(jnp.frexp(magnitude)[1], -limit, limit))
 
@@ -182,13 +191,13 @@ def _split(a: Array, b: Array) -> Array:
 
 
 @custom_vmap
-def _rows_in_use(values: Array, present: Array) -> Array:
+def rows_in_use(values: Array, present: Array) -> Array:
     """`present`, but for models that share X the rows that any of them uses, so that they share its centre too."""
     return present
 
 
-@_rows_in_use.def_vmap
+@rows_in_use.def_vmap
 def _rows_in_use_vmap(size: int, batched: list[bool], values: Array, present: Array) -> tuple[Array, bool]:
     if batched[0]:
         return present, batched[1]
-    return _rows_in_use(values, present.any(0)), False
+    return rows_in_use(values, present.any(0)), False

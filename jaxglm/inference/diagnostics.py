@@ -1,7 +1,8 @@
 """Row by row: how well a model fits, and how much each row sways it.
 
 Each function takes training or new rows, and refuses to run without the weights and offset that the fit had. With
-`freq_weights`, a row's value is that of each one of its repeats.
+`freq_weights`, a row's value is that of each one of its repeats. Given a table, they find the response, weights and
+offset in it if the fit did.
 """
 
 from typing import Any
@@ -26,7 +27,7 @@ def _rows(result: FitResult, X: Any, y: Any, weights: Any, freq_weights: Any, of
 def residuals(
     result: FitResult,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     kind: str = "deviance",
     weights: Any = None,
@@ -65,7 +66,7 @@ def _residuals(fitted: Fitted, kind: str) -> Array:
 
 
 def deviance(
-    result: FitResult, X: Any, y: Any, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+    result: FitResult, X: Any, y: Any = None, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
 ) -> Any:
     """The model's total deviance on these rows."""
     return on_rows(
@@ -78,7 +79,7 @@ def _deviance(fitted: Fitted) -> Array:
 
 
 def leverage(
-    result: FitResult, X: Any, y: Any, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+    result: FitResult, X: Any, y: Any = None, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
 ) -> Any:
     """The hat values wᵢxᵢᵀ(XᵀWX)⁻¹xᵢ, (n,), where XᵀWX is the fit's. For a vector η, the trace of each row's block."""
     result.require_information()
@@ -94,7 +95,7 @@ def _leverage(fitted: Fitted) -> Array:
 
 
 def cooks_distance(
-    result: FitResult, X: Any, y: Any, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+    result: FitResult, X: Any, y: Any = None, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
 ) -> Any:
     """Cook's distance as R computes it, (n,). It is NaN for a row of leverage 1."""
     result.require_information()

@@ -10,7 +10,7 @@ from jaxglm.inference.tests import Test, refer, refuse_penalised, same_rows
 from jaxglm.per_model import per_model
 from jaxglm.precision import epsilon
 from jaxglm.result import FitResult
-from jaxglm.status import Status
+from jaxglm.status import Status, settled
 
 REFUSALS = (
     "The two models were fitted to different rows, responses or weights, so their likelihoods can't be compared.",
@@ -40,7 +40,9 @@ def likelihood_ratio_test(smaller: FitResult, larger: FitResult) -> Test:
     if smaller.batch_shape and larger.batch_shape and smaller.batch_shape != larger.batch_shape:
         raise ValueError(f"The batches have different shapes: {smaller.batch_shape} and {larger.batch_shape}.")
     dtype = min(smaller.params.dtype, larger.params.dtype, key=lambda dtype: dtype.itemsize)
-    test, refused = per_model(_compare, larger, None, (smaller, len(smaller.batch_shape)), dtype=dtype)
+    test, refused = per_model(
+        _compare, larger, None, (smaller.replace(encoding=None), len(smaller.batch_shape)), dtype=dtype
+    )
     if not isinstance(refused, jax.core.Tracer):
         for message, flags in zip(REFUSALS, np.asarray(refused).reshape(-1, len(REFUSALS)).T):
             # In a batch, a refusal that only some models earn is a NaN for those.
@@ -65,7 +67,6 @@ def _compare(larger: FitResult, smaller: FitResult, dtype: np.dtype) -> tuple[Te
     else:
         worse, better = smaller.deviance, larger.deviance
         same_family = jnp.array([jnp.allclose(a, b, 4 * eps, 0) for a, b in pairs], bool).all()
-    fitted = [(result.status == Status.CONVERGED) | (result.status == Status.SEPARATED) for result in (smaller, larger)]
     checks = [
         same_rows(smaller.checksum, larger.checksum, dtype),
         same_family,
@@ -73,7 +74,7 @@ def _compare(larger: FitResult, smaller: FitResult, dtype: np.dtype) -> tuple[Te
         ~(better - worse > eps**0.5 * (jnp.abs(worse) + larger.dispersion)),
     ]
     valid = (smaller.status != Status.INVALID_INPUT) & (larger.status != Status.INVALID_INPUT)
-    refused = jnp.append(valid & ~jnp.array(checks), ~(fitted[0] & fitted[1]))
+    refused = jnp.append(valid & ~jnp.array(checks), ~(settled(smaller.status) & settled(larger.status)))
     chi_squared = jnp.where(refused.any(), jnp.nan, jnp.maximum(worse - better, 0) / larger.dispersion)
     return refer(larger, chi_squared, jnp.round(df)), refused
 

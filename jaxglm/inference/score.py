@@ -11,12 +11,13 @@ from jaxglm.blocks import map_blocks
 from jaxglm.boundary import as_array
 from jaxglm.inference.rows import Fitted, on_rows
 from jaxglm.inference.tests import Test, refer, refuse_penalised
+from jaxglm.inputs import check_indexes
 from jaxglm.linalg import inverse_cholesky
 from jaxglm.precision import dot, einsum, epsilon
 from jaxglm.predicting import read_rows, row_roots
 from jaxglm.result import FitResult
 from jaxglm.sizes import sizes
-from jaxglm.status import Status
+from jaxglm.status import settled
 
 #: The fit's own columns score zero on its own rows. A χ² above this shows that the rows are not the fit's.
 STRAY_SCORE = 1e-2
@@ -41,6 +42,7 @@ def score_test(
     """
     refuse_penalised(smaller, "score")
     data = read_rows(smaller, X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
+    check_indexes(X=X, y=y, extra=extra)
     extra = as_array(extra, "extra")
     batched = min(max(extra.ndim - 2, 0), len(smaller.batch_shape))
     test, own_rows, finite = on_rows(_score_test, smaller, data, (extra, batched))
@@ -86,7 +88,6 @@ def _score_test(fitted: Fitted, extra: Array) -> tuple[Test, Array, Array]:
     candidates = extra.reshape(n, -1)
     block = max(1, sizes().transfer // n)
     chi_squared, finite = map_blocks(jax.vmap(lambda j: one(candidates[:, j])), jnp.arange(candidates.shape[1]), block)
-    arrived = (result.status == Status.CONVERGED) | (result.status == Status.SEPARATED)
-    own_rows = arrived & ~((stray**2).sum() > STRAY_SCORE * result.dispersion)
+    own_rows = settled(result.status) & ~((stray**2).sum() > STRAY_SCORE * result.dispersion)
     chi_squared = jnp.where(own_rows, chi_squared / result.dispersion, jnp.nan).reshape(extra.shape[1:])
     return refer(result, chi_squared, coding.shape[1]), own_rows, finite

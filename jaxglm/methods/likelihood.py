@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxglm.autodiff import hold_unless, with_value
+from jaxglm.batching import if_needed
 from jaxglm.effort import Effort
 from jaxglm.families import Family
 from jaxglm.objective import Objective
@@ -30,7 +32,14 @@ def degrees_of_freedom(rank: Array, penalty: Array | None, information_root: Arr
     if penalty is None:
         return rank
     stacked = information_root.reshape(len(penalty), -1, len(information_root))
-    return rank - (einsum("pj,jkq->pkq", penalty, stacked) * stacked).sum()
+    own = jnp.diagonal(penalty)
+
+    def coupled(matrix: Array, stacked: Array) -> Array:
+        return (einsum("pj,jkq->pkq", matrix, stacked) * stacked).sum()
+
+    # A ridge is spared the product of two matrices.
+    rest = penalty - jnp.diag(own)
+    return rank - (own * (stacked**2).sum((1, 2))).sum() - if_needed(rest.any(), coupled, rest, stacked)
 
 
 def predictor_at(objective: Objective, theta: Array, solution: Solution) -> Array:

@@ -17,8 +17,8 @@ from jaxglm.methods.likelihood import Method
 from jaxglm.objective import Objective
 from jaxglm.problem import Problem
 from jaxglm.solvers import Solver, implicit
-from jaxglm.solvers.solve import Solution, arrived, blank, solve
-from jaxglm.status import Status
+from jaxglm.solvers.solve import Solution, blank, solve
+from jaxglm.status import Status, arrived
 
 MAX_ROUNDS = 80
 #: The search for a second peak starts here, and divides by `STRIDE` until it is below `LAST_PROBE`.

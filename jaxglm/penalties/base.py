@@ -24,6 +24,8 @@ class Penalty(Setting):
 
     #: Whether it has an ℓ₁ part, and so gives a `shrinkage` in place of a `quadratic`.
     sparse: ClassVar[bool] = False
+    #: Whether it shrinks a factor's levels alike, so that none is made the reference.
+    keeps_levels: ClassVar[bool] = False
 
     @property
     def coding(self) -> str:
@@ -44,7 +46,7 @@ class Penalty(Setting):
 class ColumnPenalty(Penalty):
     """A penalty that is a sum over the coefficients."""
 
-    static = ("standardize",)
+    static, keeps_levels = ("standardize",), True
     ranks: ClassVar = {"factors": 1}
 
     def __init__(self, alpha: Any = 1.0, *, factors: Any = None, standardize: bool = False) -> None:
@@ -59,7 +61,7 @@ class ColumnPenalty(Penalty):
         if self.factors is not None and self.factors.shape != (n_columns,):
             raise ValueError(
                 f"factors has shape {self.factors.shape}, but X has {n_columns} columns. "
-                "Give one factor for each column, and none for the intercept."
+                "Give one factor for each column, or level of one, and none for the intercept."
             )
 
     def strengths(self, design: Design, frame: Frame, weights: Array) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ from jaxglm.solvers.driver import RUNNING, SUSPECT, UNFINISHED, Run, Setup, has_
 from jaxglm.solvers.separation import Separation, find_separation, margins_of, no_separation, run_off
 from jaxglm.solvers.start import default_start, inside_domain, opening_move, unless_far_off
 from jaxglm.solvers.warm_start import draw_sample, stride_of, warm_start
-from jaxglm.status import Status
+from jaxglm.status import Status, arrived
 
 
 class Solution(NamedTuple):
@@ -44,11 +44,6 @@ class Solution(NamedTuple):
     escape: Array
     """(P, K): added to θ, it takes those margins to their limit."""
     barrier: Array | None
-
-
-def arrived(status: Array) -> Array:
-    """Whether a status is that of an optimum or of its limit."""
-    return (status == Status.CONVERGED) | (status == Status.SEPARATED) | (status == Status.BOUNDARY)
 
 
 def blank(

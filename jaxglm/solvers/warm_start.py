@@ -35,7 +35,7 @@ def stride_of(objective: Objective) -> int | None:
     # The more classes, the more gradients a Hessian is worth, and the rougher the sample's may be.
     wanted, n = max(ROWS_PER_COLUMN * size // min(width, 8), MIN_SAMPLE), objective.design.n_rows
     tall = n >= 2 * wanted and n >= MIN_STRIDE * MIN_SAMPLE / 2 and size * width >= MIN_COEFFICIENTS
-    return min(max(n // wanted, MIN_STRIDE), MAX_STRIDE) if tall and objective.design.dense else None
+    return min(max(n // wanted, MIN_STRIDE), MAX_STRIDE) if tall and objective.design.costly_gram else None
 
 
 def draw_sample(objective: Objective, stride: int) -> Objective:

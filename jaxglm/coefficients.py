@@ -1,0 +1,78 @@
+"""A result's coefficients as a dataframe."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxglm.encoding import crossed
+from jaxglm.inputs import check_choice
+from jaxglm.optional import extra
+from jaxglm.result import FitResult
+from jaxglm.summary import estimated_classes, notes
+
+with extra("dataframes"):
+    import narwhals as nw
+
+
+class _Line(NamedTuple):
+    term: str
+    variable: str
+    level: str
+    place: int
+    """Its row of `params`, or −1 for a reference level."""
+
+
+def _lines(result: FitResult, references: bool) -> list[_Line]:
+    names, encoding, place = result.names, result.encoding, int(result.spec.intercept)
+    lines = [_Line(name, name, "", j) for j, name in enumerate(names[: None if encoding is None else place])]
+    for term in () if encoding is None else encoding.terms:
+        variable = ":".join(part.variable for part in term)
+        labels = crossed([[""] if part.labels is None else part.labels for part in term])
+        own = [_Line(names[j], variable, label, j) for j, label in enumerate(labels, place)]
+        place += len(own)
+        if references and encoding and len(term) == 1 and term[0].marker:
+            factor = encoding.predictors[variable]
+            assert factor.levels is not None and factor.reference is not None
+            level = factor.levels[factor.reference]
+            own.insert(factor.reference, _Line(f"{variable}[{term[0].marker}{level}]", variable, level, -1))
+        lines += own
+    return lines
+
+
+def to_frame(result: FitResult, exponentiate: bool, references: bool, level: float, backend: str | None) -> Any:
+    check_choice("backend", backend, (None, "pandas", "polars", "pyarrow"))
+    result = jax.device_get(result)
+    lines, classes, count = _lines(result, references), estimated_classes(result), np.size(result.status)
+    places = np.array([line.place for line in lines])
+
+    def flat(values: np.ndarray, of_reference: Any) -> np.ndarray:
+        """From the shape of `params` to one for each model, class and line."""
+        values = values.reshape(count, len(result.names), -1)[:, places][:, :, classes].swapaxes(1, 2)
+        return np.where(places < 0, of_reference, values).ravel()
+
+    def each(values: Any, axis: int) -> np.ndarray:
+        shape = count, len(classes), len(lines)
+        return np.broadcast_to(np.expand_dims(values, [i for i in range(3) if i != axis]), shape).ravel()
+
+    columns = {"model": each(np.arange(count), 0)} if result.batch_shape else {}
+    if result.alphas is not None:
+        columns["alpha"] = each(np.ravel(result.alphas), 0)
+    if result.family.eta_shape:
+        columns["class"] = each(np.array(result.classes)[classes], 1)
+    columns |= {title: each([getattr(line, title) for line in lines], 2) for title in ("term", "variable", "level")}
+    with np.errstate(all="ignore"):
+        transform = np.exp if exponentiate else np.asarray
+        columns["estimate"] = estimate = transform(flat(result.params, 0))
+        if result.spec.cov is not None:
+            ends = result.conf_int(level)
+            columns |= {
+                "se": flat(result.se, np.nan) * (estimate if exponentiate else 1),
+                "statistic": flat(result.params / result.se, np.nan),
+                "pvalue": flat(result.pvalues, np.nan),
+                "lower": transform(flat(ends[..., 0], np.nan)),
+                "upper": transform(flat(ends[..., 1], np.nan)),
+            }
+    columns["note"] = flat(notes(result), "reference")
+    own = "pandas" if result.encoding is None else result.encoding.backend
+    return nw.from_dict(columns, backend=backend or own).to_native()  # type: ignore[arg-type]

@@ -1,0 +1,52 @@
+"""A design with factors, each held as one integer code for each row."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxglm import blocks
+from jaxglm.designs.base import Design
+from jaxglm.designs.compact import IN_RANGE, Compact
+from jaxglm.sizes import summed_rows
+
+
+class Categorical(Compact):
+    """Each row is one strip, with an entry for each factor. A reference level's is padding.
+
+    A factor's interaction with a number has that number as its value.
+    """
+
+    @property
+    def owners(self) -> Array:
+        return jnp.arange(self.n_rows, dtype=jnp.int32)
+
+    def per_row(self, strips: Array) -> Array:
+        return strips
+
+    def map_rows(self, function: Callable[[Array], Array]) -> Design:
+        columns, values = jax.tree.map(function, (self.columns, self.values))
+        return self.replace(dense=self.dense.map_rows(function), columns=columns, values=values)
+
+    def stored_gram(self, weights: Array) -> Array:
+        size, pairs = self.n_stored + 1, jnp.asarray(np.transpose(np.triu_indices(self.columns.shape[1], 1)))
+        diagonal = jnp.diag(self.stored_squares(weights))
+        if not len(pairs):
+            return diagonal
+
+        def of_block(_: Any, block: Any, weights: Array) -> Array:
+            columns, values = jax.tree.map(jnp.transpose, block)
+
+            def cross_tabulate(i: Array, total: Array) -> Array:
+                a, b = pairs[i]
+                terms = weights if values is None else weights * values[a] * values[b]
+                return total.at[columns[a] * size + columns[b]].add(terms, **IN_RANGE)
+
+            return lax.fori_loop(0, len(pairs), cross_tabulate, jnp.zeros(size**2, weights.dtype)).reshape(size, size)
+
+        rows = summed_rows(size**2, len(pairs), self.dtype)
+        half = blocks.sum_rows(of_block, None, (self.columns, self.values), weights, rows)
+        return half + half.T + diagonal

@@ -1,0 +1,75 @@
+"""A design from the variables' values. A factor stays one integer for each row, in interactions too."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxglm.designs import Categorical, Dense, Design
+from jaxglm.designs.dense import NARROW
+from jaxglm.encoding import Encoding, Term, term_size
+
+#: The most columns that 32-bit codes can number.
+MAX_COLUMNS = 2**31 - 2
+
+#: A term has one of these for each combination of its numeric columns. It says in which of the term's columns each
+#: row has its entry, or −1 for none, and gives the entry unless that is 1. Without a factor, the column is one number.
+Slot = tuple[Any, np.ndarray | None]
+
+
+def assemble(encoding: Encoding, values: dict[str, np.ndarray], unknown: np.ndarray) -> Design:
+    """From each variable's numbers (n, k) or codes (n,). The rows marked `unknown` get a NaN."""
+    sizes = np.array([term_size(term) for term in encoding.terms], float)
+    if sizes.sum() > MAX_COLUMNS:
+        raise ValueError(f"The terms have {sizes.sum():,.0f} columns. Leave out an interaction of large factors.")
+    sizes, n = sizes.astype(int), len(unknown)
+    slots = [_slots(term, values) if size else [] for term, size in zip(encoding.terms, sizes)]
+    coded = np.array([bool(own) and np.ndim(own[0][0]) == 1 for own in slots], bool)
+    if sizes[coded].sum() <= NARROW:
+        # So few indicators cost no more than their codes, and let a batch share its products.
+        coded[:] = False
+    single = bool(values) and all(array.dtype == np.float32 for array in values.values())
+    dense, n_stored = np.zeros((sizes[~coded].sum(), n), np.float32 if single else float), int(sizes[coded].sum())
+    starts = np.where(coded, np.cumsum(sizes * coded), np.cumsum(sizes * ~coded)) - sizes
+    entries: list[Slot] = []
+    for own, start, is_coded in zip(slots, starts.tolist(), coded):
+        for column, value in own:
+            if is_coded:
+                entries.append((np.where(column < 0, n_stored, start + column), value))
+            elif np.ndim(column) == 0:
+                dense[start + column] = value
+            else:
+                rows = np.flatnonzero(column >= 0)
+                dense[start + column[rows], rows] = 1 if value is None else value[rows]
+    dense[:, unknown] = np.nan
+    if not entries:
+        return Dense(dense.T)
+    columns, numbers = np.stack([column for column, _ in entries], 1, dtype=np.int32), None
+    if any(value is not None for _, value in entries) or (unknown.any() and not len(dense)):
+        numbers = np.stack([np.ones(n) if value is None else value for _, value in entries], 1, dtype=float)
+        numbers[columns == n_stored], numbers[unknown] = 0, np.nan
+    order = np.argsort(np.argsort(np.repeat(coded, sizes), kind="stable")).astype(np.int32)
+    return Categorical(Dense(dense.T), n_stored, columns, numbers, order)
+
+
+def _slots(term: Term, values: dict[str, np.ndarray]) -> list[Slot]:
+    slots: list[Slot] = [(0, None)]
+    stride = 1
+    for part in term:
+        own = values[part.variable]
+        if part.contrasts is not None:
+            own = np.pad(part.contrasts, ((0, 1), (0, 0)))[own]
+        if own.ndim == 1:
+            places = np.full(max(own.max(), *part.kept) + 2, -1, np.int32)
+            places[list(part.kept)] = np.arange(len(part.kept)) * stride
+            choices: list[Slot] = [(places[own], None)]
+        else:
+            choices = [(i * stride, own[:, j]) for i, j in enumerate(part.kept)]
+        slots = choices if part is term[0] else [_times(slot, choice) for choice in choices for slot in slots]
+        stride *= len(part.kept)
+    return slots
+
+
+def _times(a: Slot, b: Slot) -> Slot:
+    with np.errstate(all="ignore"):
+        value = b[1] if a[1] is None else a[1] if b[1] is None else a[1] * b[1]
+    return np.where((a[0] < 0) | (b[0] < 0), -1, a[0] + b[0]), value

@@ -1,0 +1,170 @@
+"""The Python expressions in a formula, evaluated with formulaic's transforms."""
+
+import ast
+import builtins
+import copy
+import importlib
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from operator import length_hint
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import TRANSFORMS
+from formulaic.utils.cast import as_columns
+from formulaic.utils.stateful_transforms import stateful_eval
+
+from jaxglm.encoding import Variable
+from jaxglm.tables.columns import (
+    Column,
+    Factor,
+    Table,
+    as_factor,
+    label,
+    missing_rows,
+    read_column,
+    refuse_numbers_as_text,
+    suggestion,
+)
+
+#: A string, which is passed over, or a name in backticks.
+QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+
+
+class Values(NamedTuple):
+    """A variable in every row of a table."""
+
+    column: Column
+    labels: tuple[str, ...] | None = None
+    """The names of several numeric columns, or the levels that `C` was given."""
+    contrasts: Any = None
+    spans_intercept: bool | None = None
+    """Whether its columns add up to a constant. By default a factor's do."""
+
+
+def _categorical(data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True) -> Values:
+    """Formulaic's `C`, which stops at the codes."""
+    factor = as_factor(read_column(pd.Series(getattr(data, "__wrapped__", data))))._replace(declared=True)
+    return Values(factor, None if levels is None else tuple(map(label, levels)), contrasts, spans_intercept)
+
+
+class Scope(NamedTuple):
+    """The names in a formula that are not columns."""
+
+    context: dict[str, Any]
+    modules: dict[str, str]
+
+    def compile(self, name: str, source: str, table: Table, caller: Mapping[str, Any]) -> Variable:
+        """The variable for an expression. This scope gains whatever that takes from the caller's."""
+        tree = ast.parse(QUOTED.sub(lambda match: match[1] or f"Q({match[2]!r})", source).strip(), mode="eval")
+        # Python normalises the letters of a name.
+        spellings = {unicodedata.normalize("NFKC", column): column for column in table.names}
+        called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
+        local = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
+        columns: dict[str, int] = {}
+        scope = self
+
+        def placeholder(column: str) -> ast.Name:
+            return ast.Name(f"_{columns.setdefault(column, len(columns))}", ast.Load())
+
+        class Rewrite(ast.NodeTransformer):
+            def visit_Call(self, node: ast.Call) -> ast.AST:
+                match node:
+                    case ast.Call(ast.Name("Q"), [ast.Constant(str(column))]):
+                        return placeholder(column)
+                return self.generic_visit(node)
+
+            def visit_Name(self, node: ast.Name) -> ast.AST:
+                if node.id in local:
+                    return node
+                if node.id in spellings and node not in called:
+                    return placeholder(spellings[node.id])
+                scope._adopt(node.id, node in called, name, table, caller)
+                return node
+
+        code = ast.unparse(Rewrite().visit(tree))
+        return Variable(name, tuple(columns), code, {})
+
+    def _adopt(self, word: str, called: bool, name: str, table: Table, caller: Mapping[str, Any]) -> None:
+        value = caller.get(word)
+        # A variable of the caller's that happens to be named C or scale hides no transform.
+        if word in caller and value is not TRANSFORMS.get(word) and (callable(value) or not called):
+            if isinstance(value, ModuleType):
+                self.modules[word] = value.__name__
+            elif (
+                isinstance(value, Iterable) and length_hint(value) == table.n_rows and not isinstance(value, str | dict)
+            ):
+                raise ValueError(
+                    f"{word!r} in {name} is not a column, yet it has a value for each row, which no new table would "
+                    "bring. Make it a column of the table."
+                )
+            else:
+                self.context[word] = copy.deepcopy(value)
+        elif word not in TRANSFORMS and not hasattr(builtins, word):
+            if called:
+                raise ValueError(f"{name} calls {word!r}, which is not defined. NumPy's functions are np.{word}.")
+            raise ValueError(f"The table has no column {word!r}, which {name} uses. {suggestion(word, table.names)}")
+
+    def evaluate(self, variable: Variable, table: Table, rows: np.ndarray) -> Values:
+        """An expression sees only `rows`, and is missing in the others. Its first evaluation fills in its state."""
+        if variable.code is None:
+            return Values(table[variable.name])
+        if re.search(r"\blag\(", variable.code):
+            # A lag reaches into rows that don't count.
+            rows = np.ones_like(rows)
+        else:
+            rows = np.logical_and.reduce([rows, *(~missing_rows(table[column]) for column in variable.columns)])
+        if not rows.any():
+            return Values(np.full(table.n_rows, np.nan))
+        modules = {word: importlib.import_module(module) for word, module in self.modules.items()}
+        names = {f"_{i}": _series(table[column], rows) for i, column in enumerate(variable.columns)}
+        state = copy.deepcopy(variable.state) if variable.state else variable.state
+        try:
+            with np.errstate(all="ignore"):
+                names = {**TRANSFORMS, "C": _categorical, **self.context, **modules, **names}
+                values = _read(stateful_eval(variable.code, names, None, state, None))
+        except Exception as error:
+            for column in variable.columns:
+                refuse_numbers_as_text(table[column], column)
+            raise ValueError(f"{variable.name} can't be evaluated. {type(error).__name__}: {error}") from error
+        if set(state or ()) != set(variable.state or ()):
+            raise ValueError(f"This version of formulaic does not find what {variable.name} learnt. Fit it again.")
+        return values._replace(column=_spread(values.column, rows, variable.name))
+
+
+def _series(column: Column, rows: np.ndarray) -> pd.Series:
+    """A column as an expression sees it. Integers are floats, so that a power can't overflow them."""
+    if not isinstance(column, Factor):
+        return pd.Series(column[rows], dtype=float)
+    if column.declared:
+        return pd.Series(pd.Categorical.from_codes(column.codes[rows], column.values, ordered=True))
+    values = pd.Series([float(x) if column.numeric and not isinstance(x, int | np.bool_) else x for x in column.values])
+    return values.reindex(column.codes[rows]).reset_index(drop=True)
+
+
+def _read(output: Any) -> Values:
+    if isinstance(output, Values):
+        return output
+    output = as_columns(output)
+    metadata, output = getattr(output, "__formulaic_metadata__", None), getattr(output, "__wrapped__", output)
+    spans = metadata is not None and metadata.spans_intercept
+    if metadata is not None and metadata.kind.value == "categorical":
+        return _categorical(output, spans_intercept=spans)
+    if not isinstance(output, dict):
+        return Values(read_column(pd.Series(output)))
+    columns = {str(key): column for key, column in output.items() if not str(key).startswith("__")}
+    return Values(np.array(list(columns.values()), float).T, tuple(columns), None, spans)
+
+
+def _spread(column: Column, rows: np.ndarray, name: str) -> Column:
+    if isinstance(column, Factor):
+        codes = _spread(column.codes.astype(float), rows, name)
+        return column._replace(codes=np.nan_to_num(codes, nan=-1).astype(np.int32))
+    if len(column) != rows.sum():
+        raise ValueError(f"{name} must give one value for each row, but gives {len(column):,} for {rows.sum():,}.")
+    spread = np.full((len(rows), *column.shape[1:]), np.nan)
+    spread[rows] = column
+    return spread
