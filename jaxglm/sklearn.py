@@ -1,0 +1,207 @@
+"""Estimators for scikit-learn's pipelines and searches. They need the `sklearn` extra."""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxglm.boundary import Mode
+from jaxglm.families import Binomial, Family, Gaussian, Multinomial
+from jaxglm.fitting import fit
+from jaxglm.inference import deviance
+from jaxglm.inputs import Data, check_indexes, is_table
+from jaxglm.links import as_link
+from jaxglm.optional import extra
+from jaxglm.penalties import Penalty
+from jaxglm.predicting import read_rows
+from jaxglm.problem import pose
+from jaxglm.pytree import Setting, number
+from jaxglm.solvers import Solver
+from jaxglm.summarise import null_deviance
+
+with extra("sklearn"):
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.metrics import accuracy_score
+    from sklearn.utils import check_array, check_consistent_length, column_or_1d
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, validate_data
+
+__all__ = ["GLMClassifier", "GLMRegressor"]
+
+ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+
+
+class _Estimator(BaseEstimator):
+    def __init__(
+        self,
+        family: Family | None = None,
+        *,
+        penalty: Penalty | None = None,
+        solver: Solver | None = None,
+        fit_intercept: bool = True,
+        cov: str | None = "auto",
+        offset_column: str | None = None,
+        reference: dict[str, Any] | None = None,
+        unseen: str = "raise",
+    ) -> None:
+        self.family, self.penalty, self.solver, self.fit_intercept = family, penalty, solver, fit_intercept
+        self.cov, self.offset_column, self.reference, self.unseen = cov, offset_column, reference, unseen
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn. `penalty__alpha` and the like reach into a family, penalty or solver."""
+        super().set_params(**{key: value for key, value in params.items() if "__" not in key})
+        for key, value in params.items():
+            if "__" in key:
+                owner, name = key.split("__", 1)
+                setattr(self, owner, _changed(getattr(self, owner, None), owner, name, value))
+        return self
+
+    def _read(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+        """A table stays one, so that its factors and names reach the fit."""
+        check_indexes(X=X, y=y)
+        if not is_table(X):
+            return validate_data(self, X, y, **ARRAYS)
+        validate_data(self, X, y, skip_check_array=True)
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
+        check_consistent_length(X, y)
+        return X, y
+
+    def _fit(self, X: Any, y: np.ndarray, family: Family, weights: Any, offset: Any) -> None:
+        if offset is not None and self.offset_column is not None:
+            raise ValueError("The offset is given twice: pass offset, or set offset_column.")
+        self.result_ = fit(
+            X,
+            y,
+            family,
+            weights=weights,
+            offset=self.offset_column if offset is None else offset,
+            intercept=self.fit_intercept,
+            penalty=self.penalty,
+            solver=self.solver,
+            cov=self.cov,
+            reference=self.reference,
+        )
+        self.n_iter_ = int(self.result_.n_iter)
+
+    def _rows(self, X: Any) -> Any:
+        check_is_fitted(self)
+        # A table's columns are matched by name, in any order.
+        named = is_table(X) and self.result_.encoding is not None
+        return X if named else validate_data(self, X, reset=False, **ARRAYS)
+
+    def _predict(self, X: Any, offset: Any, kind: str) -> np.ndarray:
+        X = self._rows(X)
+        return self.result_.predict(X, offset=offset, kind=kind, unseen=self.unseen)
+
+
+def _changed(setting: Any, owner: str, name: str, value: Any) -> Setting:
+    if not isinstance(setting, Setting) or name not in vars(setting):
+        raise ValueError(f"Invalid parameter {owner}__{name}: the estimator's {owner} is {setting!r}.")
+    if name == "link":
+        value = as_link(value)
+    elif name not in setting.static and not isinstance(value, str):
+        value = value if name in ("max_iter", "seed") else number(value)
+    changed = setting.replace(**{name: value})
+    changed.check()
+    return changed
+
+
+class GLMRegressor(RegressorMixin, _Estimator):
+    """A generalised linear model of a numeric response. X may be an array, a sparse matrix or a table.
+
+    Args:
+        family: As in `fit`, and so are `penalty`, `solver`, `cov` and `reference`. The default is `Gaussian()`.
+        fit_intercept: Whether to fit one.
+        offset_column: The column of a table that holds the offset, which then passes through pipelines and searches.
+        unseen: As in `FitResult.predict`. In a search, `"reference"` lets a fold hold a level that the others lack.
+
+    Attributes:
+        result_: The `FitResult`.
+        coef_: One for each of its `names` but the intercept.
+        intercept_: A number.
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """`sample_weight` are `fit`'s `weights`."""
+        self._fit(*self._read(X, y), Gaussian() if self.family is None else self.family, sample_weight, offset)
+        self.coef_, self.intercept_ = self.result_.coef, self.result_.intercept[()]
+        return self
+
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The mean of each row."""
+        return self._predict(X, offset, "mean")
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """D², the share of the null deviance that the model explains. For `Gaussian` it is R²."""
+        X, weights = self._rows(X), 1 if sample_weight is None else sample_weight
+        data = read_rows(self.result_, X, self.unseen, y=y, weights=weights, offset=offset)
+        own = deviance(self.result_, data.X, data.y, weights=data.weights, offset=data.offset)
+        mode, constant = Mode.of(()), Data.read(np.empty((data.X.n_rows, 0)))
+        null = mode.run(_null_deviance, data._replace(X=constant.X).cast(mode), self.result_.family)
+        return float(1 - own / null) if null else float(own == 0)
+
+
+@jax.jit
+def _null_deviance(data: Data, family: Family) -> jax.Array:
+    return null_deviance(pose(data.arranged(family), family, None, True))
+
+
+class GLMClassifier(ClassifierMixin, _Estimator):
+    """Logistic or softmax regression on labels of any kind. Its arguments are those of `GLMRegressor`.
+
+    The default family is `Binomial()` for two classes, and `Multinomial` for more. Unlike scikit-learn's
+    `LogisticRegression` it has no penalty unless it is given one.
+
+    Attributes:
+        result_: The `FitResult`.
+        classes_: The labels, sorted. A `Binomial` family models the second.
+        coef_: (1, p) for `Binomial`, or else (classes, p).
+        intercept_: (1,) or (classes,).
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """`sample_weight` are `fit`'s `weights`."""
+        X, y = self._read(X, y)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        count = len(self.classes_)
+        if count < 2:
+            raise ValueError("y holds only one class, and a classifier needs two.")
+        family = self.family or (Binomial() if count == 2 else Multinomial(count))
+        if count != (2 if isinstance(family, Binomial) else getattr(family, "n_classes", None)):
+            raise ValueError(f"y holds {count} classes, which {family!r} can't model. Leave family out.")
+        self._fit(X, codes, family, sample_weight, offset)
+        self.coef_, self.intercept_ = np.atleast_2d(self.result_.coef.T), np.atleast_1d(self.result_.intercept)
+        return self
+
+    def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The log-probability of each class, (n, classes)."""
+        eta = self._predict(X, offset, "linear")
+        return self.result_.family.replace(dispersion=1.0).log_prob(eta[:, None], np.arange(len(self.classes_)))
+
+    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The probability of each class, (n, classes)."""
+        return np.exp(self.predict_log_proba(X, offset))
+
+    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
+        """For two classes the log-odds of the second, (n,). For more, η."""
+        check_is_fitted(self)
+        if len(self.classes_) > 2:
+            return self._predict(X, offset, "linear")
+        return np.diff(self.predict_log_proba(X, offset))[:, 0]
+
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The most probable class of each row."""
+        chances = self.predict_log_proba(X, offset)
+        if np.isnan(chances).any():
+            raise ValueError(f"Row {np.isnan(chances).any(1).argmax()} has no probabilities, so it has no class.")
+        return self.classes_[chances.argmax(1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The accuracy."""
+        return accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight)
