@@ -4,9 +4,11 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxglm import linalg
+from jaxglm.autodiff import with_value
+from jaxglm.batching import when
 from jaxglm.designs import Design
 from jaxglm.designs.grams import triangle_index
 from jaxglm.precision import dot, einsum, epsilon
@@ -57,7 +59,19 @@ class Curvature(NamedTuple):
         return with_penalty(total, self.penalty)
 
     def between(self, vectors: Array) -> Array:
-        """VᵀHV for V (Q, R). Each row is multiplied by V first, so what cancels does so before it is squared."""
+        """VᵀHV for V (Q, R), with its digits even where the columns of V nearly cancel in every row."""
+        exact = self._between_rows(vectors)
+        if self.design.costly_gram:
+            return exact
+        # A compact design's matrix costs far less than a dense product in every row, and mostly has the digits.
+        fixed, vectors = lax.stop_gradient((self, vectors))
+        matrix = fixed.matrix()
+        quick = dot(vectors.T, dot(matrix, vectors))
+        enough = linalg.accurate(vectors, jnp.abs(jnp.diagonal(quick)), jnp.abs(jnp.diagonal(matrix))).all()
+        return with_value(exact, when(~enough, lambda: fixed._between_rows(vectors), quick))
+
+    def _between_rows(self, vectors: Array) -> Array:
+        """Each row is multiplied by V first, so what cancels does so before it is squared."""
         stacked = vectors.reshape(-1, self.width, vectors.shape[1])
 
         def contract(stacked: Array, block: Design, factors: Any, weights: Array) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxglm.autodiff import ratio
+from jaxglm.autodiff import ratio, with_value
 from jaxglm.batching import when
 from jaxglm.precision import dot, epsilon
 
@@ -124,7 +124,7 @@ def _resolve(gram: Array, free: Array, floor: Callable[[Array], Array]) -> tuple
     return vectors[:size, :size], pivots[:size], accepted[:size]
 
 
-def _accurate(vectors: Array, pivots: Array, diagonal: Array) -> Array:
+def accurate(vectors: Array, pivots: Array, diagonal: Array) -> Array:
     """For each vector, whether cancellation cost it at most `LOST_SHARE` of the digits."""
     return (vectors**2 * diagonal[:, None]).sum(0) * epsilon(vectors) ** LOST_SHARE <= pivots
 
@@ -173,7 +173,7 @@ def whiten(gram: Array, gram_in: Callable[[Array], Array] | None, free: Array, r
         mixtures, pivots, kept = _resolve(current, nonzero, floor)
         uncertainty = GRAM_ROUNDING * epsilon(gram) * dot(jnp.abs(diagonal), mixtures**2)
         null = ~nonzero | (jnp.abs(pivots) + uncertainty <= 2 * floor(mixtures) ** 2)
-        done = jnp.all(jnp.where(kept, _accurate(mixtures, pivots, diagonal), null)) | ~jnp.isfinite(pivots.sum())
+        done = jnp.all(jnp.where(kept, accurate(mixtures, pivots, diagonal), null)) | ~jnp.isfinite(pivots.sum())
         vectors = dot(start, mixtures)
         return (
             passes + 1,
@@ -190,11 +190,21 @@ def whiten(gram: Array, gram_in: Callable[[Array], Array] | None, free: Array, r
 
 def psd_root(matrix: Array) -> Array:
     """L with LLᵀ = A for a positive semidefinite A, singular or not. It can be differentiated."""
-    noise = len(matrix) * epsilon(matrix) * jnp.diagonal(matrix)
+    noise = len(matrix) * epsilon(matrix) * jnp.diagonal(lax.stop_gradient(matrix))
 
     def step(rest: Array, j: Array) -> tuple[Array, Array]:
         pivot = rest[j, j]
         column = ratio(rest[j], jnp.where(pivot > noise[j], jnp.sqrt(jnp.where(pivot > noise[j], pivot, 1)), 0))
         return rest - column[:, None] * column, column
 
-    return lax.scan(step, matrix, jnp.arange(len(matrix)))[1].T
+    def eliminated(matrix: Array) -> Array:
+        return lax.scan(step, matrix, jnp.arange(len(matrix)))[1].T
+
+    if len(matrix) <= PANEL:
+        return eliminated(matrix)
+    # LAPACK is far quicker, and serves unless the matrix is singular beyond its empty rows.
+    fixed = lax.stop_gradient(matrix)
+    empty = jnp.diagonal(fixed) == 0
+    lower = lax.linalg.cholesky(fixed + jnp.diag(empty), symmetrize_input=False)
+    definite = jnp.all(jnp.diagonal(lower) ** 2 > noise)
+    return with_value(eliminated(matrix), when(~definite, lambda: eliminated(fixed), lower * ~empty))
