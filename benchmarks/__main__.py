@@ -14,14 +14,16 @@ def main():
     parser.add_argument("--preset", choices=workloads.PRESETS, default="standard", help="gpu has larger problems")
     parser.add_argument("--chart", type=Path, help="where to draw the ratios, as SVG or PNG")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="closed-forms, or the names of workloads")
+    parser.add_argument("--policies", type=Path, metavar="CSV", help="also fit beMTPL97, from this file")
     parser.add_argument("--json", type=Path, default=Path("benchmark-results.json"), help="where to save the figures")
     options = parser.parse_args()
 
     chosen = workloads.PRESETS[options.preset]((50 if options.preset == "standard" else 500) if options.quick else 1)
+    chosen += [workloads.real_tariff(options.policies.resolve())] if options.policies else []
     names = ["closed-forms", *(workload.name for workload in chosen)]
     if unknown := set(options.only or ()) - set(names):
         parser.error(f"unknown: {', '.join(unknown)}. Choose from {', '.join(names)}")
-    sample = ["closed-forms", "logistic-jit", "shared", "lasso-tall", "tall-float32-plain"]
+    sample = ["closed-forms", "logistic-jit", "shared", "lasso-tall", "policies", "tall-float32-plain"]
     wanted = options.only or (sample if options.quick else names)
 
     results, passed = {"environment": speed.in_process(report.environment)}, True

@@ -186,7 +186,23 @@ def glmnet(model, data, tol):
     return fit
 
 
+def jaxglm_ridge(model, data, tol):
+    import jaxglm
+
+    family, penalty = family_of(model, data["y"]), jaxglm.Ridge(float(data["alpha"]))
+    return lambda: jaxglm.fit(data["X"], data["y"], family, offset=data["offset"], penalty=penalty).params
+
+
+def glum_ridge(model, data, tol):
+    from glum import GeneralizedLinearRegressor
+
+    estimator = GeneralizedLinearRegressor(family=model, alpha=float(data["alpha"]), l1_ratio=0, gradient_tol=tol)
+    return estimator_call(estimator, data["X"], data["y"], offset=data["offset"])
+
+
 CONTENDERS = {
+    "jaxglm ridge": Contender("jaxglm", jaxglm_ridge, [None]),
+    "glum ridge": Contender("glum", glum_ridge),
     "jaxglm path": Contender("jaxglm", jaxglm_path, [None]),
     "glmnet": Contender("R:glmnet", glmnet, [1e-11]),
     "scikit-learn lasso_path": Contender("sklearn", lasso_path, [1e-5, 1e-6, 1e-7, 1e-8]),

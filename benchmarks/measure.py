@@ -1,15 +1,18 @@
 """One contender on one workload, in a process of its own: `python -m benchmarks.measure JOB_AS_JSON`."""
 
+import ctypes
 import json
 import pickle
+import re
 import resource
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks import formulas
+from benchmarks import formulas, policies
 from benchmarks.contenders import CONTENDERS, SelfTimed
 
 #: How near the optimum an answer must be, in standard errors, or on a lasso path as a share of the strength.
@@ -20,6 +23,8 @@ CHECKED_MODELS = 500
 
 def distance(model, data, params):
     X, y, params = data["X"], data["y"], np.asarray(params, float)
+    if "alpha" in data:
+        return policies.distance(params, **data)
     if "alphas" in data:
         return formulas.path_violation(model, X, y, data["alphas"], params)
     if model == "softmax":
@@ -33,6 +38,19 @@ def distance(model, data, params):
 
 def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def warm_megabytes(call):
+    """How far one more call raises the resident memory, once the allocator has given back what it held. Linux only."""
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+
+    def high_water():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 2**10
+
+    before = high_water()
+    call()
+    return high_water() - before
 
 
 def timed(call):
@@ -65,6 +83,11 @@ def measure(contender, model, path, dtype, tol, seconds):
     peak, error = peak_megabytes(), distance(model, data, params)
     figures = {"warm s": min(times), "first call s": first, "peak MB": peak, "in the calls MB": peak - before}
     figures |= {"distance": error, "accurate": error <= ACCURACY[dtype], "tol": tol}
+    if "alpha" in data and sys.platform == "linux":
+        figures |= {
+            "in a warm call MB": warm_megabytes(call),
+            "dense design MB": 8 * len(data["y"]) * len(params) / 2**20,
+        }
     if CONTENDERS[contender].package.startswith("R:"):
         del figures["peak MB"], figures["in the calls MB"]
     if "jax" in sys.modules and (memory := sys.modules["jax"].devices()[0].memory_stats()):

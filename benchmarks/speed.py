@@ -9,6 +9,8 @@ import tempfile
 import timeit
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.contenders import CONTENDERS, installed
 from benchmarks.report import table
 
@@ -27,10 +29,14 @@ def check_closed_forms(quick):
 
 def save_data(workload, path):
     """Returns the size of the data in bytes, and the number of models."""
-    data = {name: x.astype(workload.dtype, copy=False) for name, x in workload.data().items()}
+    data = {
+        name: x.astype(workload.dtype, copy=False) if isinstance(x, np.ndarray) else x
+        for name, x in workload.data().items()
+    }
+    size = sum(x.nbytes if isinstance(x, np.ndarray) else int(x.memory_usage().sum()) for x in data.values())
     with open(path, "wb") as file:
         pickle.dump(data, file, protocol=5)
-    return sum(x.nbytes for x in data.values()), len(data["y"]) if data["y"].ndim == 2 else 1
+    return size, len(data["y"]) if data["y"].ndim == 2 else 1
 
 
 def memory_bandwidth():

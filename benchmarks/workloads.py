@@ -7,6 +7,8 @@ from functools import partial
 import numpy as np
 from scipy import special
 
+from benchmarks import policies
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -92,6 +94,14 @@ def sparse_truth(model, n, p):
 
 
 NEWTON_PEERS = "glum", "scikit-learn newton-cholesky", "glmax"
+
+
+def tariff(name, title, data):
+    return Workload(name, f"ridge Poisson, {title}, from pandas", "poisson", data, "jaxglm ridge", ("glum ridge",), 2)
+
+
+def real_tariff(path):
+    return tariff("real-policies", "beMTPL97's policies", partial(policies.real, path))
 
 
 def standard(shrink=1):
@@ -193,6 +203,11 @@ def standard(shrink=1):
             "jaxglm path",
             ("glmnet", "scikit-learn lasso_path"),
             0.5,
+        ),
+        tariff(
+            "policies",
+            f"{160_000 // shrink:,} policies with 751 levels",
+            partial(policies.generated, 160_000 // shrink),
         ),
         Workload(
             "separated", f"{responses}, 1% separated", "poisson", partial(shared, 0.01), "jaxglm", (), baseline="shared"

@@ -145,7 +145,7 @@ def test_float32_keeps_its_digits_over_millions_of_rows():
         jaxglm.fit(np.float32(X).repeat(25_000, 0), y.repeat(25_000), jaxglm.Poisson()),
         jaxglm.fit(X, y, jaxglm.Poisson()),
     )
-    assert_allclose((result.params - exact.params) / result.se, 0, atol=0.05)
+    assert_allclose(result.params, exact.params, rtol=1e-5)
     assert_allclose([*result.se * np.sqrt(25_000), result.deviance / 25_000], [*exact.se, exact.deviance], rtol=1e-4)
 
 

@@ -90,7 +90,7 @@ def test_a_fit_equals_statsmodels_however_the_offset_is_given():
             rtol=1e-7,
         )
         assert_allclose(jaxglm.residuals(result, half), expected.resid_deviance, atol=1e-7)
-        with pytest.raises(ValueError, match="no column .* offset=0"):
+        with pytest.raises(ValueError, match=r"no column .* offset=0"):
             result.predict(FRAME[["cover", "age", "region"]])
     assert_allclose(results[1].predict(FRAME, offset="log_exposure"), expected.fittedvalues, rtol=1e-7)
 
