@@ -35,16 +35,6 @@ class Frame(Node):
         self.scale, self.intercept = jnp.pad(scale, front, constant_values=1), intercept
         self.row_norm = jnp.sqrt(row_norm**2 + intercept)
 
-    def beside(self, scale: Array, squared_norm: Any) -> "Frame":
-        """This frame followed by columns that are only scaled, and add at most this to a row's squared length."""
-        after = (0, len(scale))
-        return self.replace(
-            centre=jnp.pad(self.centre, ((0, 0), after)),
-            scale=jnp.concatenate([self.scale, scale]),
-            grain=jnp.pad(self.grain, after),
-            row_norm=jnp.sqrt(self.row_norm**2 + squared_norm),
-        )
-
     def take_columns(self, index: Array) -> "Frame":
         """The frame of some columns, which with an intercept must begin with it."""
         return self.replace(centre=self.centre[:, index], scale=self.scale[index], grain=self.grain[index])

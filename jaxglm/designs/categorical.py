@@ -28,14 +28,13 @@ class Categorical(Compact):
         return strips
 
     def map_rows(self, function: Callable[[Array], Array]) -> Design:
-        columns, values = jax.tree.map(function, (self.columns, self.values))
+        columns, values = jax.tree.map(jax.vmap(function), (self.columns, self.values))
         return self.replace(dense=self.dense.map_rows(function), columns=columns, values=values)
 
-    def stored_gram(self, weights: Array) -> Array:
-        size, pairs = self.n_stored + 1, jnp.asarray(np.transpose(np.triu_indices(self.columns.shape[1], 1)))
-        diagonal = jnp.diag(self.stored_squares(weights))
+    def pair_sums(self, weights: Array) -> Array:
+        size, pairs = self.size + 1, jnp.asarray(np.transpose(np.triu_indices(len(self.columns), 1)))
         if not len(pairs):
-            return diagonal
+            return jnp.zeros((size, size), weights.dtype)
 
         def of_block(_: Any, block: Any, weights: Array) -> Array:
             columns, values = jax.tree.map(jnp.transpose, block)
@@ -47,6 +46,5 @@ class Categorical(Compact):
 
             return lax.fori_loop(0, len(pairs), cross_tabulate, jnp.zeros(size**2, weights.dtype)).reshape(size, size)
 
-        rows = summed_rows(size**2, len(pairs), self.dtype)
-        half = blocks.sum_rows(of_block, None, (self.columns, self.values), weights, rows)
-        return half + half.T + diagonal
+        strips = jax.tree.map(jnp.transpose, (self.columns, self.values))
+        return blocks.sum_rows(of_block, None, strips, weights, summed_rows(size**2, len(pairs), self.dtype))

@@ -28,28 +28,28 @@ class Compact(Design):
 
     Attributes:
         dense: The dense columns, (n, d), with any intercept.
-        n_stored: The number of other columns. An entry in column `n_stored` itself is padding.
-        columns: (strips, m), each entry's column.
-        values: (strips, m), or `None` if they are all 1.
+        places: (d,), which of the design's columns they are.
+        columns: (m, strips), each entry's column. One in column P is padding, and so is a dense column placed there.
+        values: (m, strips), or `None` if they are all 1.
         owners: (strips,), each strip's row.
-        order: (P,), where each column of the design stands among the dense ones followed by the stored ones.
-        shift: (n_stored + 1,), what `centred` subtracts from the stored columns.
+        size: P.
+        shift: (P + 1,), what `centred` subtracts from the other columns.
     """
 
-    static = ("n_stored",)
+    static = ("size",)
     costly_gram = False
     owners: Any
 
-    def __init__(self, dense: Design, n_stored: int, columns: Any, values: Any, order: Any) -> None:
-        self.dense, self.n_stored, self.columns, self.values, self.order = dense, n_stored, columns, values, order
+    def __init__(self, dense: Design, places: Any, columns: Any, values: Any, size: int) -> None:
+        self.dense, self.places, self.columns, self.values, self.size = dense, places, columns, values, size
         self.shift: Array | None = None
 
     def per_row(self, strips: Array) -> Array:
         """The sums (n, ...) of each row's strips."""
         raise NotImplementedError
 
-    def stored_gram(self, weights: Array) -> Array:
-        """The stored columns' Gram matrix, with a last row and column for the padding."""
+    def pair_sums(self, weights: Array) -> Array:
+        """(P + 1, P + 1): the weighted products of each two entries of a row, on either side of the diagonal."""
         raise NotImplementedError
 
     @property
@@ -58,7 +58,7 @@ class Compact(Design):
 
     @property
     def n_columns(self) -> int:
-        return len(self.order)
+        return self.size
 
     @property
     def dtype(self) -> Any:
@@ -67,42 +67,43 @@ class Compact(Design):
     def cast(self, mode: Mode) -> Self:
         return mode.cast_floats(self.replace(dense=None)).replace(dense=self.dense.cast(mode))
 
-    def _split(self, values: Array) -> tuple[Array, Array]:
-        """Values (P, ...) as those of the dense columns and of the stored ones."""
-        d = self.dense.n_columns
-        placed = jnp.zeros((d + self.n_stored + 1, *values.shape[1:]), values.dtype).at[self.order].set(values)
-        return placed[:d], placed[d:]
-
     def _join(self, dense: Array, stored: Array) -> Array:
-        return jnp.concatenate([dense, stored])[self.order]
+        """A value for each column, (P, ...), from the dense ones' (d, ...) and the others' (P + 1, ...)."""
+        return stored.at[self.places].set(dense)[:-1]
 
     def joined(self, dense: Array, stored: Array) -> Array:
-        """Some rows of the design, from their dense columns and their stored ones."""
+        """Some rows of the design, from their dense columns and their entries."""
         return self._join(dense.T, (stored if self.shift is None else stored - self.shift).T).T
 
     def expand(self) -> Array:
-        stored = jnp.zeros((self.n_rows, self.n_stored + 1), self.dtype)
-        stored = stored.at[self.owners[:, None], self.columns].add(1 if self.values is None else self.values)
+        stored = jnp.zeros((self.n_rows, self.size + 1), self.dtype)
+        stored = stored.at[self.owners, self.columns].add(1 if self.values is None else self.values)
         return self.joined(self.dense.expand(), stored)
 
     def standardised(self, present: Array, intercept: bool) -> tuple[Design, Frame, Array]:
         dense, frame, finite = self.dense.standardised(present, intercept)
-        values, scale, squared_norm = self.values, jnp.ones(self.n_stored + 1, self.dtype), self.columns.shape[1]
-        if values is not None:
-            used, known = rows_in_use(values, present), jnp.isfinite(values)
-            magnitudes = jnp.where(known & used[self.owners, None], jnp.abs(values), 0)
-            scale = power_of_two_below_reciprocal(jnp.zeros_like(scale).at[self.columns].max(magnitudes))
-            values = values * scale[self.columns]
-            values = jnp.where(jnp.abs(values) < LARGEST_ENTRY, values, 0)
-            finite &= self.per_row((~known).sum(1)) == 0
-            squared_norm = jnp.where(used, self.per_row((values**2).sum(1)), 0).max()
-        order = jnp.pad(self.order + intercept, (int(intercept), 0))
-        frame = frame.beside(scale, squared_norm).take_columns(order)
-        return self.replace(dense=dense, values=values, order=order), frame, finite
+        places, size = jnp.pad(self.places + intercept, (int(intercept), 0)), self.size + intercept
+        own = self.replace(dense=dense, places=places, columns=self.columns + intercept, size=size)
+        scale, squared_norm = jnp.ones(size + 1, self.dtype), len(self.columns)
+        if self.values is not None:
+            used, known = rows_in_use(self.values, present), jnp.isfinite(self.values)
+            magnitudes = jnp.where(known & used[self.owners], jnp.abs(self.values), 0)
+            scale = power_of_two_below_reciprocal(jnp.zeros_like(scale).at[own.columns].max(magnitudes))
+            values = self.values * scale[own.columns]
+            own = own.replace(values=jnp.where(jnp.abs(values) < LARGEST_ENTRY, values, 0))
+            finite &= self.per_row((~known).sum(0)) == 0
+            squared_norm = jnp.where(used, self.per_row((own.values**2).sum(0)), 0).max()
+        frame = frame.replace(
+            centre=own._join(frame.centre.T, jnp.zeros((size + 1, 2), self.dtype)).T,
+            scale=own._join(frame.scale, scale),
+            grain=own._join(frame.grain, jnp.zeros_like(scale)),
+            row_norm=jnp.sqrt(frame.row_norm**2 + squared_norm),
+        )
+        return own, frame, finite
 
     def centred(self, centre: Array) -> Design:
-        dense, stored = self._split(centre.T)
-        return self.replace(dense=self.dense.centred(dense.T), shift=stored.sum(1))
+        shift = jnp.pad(centre.sum(0), (0, 1)).at[self.places].set(0)
+        return self.replace(dense=self.dense.centred(centre[:, self.places]), shift=shift)
 
     def cached(self) -> Design:
         return self.by_columns() if self.dense.n_columns <= NARROW else self
@@ -111,19 +112,13 @@ class Compact(Design):
         return self.replace(dense=self.dense.by_columns())
 
     def take_columns(self, index: Array) -> Self:
-        # How many of the columns are dense is not known until it runs, so each part has room for all of them.
-        d, own = self.dense.n_columns, self.order[index]
-        n_dense, n_stored, is_dense = min(d, len(index)), min(self.n_stored, len(index)), own < d
-        places = (jnp.where(is_dense, jnp.cumsum(is_dense), jnp.cumsum(~is_dense)) - 1).astype(own.dtype)
-        chosen = jnp.zeros(n_dense, own.dtype).at[jnp.where(is_dense, places, n_dense)].set(own, mode="drop")
-        renumbered = jnp.full(self.n_stored + 1, n_stored, own.dtype)
-        renumbered = renumbered.at[jnp.where(is_dense, len(renumbered), own - d)].set(places, mode="drop")
-        return self.replace(
-            dense=self.dense.take_columns(chosen),
-            n_stored=n_stored,
-            columns=renumbered[self.columns],
-            order=jnp.where(is_dense, places, n_dense + places),
-        )
+        size = len(index)
+        renumbered = jnp.full(self.size + 1, size, jnp.int32).at[index].set(jnp.arange(size, dtype=jnp.int32))
+        # How many of the columns are dense is not known until it runs, so there is room for all of them to be.
+        places = renumbered[self.places]
+        chosen = jnp.argsort(places)[:size] if len(places) > size else jnp.arange(len(places))
+        dense = self.dense.take_columns(chosen)
+        return self.replace(dense=dense, places=places[chosen], columns=renumbered[self.columns], size=size)
 
     def each_block(self, function: Callable[[Any, Any], Array], shared: Any, width: int = 0) -> Array:
         def apply(fixed: Any, rows: Array) -> Array:
@@ -142,45 +137,45 @@ class Compact(Design):
         return blocks.sum_rows(apply, (shared, self), (jnp.arange(self.n_rows), rows), weights, self.block_size(width))
 
     def matvec(self, coefficients: Array) -> Array:
-        dense, stored = self._split(coefficients)
+        padded, m = jnp.pad(coefficients, [(0, 1), (0, 0)][: coefficients.ndim]), len(self.columns)
 
-        def add(j: Any, total: Array) -> Array:
-            terms = stored.at[self.columns[:, j]].get(**IN_RANGE)
-            return total + (terms if self.values is None else terms * blocks.by_row(self.values[:, j], terms))
+        def add(total: Array, j: Any) -> Array:
+            terms = padded.at[self.columns[j]].get(**IN_RANGE)
+            return total + (terms if self.values is None else terms * blocks.by_row(self.values[j], terms))
 
         # Unrolled, the gathers and their sum are one pass with no temporary.
-        zeros, m = jnp.zeros((len(self.columns), *stored.shape[1:]), stored.dtype), self.columns.shape[1]
-        sums = (
-            reduce(lambda total, j: add(j, total), range(m), zeros)
-            if m <= UNROLLED
-            else lax.fori_loop(0, m, add, zeros)
-        )
-        product = self.dense.matvec(dense) + self.per_row(sums)
-        return product if self.shift is None else product - (blocks.by_row(self.shift, stored) * stored).sum(0)
+        zeros = jnp.zeros((self.columns.shape[1], *padded.shape[1:]), padded.dtype)
+        sums = reduce(add, range(m), zeros) if m <= UNROLLED else lax.fori_loop(0, m, lambda j, x: add(x, j), zeros)
+        product = self.dense.matvec(padded[self.places]) + self.per_row(sums)
+        return product if self.shift is None else product - (blocks.by_row(self.shift, padded) * padded).sum(0)
 
     def _column_sums(self, weights: Array, values: Array | None, across: Design | None = None) -> Array:
-        """For each stored column, the sum of its entries' `values` times their rows' weights (n, ...).
+        """For each column, the sum of its entries' `values` times their rows' weights (n, ...): (P + 1, ...).
 
-        With `across`, the weights (n,) are those of that design's rows, and the sums have a column for each of its own.
+        With `across`, the weights (n,) are followed by their products with each of that design's columns.
         """
 
         def of_block(shared: Any, block: Any, counted: Array) -> Array:
-            (weights, across), (owners, columns, values) = shared, block
+            (weights, across), (owners, columns, values) = shared, jax.tree.map(jnp.transpose, block)
             terms = weights[owners] * blocks.by_row(counted, weights)
             if across is not None:
-                terms = terms[:, None] * across.map_rows(lambda array: array[owners]).expand()
-            columns, values = columns.T, None if values is None else values.T
+                rows = across.map_rows(lambda array: array[owners]).expand()
+                terms = terms[:, None] * jnp.pad(rows, ((0, 0), (1, 0)), constant_values=1)
 
             def add(j: Array, total: Array) -> Array:
                 own = terms if values is None else terms * blocks.by_row(values[j], terms)
                 return total.at[columns[j]].add(own, **IN_RANGE)
 
-            return lax.fori_loop(0, len(columns), add, jnp.zeros((self.n_stored + 1, *terms.shape[1:]), terms.dtype))
+            return lax.fori_loop(0, len(columns), add, jnp.zeros((self.size + 1, *terms.shape[1:]), terms.dtype))
 
-        width = max(weights[0].size * (1 if across is None else across.n_columns), 1)
-        size = min(summed_rows(self.n_stored, self.columns.shape[1], self.dtype), sizes().transfer // width + 1)
-        strips, ones = (self.owners, self.columns, values), jnp.ones(len(self.columns), weights.dtype)
+        width = weights[0].size if across is None else across.n_columns + 1
+        size = min(summed_rows(self.size, len(self.columns), self.dtype), sizes().transfer // width)
+        strips = jax.tree.map(jnp.transpose, (self.owners, self.columns, values))
+        ones = jnp.ones(len(self.owners), weights.dtype)
         return blocks.sum_rows(of_block, (weights, across), strips, ones, max(size, block_rows(width)))
+
+    def _squares(self, weights: Array) -> Array:
+        return self._column_sums(weights, jax.tree.map(jnp.square, self.values))
 
     def rmatvec(self, values: Array) -> Array:
         return self._join(self.dense.rmatvec(values), self._column_sums(values, self.values))
@@ -188,14 +183,14 @@ class Compact(Design):
     def gram(self, weights: Array) -> Array:
         if weights.ndim > 1:
             return lax.map(self.gram, weights.T)
-        stored, cross = self.stored_gram(weights), self._column_sums(weights, self.values, self.dense)
-        return jnp.block([[self.dense.gram(weights), cross.T], [cross, stored]])[self.order][:, self.order]
-
-    def stored_squares(self, weights: Array) -> Array:
-        return self._column_sums(weights, jax.tree.map(jnp.square, self.values))
+        sums, every = self._column_sums(weights, self.values, self.dense), jnp.arange(self.size + 1)
+        squares = sums[:, 0] if self.values is None else self._squares(weights)
+        half = self.pair_sums(weights).at[every, every].add(squares / 2).at[:, self.places].add(sums[:, 1:])
+        half = half.at[self.places[:, None], self.places].add(self.dense.gram(weights) / 2)[:-1, :-1]
+        return half + half.T
 
     def squares(self, weights: Array) -> Array:
-        return self._join(self.dense.squares(weights), self.stored_squares(weights))
+        return self._join(self.dense.squares(weights), self._squares(weights))
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         mean, counted = self._column_sums(weights, self.values), (weights > 0).astype(weights.dtype)

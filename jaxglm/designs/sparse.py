@@ -37,16 +37,16 @@ class Sparse(Compact):
         matrix.sum_duplicates()
         n, p = matrix.shape
         full = np.bincount(matrix.indices, minlength=p) == n
-        dense, rest = matrix[:, full].toarray(), matrix[:, ~full] if full.any() else matrix
+        dense, matrix.data[full[matrix.indices]] = matrix[:, full].toarray(), 0
+        matrix.eliminate_zeros()
         # Rounded up, so that matrices with about as many entries share a compiled program.
-        padding = -rest.nnz % 2 ** max(rest.nnz.bit_length() - 4, 6) if rest.nnz else 1
-        columns = np.pad(rest.indices.astype(np.int32), (0, padding), constant_values=rest.shape[1])
-        order = np.argsort(np.argsort(~full, kind="stable")).astype(np.int32)
-        design = cls(Dense(dense), rest.shape[1], columns[:, None], np.pad(rest.data, (0, padding))[:, None], order)
-        owners = np.repeat(np.arange(n, dtype=np.int32), np.diff(rest.indptr))
-        return design.replace(
-            owners=np.pad(owners, (0, padding), constant_values=n - 1), starts=rest.indptr.astype(np.int32)
+        padding = (0, -matrix.nnz % 2 ** max(matrix.nnz.bit_length() - 4, 6) if matrix.nnz else 1)
+        columns = np.pad(matrix.indices.astype(np.int32), padding, constant_values=p)
+        owners = np.pad(np.repeat(np.arange(n, dtype=np.int32), np.diff(matrix.indptr)), padding, constant_values=n - 1)
+        design = cls(
+            Dense(dense), np.flatnonzero(full).astype(np.int32), columns[None], np.pad(matrix.data, padding)[None], p
         )
+        return design.replace(owners=owners, starts=matrix.indptr.astype(np.int32))
 
     def per_row(self, strips: Array) -> Array:
         return jax.ops.segment_sum(strips, self.owners, self.n_rows, indices_are_sorted=True)
@@ -54,7 +54,7 @@ class Sparse(Compact):
     def _tile(self, starts: Array, ends: Array, index: Array) -> tuple[Array, Array]:
         """The columns and values, (rows, `TILE`), of the next few entries of some rows."""
         places = starts[:, None] + index * TILE + jnp.arange(TILE, dtype=starts.dtype)
-        columns, values = (jnp.take(array[:, 0], places, mode="clip") for array in (self.columns, self.values))
+        columns, values = (jnp.take(array[0], places, mode="clip") for array in (self.columns, self.values))
         return columns, jnp.where(places < ends[:, None], values, 0)
 
     def map_rows(self, function: Callable[[Array], Array]) -> Design:
@@ -65,27 +65,27 @@ class Sparse(Compact):
             columns, values = self._tile(starts, ends, index)
             return block.at[jnp.arange(len(starts))[:, None], columns].add(values, **IN_RANGE)
 
-        stored = lax.fori_loop(0, _tiles(starts, ends), fill, jnp.zeros((len(starts), self.n_stored + 1), self.dtype))
+        stored = lax.fori_loop(0, _tiles(starts, ends), fill, jnp.zeros((len(starts), self.size + 1), self.dtype))
         return Dense(self.joined(self.dense.map_rows(function).expand(), stored))
 
     def take_columns(self, index: Array) -> Self:
         # The entries that remain move to the front, so that a Gram matrix costs only their pairs.
         taken = super().take_columns(index)
-        kept = taken.columns[:, 0] < taken.n_stored
+        kept = taken.columns[0] < taken.size
         before = jnp.pad(jnp.cumsum(kept, dtype=self.starts.dtype), (1, 0))
 
         def packed(array: Array, padding: int) -> Array:
-            return jnp.full_like(array, padding).at[jnp.where(kept, before[:-1], len(kept))].set(array, mode="drop")
+            return jnp.full_like(array, padding).at[:, jnp.where(kept, before[:-1], len(kept))].set(array, mode="drop")
 
         return taken.replace(
-            columns=packed(taken.columns, taken.n_stored),
+            columns=packed(taken.columns, taken.size),
             values=packed(self.values, 0),
-            owners=packed(self.owners, self.n_rows - 1),
+            owners=packed(self.owners[None], self.n_rows - 1)[0],
             starts=before[self.starts],
         )
 
-    def stored_gram(self, weights: Array) -> Array:
-        size = self.n_stored + 1
+    def pair_sums(self, weights: Array) -> Array:
+        size = self.size + 1
 
         def add_group(total: Array, group: tuple[Array, ...]) -> tuple[Array, None]:
             starts, ends, weights = group
@@ -95,7 +95,8 @@ class Sparse(Compact):
 
                 def add_pairs(b: Array, total: Array) -> Array:
                     right, other = self._tile(starts, ends, b)
-                    terms = (own * jnp.where(a == b, weights / 2, weights)[:, None])[:, :, None] * other[:, None, :]
+                    terms = (own * weights[:, None])[:, :, None] * other[:, None, :]
+                    terms = jnp.where((a != b) | np.tri(TILE, k=-1, dtype=bool), terms, 0)
                     return total.at[left[:, :, None] * size + right[:, None, :]].add(terms, **IN_RANGE)
 
                 return lax.fori_loop(0, a + 1, add_pairs, total)
@@ -108,9 +109,8 @@ class Sparse(Compact):
             groups = tuple(jnp.pad(x[order], (0, -len(x) % count)).reshape(-1, count) for x in (*bounds, weights))
             return lax.scan(add_group, jnp.zeros(size**2, weights.dtype), groups)[0].reshape(size, size)
 
-        rows = summed_rows(size**2, (len(self.columns) // self.n_rows + 1) ** 2, self.dtype)
-        half = blocks.sum_rows(of_block, None, (self.starts[:-1], self.starts[1:]), weights, rows)
-        return half + half.T
+        rows = summed_rows(size**2, (len(self.owners) // self.n_rows + 1) ** 2, self.dtype)
+        return blocks.sum_rows(of_block, None, (self.starts[:-1], self.starts[1:]), weights, rows)
 
 
 def _tiles(starts: Array, ends: Array) -> Array:

@@ -28,13 +28,13 @@ def assemble(encoding: Encoding, values: dict[str, np.ndarray], unknown: np.ndar
         # So few indicators cost no more than their codes, and let a batch share its products.
         coded[:] = False
     single = bool(values) and all(array.dtype == np.float32 for array in values.values())
-    dense, n_stored = np.zeros((sizes[~coded].sum(), n), np.float32 if single else float), int(sizes[coded].sum())
-    starts = np.where(coded, np.cumsum(sizes * coded), np.cumsum(sizes * ~coded)) - sizes
+    dense, total = np.zeros((sizes[~coded].sum(), n), np.float32 if single else float), int(sizes.sum())
+    starts = np.where(coded, np.cumsum(sizes), np.cumsum(sizes * ~coded)) - sizes
     entries: list[Slot] = []
     for own, start, is_coded in zip(slots, starts.tolist(), coded):
         for column, value in own:
             if is_coded:
-                entries.append((np.where(column < 0, n_stored, start + column), value))
+                entries.append((np.where(column < 0, total, start + column), value))
             elif np.ndim(column) == 0:
                 dense[start + column] = value
             else:
@@ -43,12 +43,12 @@ def assemble(encoding: Encoding, values: dict[str, np.ndarray], unknown: np.ndar
     dense[:, unknown] = np.nan
     if not entries:
         return Dense(dense.T)
-    columns, numbers = np.stack([column for column, _ in entries], 1, dtype=np.int32), None
+    columns, numbers = np.array([column for column, _ in entries], np.int32), None
     if any(value is not None for _, value in entries) or (unknown.any() and not len(dense)):
-        numbers = np.stack([np.ones(n) if value is None else value for _, value in entries], 1, dtype=float)
-        numbers[columns == n_stored], numbers[unknown] = 0, np.nan
-    order = np.argsort(np.argsort(np.repeat(coded, sizes), kind="stable")).astype(np.int32)
-    return Categorical(Dense(dense.T), n_stored, columns, numbers, order)
+        numbers = np.array([np.ones(n) if value is None else value for _, value in entries], float)
+        numbers[columns == total], numbers[:, unknown] = 0, np.nan
+    places = np.flatnonzero(~np.repeat(coded, sizes)).astype(np.int32)
+    return Categorical(Dense(dense.T), places, columns, numbers, total)
 
 
 def _slots(term: Term, values: dict[str, np.ndarray]) -> list[Slot]:
@@ -61,7 +61,7 @@ def _slots(term: Term, values: dict[str, np.ndarray]) -> list[Slot]:
         if own.ndim == 1:
             places = np.full(max(own.max(), *part.kept) + 2, -1, np.int32)
             places[list(part.kept)] = np.arange(len(part.kept)) * stride
-            choices: list[Slot] = [(places[own], None)]
+            choices: list[Slot] = [(places.take(own), None)]
         else:
             choices = [(i * stride, own[:, j]) for i, j in enumerate(part.kept)]
         slots = choices if part is term[0] else [_times(slot, choice) for choice in choices for slot in slots]

@@ -39,7 +39,7 @@ class Factor(NamedTuple):
     def recoded(self, levels: Sequence[str]) -> np.ndarray:
         """Each row's place in `levels`, or −1."""
         places = {level: i for i, level in enumerate(levels)}
-        return np.array([*(places.get(name, -1) for name in self.labels), -1], np.int32)[self.codes]
+        return np.array([*(places.get(name, -1) for name in self.labels), -1], np.int32).take(self.codes)
 
     def seen(self, rows: np.ndarray) -> tuple[str, ...]:
         """The labels that occur in these rows, in order."""
