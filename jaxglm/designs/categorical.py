@@ -1,5 +1,7 @@
 """A design with factors, each held as one integer code for each row."""
 
+import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,12 +15,41 @@ from jaxglm.designs.base import Design
 from jaxglm.designs.compact import IN_RANGE, Compact
 from jaxglm.sizes import summed_rows
 
+#: Factors share one code while they have at most this many combinations of levels.
+MAX_COMBINATIONS = 64
+
 
 class Categorical(Compact):
     """Each row is one strip, with an entry for each factor. A reference level's is padding.
 
     A factor's interaction with a number has that number as its value.
     """
+
+    @classmethod
+    def of_levels(
+        cls, dense: Design, places: np.ndarray, factors: list[tuple[np.ndarray, np.ndarray]], size: int
+    ) -> "Categorical":
+        """The design of factors that are each given as codes (n,), and the column of each code.
+
+        A Gram matrix costs a pass for each pair of entries, so factors with few levels are joined into one.
+        """
+        groups: list[list[tuple[np.ndarray, np.ndarray]]] = []
+        for factor in sorted(factors, key=lambda factor: len(factor[1])):
+            if not groups or math.prod(len(own) for _, own in [*groups[-1], factor]) > MAX_COMBINATIONS:
+                groups.append([])
+            groups[-1].append(factor)
+        columns, members, depth = np.empty((len(groups), dense.n_rows), np.int32), [], max(map(len, groups))
+        for row, group in zip(columns, groups):
+            (codes, own), *others = group
+            if others:
+                for more, theirs in others:
+                    codes = codes * len(theirs) + more
+                combinations = list(itertools.product(*(own for _, own in group)))
+                own = size + 1 + len(members) + np.arange(len(combinations))
+                members += [(*combination, *[size] * (depth - len(group))) for combination in combinations]
+            row[:] = own.astype(np.int32).take(codes)
+        design = cls(dense, places, columns, None, size)
+        return design.replace(members=np.array(members, np.int32).T) if members else design
 
     @property
     def owners(self) -> Array:
@@ -32,7 +63,7 @@ class Categorical(Compact):
         return self.replace(dense=self.dense.map_rows(function), columns=columns, values=values)
 
     def pair_sums(self, weights: Array) -> Array:
-        size, pairs = self.size + 1, jnp.asarray(np.transpose(np.triu_indices(len(self.columns), 1)))
+        size, pairs = self.n_codes, jnp.asarray(np.transpose(np.triu_indices(len(self.columns), 1)))
         if not len(pairs):
             return jnp.zeros((size, size), weights.dtype)
 

@@ -33,6 +33,7 @@ class Compact(Design):
         values: (m, strips), or `None` if they are all 1.
         owners: (strips,), each strip's row.
         size: P.
+        members: (k, L), or `None`. The code P + 1 + l stands for a 1 in each of the columns `members[:, l]`.
         shift: (P + 1,), what `centred` subtracts from the other columns.
     """
 
@@ -42,6 +43,7 @@ class Compact(Design):
 
     def __init__(self, dense: Design, places: Any, columns: Any, values: Any, size: int) -> None:
         self.dense, self.places, self.columns, self.values, self.size = dense, places, columns, values, size
+        self.members: Any = None
         self.shift: Array | None = None
 
     def per_row(self, strips: Array) -> Array:
@@ -49,7 +51,7 @@ class Compact(Design):
         raise NotImplementedError
 
     def pair_sums(self, weights: Array) -> Array:
-        """(P + 1, P + 1): the weighted products of each two entries of a row, on either side of the diagonal."""
+        """(`n_codes`, `n_codes`): the weighted products of each two entries of a row, on either side of the diagonal."""
         raise NotImplementedError
 
     @property
@@ -61,11 +63,20 @@ class Compact(Design):
         return self.size
 
     @property
+    def n_codes(self) -> int:
+        """How many values `columns` can take."""
+        return self.size + 1 + (0 if self.members is None else self.members.shape[1])
+
+    @property
     def dtype(self) -> Any:
         return self.dense.dtype
 
     def cast(self, mode: Mode) -> Self:
         return mode.cast_floats(self.replace(dense=None)).replace(dense=self.dense.cast(mode))
+
+    def _by_column(self, sums: Array) -> Array:
+        """Sums for each code, (`n_codes`, ...), as those for each column and the padding, (P + 1, ...)."""
+        return sums if self.members is None else sums[: self.size + 1].at[self.members].add(sums[self.size + 1 :])
 
     def _join(self, dense: Array, stored: Array) -> Array:
         """A value for each column, (P, ...), from the dense ones' (d, ...) and the others' (P + 1, ...)."""
@@ -76,15 +87,16 @@ class Compact(Design):
         return self._join(dense.T, (stored if self.shift is None else stored - self.shift).T).T
 
     def expand(self) -> Array:
-        stored = jnp.zeros((self.n_rows, self.size + 1), self.dtype)
+        stored = jnp.zeros((self.n_rows, self.n_codes), self.dtype)
         stored = stored.at[self.owners, self.columns].add(1 if self.values is None else self.values)
-        return self.joined(self.dense.expand(), stored)
+        return self.joined(self.dense.expand(), self._by_column(stored.T).T)
 
     def standardised(self, present: Array, intercept: bool) -> tuple[Design, Frame, Array]:
         dense, frame, finite = self.dense.standardised(present, intercept)
         places, size = jnp.pad(self.places + intercept, (int(intercept), 0)), self.size + intercept
-        own = self.replace(dense=dense, places=places, columns=self.columns + intercept, size=size)
-        scale, squared_norm = jnp.ones(size + 1, self.dtype), len(self.columns)
+        columns, members = jax.tree.map(lambda array: array + intercept, (self.columns, self.members))
+        own = self.replace(dense=dense, places=places, columns=columns, members=members, size=size)
+        scale, squared_norm = jnp.ones(size + 1, self.dtype), len(columns) * (1 if members is None else len(members))
         if self.values is not None:
             used, known = rows_in_use(self.values, present), jnp.isfinite(self.values)
             magnitudes = jnp.where(known & used[self.owners], jnp.abs(self.values), 0)
@@ -118,7 +130,9 @@ class Compact(Design):
         places = renumbered[self.places]
         chosen = jnp.argsort(places)[:size] if len(places) > size else jnp.arange(len(places))
         dense = self.dense.take_columns(chosen)
-        return self.replace(dense=dense, places=places[chosen], columns=renumbered[self.columns], size=size)
+        members = None if self.members is None else renumbered[self.members]
+        columns = jnp.append(renumbered, size + jnp.arange(1, self.n_codes - self.size, dtype=jnp.int32))[self.columns]
+        return self.replace(dense=dense, places=places[chosen], columns=columns, members=members, size=size)
 
     def each_block(self, function: Callable[[Any, Any], Array], shared: Any, width: int = 0) -> Array:
         def apply(fixed: Any, rows: Array) -> Array:
@@ -138,9 +152,10 @@ class Compact(Design):
 
     def matvec(self, coefficients: Array) -> Array:
         padded, m = jnp.pad(coefficients, [(0, 1), (0, 0)][: coefficients.ndim]), len(self.columns)
+        by_code = padded if self.members is None else jnp.concatenate([padded, padded[self.members].sum(0)])
 
         def add(total: Array, j: Any) -> Array:
-            terms = padded.at[self.columns[j]].get(**IN_RANGE)
+            terms = by_code.at[self.columns[j]].get(**IN_RANGE)
             return total + (terms if self.values is None else terms * blocks.by_row(self.values[j], terms))
 
         # Unrolled, the gathers and their sum are one pass with no temporary.
@@ -149,8 +164,8 @@ class Compact(Design):
         product = self.dense.matvec(padded[self.places]) + self.per_row(sums)
         return product if self.shift is None else product - (blocks.by_row(self.shift, padded) * padded).sum(0)
 
-    def _column_sums(self, weights: Array, values: Array | None, across: Design | None = None) -> Array:
-        """For each column, the sum of its entries' `values` times their rows' weights (n, ...): (P + 1, ...).
+    def _code_sums(self, weights: Array, values: Array | None, across: Design | None = None) -> Array:
+        """For each code, the sum of its entries' `values` times their rows' weights (n, ...).
 
         With `across`, the weights (n,) are followed by their products with each of that design's columns.
         """
@@ -166,7 +181,7 @@ class Compact(Design):
                 own = terms if values is None else terms * blocks.by_row(values[j], terms)
                 return total.at[columns[j]].add(own, **IN_RANGE)
 
-            return lax.fori_loop(0, len(columns), add, jnp.zeros((self.size + 1, *terms.shape[1:]), terms.dtype))
+            return lax.fori_loop(0, len(columns), add, jnp.zeros((self.n_codes, *terms.shape[1:]), terms.dtype))
 
         width = weights[0].size if across is None else across.n_columns + 1
         size = min(summed_rows(self.size, len(self.columns), self.dtype), sizes().transfer // width)
@@ -174,8 +189,8 @@ class Compact(Design):
         ones = jnp.ones(len(self.owners), weights.dtype)
         return blocks.sum_rows(of_block, (weights, across), strips, ones, max(size, block_rows(width)))
 
-    def _squares(self, weights: Array) -> Array:
-        return self._column_sums(weights, jax.tree.map(jnp.square, self.values))
+    def _column_sums(self, weights: Array, values: Array | None) -> Array:
+        return self._by_column(self._code_sums(weights, values))
 
     def rmatvec(self, values: Array) -> Array:
         return self._join(self.dense.rmatvec(values), self._column_sums(values, self.values))
@@ -183,20 +198,28 @@ class Compact(Design):
     def gram(self, weights: Array) -> Array:
         if weights.ndim > 1:
             return lax.map(self.gram, weights.T)
-        sums, every = self._column_sums(weights, self.values, self.dense), jnp.arange(self.size + 1)
-        squares = sums[:, 0] if self.values is None else self._squares(weights)
+        sums, every = self._code_sums(weights, self.values, self.dense), jnp.arange(self.n_codes)
+        squares = sums[:, 0] if self.values is None else self._code_sums(weights, self.values**2)
+        # A matrix whose sum with its transpose is the whole. It is built in place, for a pass over it is dear.
         half = self.pair_sums(weights).at[every, every].add(squares / 2).at[:, self.places].add(sums[:, 1:])
-        half = half.at[self.places[:, None], self.places].add(self.dense.gram(weights) / 2)[:-1, :-1]
-        return half + half.T
+        half = half.at[self.places[:, None], self.places].add(self.dense.gram(weights) / 2)
+        if self.members is not None:
+            half = half.at[self.members].add(half[self.size + 1 :])
+            half = half.at[:, self.members].add(half[:, None, self.size + 1 :])
+        return (half + half.T)[: self.size, : self.size]
 
     def squares(self, weights: Array) -> Array:
-        return self._join(self.dense.squares(weights), self._squares(weights))
+        squares = self._column_sums(weights, jax.tree.map(jnp.square, self.values))
+        return self._join(self.dense.squares(weights), squares)
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         mean, counted = self._column_sums(weights, self.values), (weights > 0).astype(weights.dtype)
-        deviations = (1 if self.values is None else self.values) - mean[self.columns]
+        if self.values is None:
+            spread = mean * (1 - mean) ** 2
+        else:
+            spread = self._column_sums(weights, (self.values - mean[self.columns]) ** 2)
         # A column with an entry in every row that counts has exactly no weight on its zeros.
         full = self._column_sums(counted, None) == counted.sum()
         zeros = jnp.where(full, 0, weights.sum() - self._column_sums(weights, None))
-        variance, dense = self._column_sums(weights, deviations**2) + zeros * mean**2, self.dense.moments(weights)
-        return self._join(dense[0], mean), self._join(dense[1], variance)
+        dense = self.dense.moments(weights)
+        return self._join(dense[0], mean), self._join(dense[1], spread + zeros * mean**2)

@@ -30,11 +30,13 @@ def assemble(encoding: Encoding, values: dict[str, np.ndarray], unknown: np.ndar
     single = bool(values) and all(array.dtype == np.float32 for array in values.values())
     dense, total = np.zeros((sizes[~coded].sum(), n), np.float32 if single else float), int(sizes.sum())
     starts = np.where(coded, np.cumsum(sizes), np.cumsum(sizes * ~coded)) - sizes
-    entries: list[Slot] = []
-    for own, start, is_coded in zip(slots, starts.tolist(), coded):
+    entries: list[tuple[np.ndarray, np.ndarray, np.ndarray | None]] = []
+    for own, start, size, is_coded in zip(slots, starts.tolist(), sizes, coded):
         for column, value in own:
             if is_coded:
-                entries.append((np.where(column < 0, total, start + column), value))
+                # The padding has a code only where some row needs it.
+                padding = [total] * int(column.min() < 0)
+                entries.append((column + len(padding), np.r_[padding, start : start + size].astype(np.int32), value))
             elif np.ndim(column) == 0:
                 dense[start + column] = value
             else:
@@ -43,11 +45,12 @@ def assemble(encoding: Encoding, values: dict[str, np.ndarray], unknown: np.ndar
     dense[:, unknown] = np.nan
     if not entries:
         return Dense(dense.T)
-    columns, numbers = np.array([column for column, _ in entries], np.int32), None
-    if any(value is not None for _, value in entries) or (unknown.any() and not len(dense)):
-        numbers = np.array([np.ones(n) if value is None else value for _, value in entries], float)
-        numbers[columns == total], numbers[:, unknown] = 0, np.nan
     places = np.flatnonzero(~np.repeat(coded, sizes)).astype(np.int32)
+    if all(value is None for *_, value in entries) and (len(dense) or not unknown.any()):
+        return Categorical.of_levels(Dense(dense.T), places, [entry[:2] for entry in entries], total)
+    columns = np.array([own.take(codes) for codes, own, _ in entries])
+    numbers = np.array([np.ones(n) if value is None else value for *_, value in entries], float)
+    numbers[columns == total], numbers[:, unknown] = 0, np.nan
     return Categorical(Dense(dense.T), places, columns, numbers, total)
 
 
