@@ -20,7 +20,7 @@ class Variable(NamedTuple):
     code: str | None = None
     """The expression, with those columns as `_0`, `_1` and so on. `None` for a column as it is."""
     state: dict[str, Any] | None = None
-    """What its transforms learnt from the training rows, such as a spline's knots."""
+    """What its `"transforms"` learnt, such as knots, and if it suits no other table its values' `"digest"`."""
     levels: tuple[str, ...] | None = None
     """`None` for numbers."""
     reference: int | None = None

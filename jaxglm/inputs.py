@@ -64,13 +64,15 @@ class Data(NamedTuple):
 
 def is_table(X: Any) -> bool:
     """Whether X has named columns, or is one, as far as can be told without the optional packages."""
-    named = isinstance(X, dict) or hasattr(X, "columns") or hasattr(X, "to_frame")
-    return named and not isinstance(X, Design) and not scipy.sparse.issparse(X)
+    named = hasattr(type(X), "columns") or hasattr(type(X), "to_frame")
+    return named or (isinstance(X, dict) and not scipy.sparse.issparse(X))
 
 
 def read_design(X: Any) -> Design:
     if isinstance(X, Design):
         return X
+    if isinstance(X, str):
+        raise ValueError("X must be an array or a table. For a formula, call fit_formula.")
     if scipy.sparse.issparse(X):
         return Sparse.of(X)
     X = as_array(X, "X")

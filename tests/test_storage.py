@@ -25,11 +25,26 @@ def test_a_result_saved_in_format_1_opens_whole():
         result.predict([0, 1])
 
 
+def test_a_result_saved_in_format_2_opens_whole():
+    """The file is the fit below, pickled. Never regenerate it.
+
+    fit_formula("n ~ center(x) + C(g, contr.sum) + offset(log(e))", table, Poisson()), on the table in this test.
+    """
+    result = pickle.loads((SAVED / "format_2.pickle").read_bytes())
+    table = {"n": [2, 8, 6, 24], "x": [0, 2, 0, 2], "g": ["a", "a", "b", "b"], "e": [1, 1, 1, 1]}
+    assert result.names == ("Intercept", "center(x)", "C(g, contr.sum)[S.a]")
+    assert_allclose(result.params, np.log([48**0.5, 2, 3**-0.5]))
+    assert_allclose(result.predict({"x": [3], "g": ["b"], "e": [10]}), [480])
+    assert_allclose(jaxglm.residuals(result, table, kind="response"), 0, atol=1e-9)
+
+
 def test_a_pickle_names_nothing_of_jaxglm_but_its_public_loader():
     X, y = simulate("Poisson")
     result = jaxglm.fit(jnp.asarray(X), y, jaxglm.Poisson())
     saved = pickle.dumps(result)
     assert {word for _, word, _ in pickletools.genops(saved) if isinstance(word, str) and "jax" in word} == {"jaxglm"}
+    tabular = pickle.dumps(jaxglm.fit_formula("y ~ bs(x, df=3)", {"y": y, "x": X[:, 0]}, jaxglm.Poisson()))
+    assert not any(word in tabular for word in (b"jaxglm.", b"formulaic"))
     jax.tree.map(np.testing.assert_array_equal, pickle.loads(saved), result)
 
 

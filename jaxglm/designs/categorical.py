@@ -38,7 +38,8 @@ class Categorical(Compact):
             if not groups or math.prod(len(own) for _, own in [*groups[-1], factor]) > MAX_COMBINATIONS:
                 groups.append([])
             groups[-1].append(factor)
-        columns, members, depth = np.empty((len(groups), dense.n_rows), np.int32), [], max(map(len, groups))
+        columns, depth = np.empty((len(groups), dense.n_rows), np.int32), max(map(len, groups))
+        members: list[tuple[int, ...]] = []
         for row, group in zip(columns, groups):
             (codes, own), *others = group
             if others:

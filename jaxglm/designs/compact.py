@@ -51,7 +51,7 @@ class Compact(Design):
         raise NotImplementedError
 
     def pair_sums(self, weights: Array) -> Array:
-        """(`n_codes`, `n_codes`): the weighted products of each two entries of a row, on either side of the diagonal."""
+        """(`n_codes`, `n_codes`): the weighted product of each two entries of a row, in either triangle."""
         raise NotImplementedError
 
     @property
@@ -96,7 +96,8 @@ class Compact(Design):
         places, size = jnp.pad(self.places + intercept, (int(intercept), 0)), self.size + intercept
         columns, members = jax.tree.map(lambda array: array + intercept, (self.columns, self.members))
         own = self.replace(dense=dense, places=places, columns=columns, members=members, size=size)
-        scale, squared_norm = jnp.ones(size + 1, self.dtype), len(columns) * (1 if members is None else len(members))
+        scale = jnp.ones(size + 1, self.dtype)
+        squared_norm: Any = len(columns) * (1 if members is None else len(members))
         if self.values is not None:
             used, known = rows_in_use(self.values, present), jnp.isfinite(self.values)
             magnitudes = jnp.where(known & used[self.owners], jnp.abs(self.values), 0)

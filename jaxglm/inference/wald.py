@@ -48,9 +48,19 @@ def _pvalues(result: FitResult, log: bool) -> Array:
     return values if log else jnp.exp(values)
 
 
+def _by_name(names: tuple[str, ...], weights: Any, name: str, rank: int) -> np.ndarray:
+    """From a dict or a pandas object. An entry has any axis for the combinations, then `rank` for the classes."""
+    weights = {key: as_array(value, name) for key, value in weights.items()}
+    if unknown := [key for key in weights if key not in names]:
+        raise ValueError(f"{name} names {unknown[0]!r}, which is not among the result's `names`.")
+    return np.stack(np.broadcast_arrays(*(weights.get(key, 0) for key in names)), -1 - rank)
+
+
 def _read_combinations(result: FitResult, values: Any, name: str) -> Any:
     """Weights on the parameters as (size,) or (m, size)."""
-    values, shape = as_array(values, name), result.params.shape[len(result.batch_shape) :]
+    shape = result.params.shape[len(result.batch_shape) :]
+    named = hasattr(values, "keys") and all(isinstance(key, str) for key in values.keys())  # noqa: SIM118
+    values = _by_name(result.names, values, name, len(shape) - 1) if named else as_array(values, name)
     if values.shape[-len(shape) :] == shape:
         values = values.reshape(*values.shape[: -len(shape)], -1)
     if values.ndim not in (1, 2) or values.shape[-1] != np.prod(shape):
@@ -100,7 +110,8 @@ _jitted_interval = jax.jit(_interval)
 def contrast(result: FitResult, c: Any) -> Contrast:
     """The combination cᵀθ, with its standard error, interval and p-value.
 
-    `c` is shaped like one model's `params`, or has a first axis for several combinations.
+    `c` is shaped like one model's `params`, or has a first axis for several combinations. A dict or a pandas object
+    gives the weights by the parameters' names, and those left out are zero.
 
     >>> import jaxglm
     >>> result = jaxglm.fit([0, 0, 1, 1], [1, 3, 5, 7], jaxglm.Gaussian())
@@ -124,7 +135,7 @@ def wald_test(result: FitResult, R: Any, r: Any = 0) -> Test:
 
     Args:
         result: A fit without a penalty, or with Firth's.
-        R: One row for each restriction, shaped like one model's `params`. Redundant rows don't count in `df`.
+        R: One row for each restriction, given as for `contrast`. Redundant rows don't count in `df`.
         r: A number, or one for each row.
     """
     refuse_penalised(result, "Wald", ("Firth",))

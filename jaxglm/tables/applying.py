@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxglm.designs import Design
 from jaxglm.encoding import Encoding, Variable
@@ -23,9 +24,14 @@ def apply(
     encoding: Encoding, X: Any, arguments: dict[str, Any], unseen: str, drop: bool
 ) -> tuple[Design, dict[str, Any]]:
     """The design of a table, and the row-wise arguments as arrays. For `None` it looks where the fit did."""
+    if (
+        isinstance(X, pd.Series)
+        and X.name not in encoding.columns
+        and encoding.columns
+        and all(x in X.index for x in encoding.columns)
+    ):
+        X = dict(X)  # one row of a table
     table, offsets = Table(X), _offset_terms(encoding, arguments)
-    if table.n_rows == 0:
-        raise ValueError("The table has no rows.")
     arguments = {role: encoding.arguments.get(role) if x is None else x for role, x in locate(arguments).items()}
     for role, variable in [*arguments.items(), *(("offset", term) for term in offsets)]:
         if isinstance(variable, Variable) and (lacking := [x for x in variable.columns if x not in table.names]):
@@ -63,7 +69,12 @@ def encode(
     for name, variable in encoding.predictors.items():
         column = values[name].column
         if variable.levels is None:
-            numbers = as_numbers(column, name).reshape(len(usable), -1)
+            numbers = as_numbers(column, name)
+            numbers = numbers[:, None] if numbers.ndim == 1 else numbers
+            if not usable.any():
+                # An expression that had no row to see has not shown how many columns it gives.
+                kept = (j for term in encoding.terms for part in term if part.variable == name for j in part.kept)
+                numbers = np.zeros((len(usable), max(kept, default=0) + 1))
             coded[name] = numbers if usable.all() else np.where(usable[:, None], numbers, 0)
             continue
         codes = coded[name] = as_factor(column).recoded(variable.levels)
@@ -83,8 +94,6 @@ def encode(
         arrays["y"] = np.where(codes < 0, np.nan, codes)
     elif isinstance(arrays.get("y"), Factor):
         arrays["y"] = as_numbers(arrays["y"], rows.names["y"])
-    if not usable.any() and any(x.levels is None and x.code for x in encoding.predictors.values()):
-        raise ValueError("Every row of the table has a missing value.")
     # Without exposure the mean is zero, whatever the row holds.
     return assemble(encoding, coded, unknown & rows.exposed), arrays
 

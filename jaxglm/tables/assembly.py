@@ -35,7 +35,7 @@ def assemble(encoding: Encoding, values: dict[str, np.ndarray], unknown: np.ndar
         for column, value in own:
             if is_coded:
                 # The padding has a code only where some row needs it.
-                padding = [total] * int(column.min() < 0)
+                padding = [total] * int(column.min(initial=0) < 0)
                 entries.append((column + len(padding), np.r_[padding, start : start + size].astype(np.int32), value))
             elif np.ndim(column) == 0:
                 dense[start + column] = value
@@ -62,7 +62,7 @@ def _slots(term: Term, values: dict[str, np.ndarray]) -> list[Slot]:
         if part.contrasts is not None:
             own = np.pad(part.contrasts, ((0, 1), (0, 0)))[own]
         if own.ndim == 1:
-            places = np.full(max(own.max(), *part.kept) + 2, -1, np.int32)
+            places = np.full(max(own.max(initial=0), *part.kept) + 2, -1, np.int32)
             places[list(part.kept)] = np.arange(len(part.kept)) * stride
             choices: list[Slot] = [(places.take(own), None)]
         else:

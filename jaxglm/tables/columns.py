@@ -162,7 +162,9 @@ class Table:
     """The user's table. A column is read only when it is asked for, so the others may hold anything."""
 
     def __init__(self, data: Any) -> None:
-        self.native = pd.DataFrame(data) if isinstance(data, dict) else data
+        if isinstance(data, dict):
+            data = pd.DataFrame(data if any(map(pd.api.types.is_list_like, data.values())) else [data])
+        self.native = data
         frame = nw.from_native(self.native, allow_series=True, pass_through=True)
         if isinstance(frame, nw.Series):
             frame = frame.alias(frame.name or "x0").to_frame()

@@ -3,10 +3,12 @@
 import ast
 import builtins
 import copy
+import hashlib
 import importlib
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from operator import length_hint
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -110,29 +112,69 @@ class Scope(NamedTuple):
 
     def evaluate(self, variable: Variable, table: Table, rows: np.ndarray) -> Values:
         """An expression sees only `rows`, and is missing in the others. Its first evaluation fills in its state."""
-        if variable.code is None:
+        if variable.code is None or variable.state is None:
             return Values(table[variable.name])
-        if re.search(r"\blag\(", variable.code):
-            # A lag reaches into rows that don't count.
-            rows = np.ones_like(rows)
-        else:
-            rows = np.logical_and.reduce([rows, *(~missing_rows(table[column]) for column in variable.columns)])
-        if not rows.any():
+        # A lag reaches into other rows on purpose, and into those that don't count too.
+        lagged, first = re.search(r"\blag\(", variable.code), not variable.state
+        complete = np.logical_and.reduce([rows, *(~missing_rows(table[column]) for column in variable.columns)])
+        index = np.flatnonzero(complete | bool(lagged))
+        if not index.size:
             return Values(np.full(table.n_rows, np.nan))
+        learnt = copy.deepcopy(variable.state.get("transforms", {}))
+        values = self._run(variable, table, index, learnt)
+        if first:
+            own = lagged or self._goes_by_row(variable, table, index, learnt, values.column)
+            variable.state.update(transforms=learnt, digest=None if own else _digest(values.column))
+        elif set(learnt) != set(variable.state["transforms"]):
+            raise ValueError(f"This version of formulaic does not find what {variable.name} learnt. Fit it again.")
+        elif variable.state["digest"] and variable.state["digest"] != _digest(values.column):
+            raise ValueError(
+                f"{variable.name} depends on the whole column, so in another table it would mean something else. Use "
+                "center(), scale() or fixed numbers, which are remembered, or make it a column of the table."
+            )
+        return values._replace(column=_spread(values.column, index, table.n_rows))
+
+    def _run(self, variable: Variable, table: Table, index: np.ndarray, learnt: dict[str, Any]) -> Values:
         modules = {word: importlib.import_module(module) for word, module in self.modules.items()}
-        names = {f"_{i}": _series(table[column], rows) for i, column in enumerate(variable.columns)}
-        state = copy.deepcopy(variable.state) if variable.state else variable.state
+        columns = {f"_{i}": _series(table[column], index) for i, column in enumerate(variable.columns)}
+        names = {**TRANSFORMS, "C": _categorical, **self.context, **modules, **columns}
         try:
             with np.errstate(all="ignore"):
-                names = {**TRANSFORMS, "C": _categorical, **self.context, **modules, **names}
-                values = _read(stateful_eval(variable.code, names, None, state, None))
+                values = _read(stateful_eval(str(variable.code), names, None, learnt, None))
         except Exception as error:
             for column in variable.columns:
                 refuse_numbers_as_text(table[column], column)
             raise ValueError(f"{variable.name} can't be evaluated. {type(error).__name__}: {error}") from error
-        if set(state or ()) != set(variable.state or ()):
-            raise ValueError(f"This version of formulaic does not find what {variable.name} learnt. Fit it again.")
-        return values._replace(column=_spread(values.column, rows, variable.name))
+        if (count := len(missing_rows(values.column))) != len(index):
+            raise ValueError(
+                f"{variable.name} must give one value for each row, but gives {count:,} for {len(index):,}."
+            )
+        return values
+
+    def _goes_by_row(
+        self, variable: Variable, table: Table, index: np.ndarray, learnt: dict[str, Any], whole: Column
+    ) -> bool:
+        """Whether the rows with the least and greatest value get it by themselves too, unlike under `x - x.mean()`."""
+        sizes = whole.codes if isinstance(whole, Factor) else np.nan_to_num(whole.reshape(len(index), -1)[:, 0])
+        # Twice over, since a function may well squeeze a single row.
+        for few in [sizes.argmin()] * 2, [sizes.argmax()] * 2:
+            try:
+                alone, among = _by_row(self._run(variable, table, index[few], learnt).column), _by_row(whole, few)
+            except ValueError:
+                return False
+            if alone.shape != among.shape or alone.dtype.kind != among.dtype.kind:
+                return False
+            if not (np.allclose(alone, among, equal_nan=True) if alone.dtype.kind == "f" else (alone == among).all()):
+                return False
+        return True
+
+
+def _by_row(column: Column, index: Any = slice(None)) -> np.ndarray:
+    return np.array([*column.labels, ""])[column.codes[index]] if isinstance(column, Factor) else column[index]
+
+
+def _digest(column: Column) -> str:
+    return hashlib.sha256(_by_row(column).tobytes()).hexdigest()
 
 
 def _series(column: Column, rows: np.ndarray) -> pd.Series:
@@ -141,8 +183,8 @@ def _series(column: Column, rows: np.ndarray) -> pd.Series:
         return pd.Series(column[rows], dtype=float)
     if column.declared:
         return pd.Series(pd.Categorical.from_codes(column.codes[rows], column.values, ordered=True))
-    values = pd.Series([float(x) if column.numeric and not isinstance(x, int | np.bool_) else x for x in column.values])
-    return values.reindex(column.codes[rows]).reset_index(drop=True)
+    values = [float(x) if isinstance(x, Decimal) else x for x in column.values]
+    return pd.Series(values).reindex(column.codes[rows]).reset_index(drop=True)
 
 
 def _read(output: Any) -> Values:
@@ -159,12 +201,12 @@ def _read(output: Any) -> Values:
     return Values(np.array(list(columns.values()), float).T, tuple(columns), None, spans)
 
 
-def _spread(column: Column, rows: np.ndarray, name: str) -> Column:
+def _spread(column: Column, index: np.ndarray, n: int) -> Column:
+    """Values of the rows in `index`, as n rows."""
     if isinstance(column, Factor):
-        codes = _spread(column.codes.astype(float), rows, name)
-        return column._replace(codes=np.nan_to_num(codes, nan=-1).astype(np.int32))
-    if len(column) != rows.sum():
-        raise ValueError(f"{name} must give one value for each row, but gives {len(column):,} for {rows.sum():,}.")
-    spread = np.full((len(rows), *column.shape[1:]), np.nan)
-    spread[rows] = column
-    return spread
+        codes = np.full(n, -1, np.int32)
+        codes[index] = column.codes
+        return column._replace(codes=codes)
+    numbers = np.full((n, *column.shape[1:]), np.nan)
+    numbers[index] = column
+    return numbers

@@ -40,6 +40,8 @@ class Formula(Model):
     """A table with formulaic's terms, and R's `offset(...)`."""
 
     def __init__(self, text: str, data: Any, taken: Collection[str], caller: Mapping[str, Any]) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"The formula comes first, as text such as 'y ~ x', not a {type(text).__name__}.")
         super().__init__(Table(data), taken, False)
         left, right = _parse(text, list(self.predictors))
 
@@ -83,13 +85,12 @@ class Formula(Model):
 
 def _parse(text: str, available: list[str]) -> tuple[Any, Any]:
     """The terms on each side. `available` are the columns that a dot stands for."""
-    if not isinstance(text, str):
-        raise TypeError(f"The formula comes first, as text such as 'y ~ x', not a {type(text).__name__}.")
     try:
         formula = formulaic.Formula.from_spec(text, context={"__formulaic_variables_available__": available})
     except (FormulaicError, SyntaxError) as error:
         raise ValueError(
-            f"{text!r} is not a formula. A name with spaces or signs goes in backticks, as `my column`. {error}"
+            f"{text!r} is not a formula: {str(error).splitlines()[0]} Arithmetic and comparisons go inside I(), and a "
+            "name with spaces or signs in backticks, as `my column`."
         ) from None
     sides = [getattr(formula, side, None) for side in ("lhs", "rhs")]
     if not all(isinstance(side, formulaic.SimpleFormula) for side in sides):

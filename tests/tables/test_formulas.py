@@ -140,10 +140,26 @@ def test_names_with_spaces_accents_and_those_of_transforms_work():
     assert Formula("y ~ scale(scale)", frame, [], {}).predictors["scale(scale)"].columns == ("scale",)
 
 
+def test_one_row_or_none_can_be_predicted():
+    result = jaxglm.fit_formula("claims ~ bs(age, df=4)", FRAME, POISSON, offset="log_exposure", missing="drop")
+    expected = result.predict(FRAME)[3:4]
+    for row in FRAME.iloc[3], FRAME.iloc[3].to_dict(), FRAME[3:4]:
+        assert_allclose(result.predict(row), expected)
+    assert result.predict(FRAME[:0]).shape == (0,) and np.isnan(result.predict({"age": None}, offset=0)).all()
+
+
 def test_a_dot_stands_for_the_columns_that_have_no_other_use():
     frame = FRAME[["claims", "age", "region", "cover", "log_exposure"]]
     result = jaxglm.fit_formula("claims ~ .", frame, POISSON, offset="log_exposure")
     assert result.names == ("Intercept", "age", "region[T.north]", "region[T.west]", "cover[T.high]")
+
+
+@pytest.mark.parametrize("term", ["I(power - power.mean())", "I(power / power.max())", "I(power > power.median())"])
+def test_a_term_that_depends_on_the_whole_column_predicts_only_its_own_table(term):
+    result = jaxglm.fit_formula(f"claims ~ {term} + region + cover", FRAME, POISSON, offset="log_exposure")
+    assert_allclose(result.predict(FRAME).sum(), FRAME.claims.sum())
+    with pytest.raises(ValueError, match="depends on the whole column"):
+        result.predict(FRAME[:50])
 
 
 def test_small_integers_do_not_overflow_and_a_lag_reaches_over_dropped_rows():

@@ -72,6 +72,16 @@ def test_the_reference_can_be_chosen():
             fit(reference=reference)
 
 
+def test_a_contrast_is_matched_by_name():
+    result, expected = fit(), oracle().t_test([[0, 0, 1, -1, 0], [0, 10, 0, 0, 0]])
+    one = pd.Series({"region[T.west]": -1, "region[T.north]": 1})
+    assert_allclose(jaxglm.contrast(result, one).se, expected.sd[0], rtol=1e-5)
+    both = {"age": [0, 10], "region[T.north]": [1, 0], "region[T.west]": [-1, 0]}
+    assert_allclose(jaxglm.contrast(result, both).estimate, expected.effect, rtol=1e-6)
+    with pytest.raises(ValueError, match="'west'"):
+        jaxglm.contrast(result, {"west": 1})
+
+
 def test_without_an_intercept_the_first_factor_keeps_all_its_levels():
     assert_allclose(fit(intercept=False).predict(X, offset=OFFSET), oracle().fittedvalues, rtol=1e-7)
 
