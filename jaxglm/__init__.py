@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from jaxglm.basics.status import FitWarning, Status
 from jaxglm.cost import loss
 from jaxglm.cross_validation import CrossValidation, fit_cv
 from jaxglm.families import (
@@ -41,7 +42,6 @@ from jaxglm.path import fit_path
 from jaxglm.penalties import ElasticNet, Firth, Lasso, Penalty, Quadratic, Ridge, difference_matrix
 from jaxglm.result import FitResult
 from jaxglm.solvers import LBFGS, GradientDescent, Newton, Solver, StochasticGradient
-from jaxglm.status import FitWarning, Status
 from jaxglm.storage import restore
 
 __all__ = [

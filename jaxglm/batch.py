@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.boundary import Mode
+from jaxglm.basics.boundary import Mode
+from jaxglm.basics.pytree import Setting
+from jaxglm.basics.sizes import sizes
 from jaxglm.families.user import UserFamily
 from jaxglm.inputs import Data
 from jaxglm.per_model import data_axes, extra_axes
-from jaxglm.pytree import Setting
 from jaxglm.request import Request
 from jaxglm.result import Spec
-from jaxglm.sizes import sizes
 
 
 class Batch(NamedTuple):

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxglm.basics.boundary import check_choice
+from jaxglm.basics.optional import extra
 from jaxglm.encoding import crossed
-from jaxglm.inputs import check_choice
-from jaxglm.optional import extra
 from jaxglm.result import FitResult
 from jaxglm.summary import estimated_classes, notes
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxglm import validity
-from jaxglm.blocks import by_row
-from jaxglm.boundary import Mode, as_array
+from jaxglm.basics.blocks import by_row
+from jaxglm.basics.boundary import Mode, as_array
 from jaxglm.families import Family
 from jaxglm.inputs import Data, bind
 from jaxglm.problem import pose
@@ -59,7 +59,7 @@ def _loss(params: Array, data: Data, family: Family, intercept: bool) -> tuple[A
         raise ValueError("X has no rows.")
     problem = pose(data, family, None, intercept)
     objective, present = problem.objective, problem.objective.rows.live & problem.valid
-    eta = objective.design.matvec(objective.frame.from_params(params.reshape(shape[0], -1)).reshape(shape))
+    eta = objective.design.matvec(objective.scaling.from_params(params.reshape(shape[0], -1)).reshape(shape))
     eta = jnp.where(by_row(present, eta), eta + objective.offset, objective.anchor)
     costs = jax.vmap(family.row_cost)(eta, objective.rows.y, jnp.where(present, problem.weights, 1))
     value = (problem.counts * jnp.where(present, costs, 0)).sum() / jnp.where(problem.valid, problem.total_weight, 1)

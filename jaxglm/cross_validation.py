@@ -6,16 +6,16 @@ import jax
 import numpy as np
 
 from jaxglm import verdict
+from jaxglm.basics.progress import progress_bar
+from jaxglm.basics.status import arrived
 from jaxglm.families import Family
 from jaxglm.inference import deviance
 from jaxglm.inputs import check_indexes, read_labels
 from jaxglm.path import DEFAULT_PENALTY, SEGMENT, Path
 from jaxglm.penalties import Penalty
-from jaxglm.progress import progress_bar
 from jaxglm.request import read_call
 from jaxglm.result import FitResult
 from jaxglm.solvers import Solver
-from jaxglm.status import arrived
 from jaxglm.validity import present_rows
 
 

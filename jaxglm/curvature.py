@@ -7,11 +7,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxglm import linalg
-from jaxglm.autodiff import with_value
-from jaxglm.batching import when
+from jaxglm.basics.autodiff import with_value
+from jaxglm.basics.batching import when
+from jaxglm.basics.precision import dot, einsum, epsilon
 from jaxglm.designs import Design
 from jaxglm.designs.grams import triangle_index
-from jaxglm.precision import dot, einsum, epsilon
 
 
 def rank_tolerance(like: Array) -> float:

@@ -24,8 +24,8 @@ class Effort(NamedTuple):
     """For an ℓ₁ penalty, the columns in the working set, and in those that would follow if it were `CROWDED`."""
 
     @classmethod
-    def first(cls, traced: bool, sparse: bool, rows: int, columns: int, width: int) -> "Effort":
-        if not sparse:
+    def first(cls, traced: bool, selects: bool, rows: int, columns: int, width: int) -> "Effort":
+        if not selects:
             return cls(traced)
         if traced:
             # A lasso has no more nonzero coefficients than there are rows.

@@ -9,8 +9,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxglm import validity, verdict
-from jaxglm.batching import in_chunks
-from jaxglm.boundary import Mode
+from jaxglm.basics.batching import in_chunks
+from jaxglm.basics.boundary import Mode
+from jaxglm.basics.sizes import footprint
+from jaxglm.basics.status import Status
 from jaxglm.effort import Effort
 from jaxglm.encoding import Encoding
 from jaxglm.families import Family
@@ -19,10 +21,8 @@ from jaxglm.penalties import Penalty
 from jaxglm.problem import Problem, pose
 from jaxglm.request import Request, read_call
 from jaxglm.result import FitResult, Spec
-from jaxglm.sizes import footprint
 from jaxglm.solvers import Solver
-from jaxglm.status import Status
-from jaxglm.summarise import summarise
+from jaxglm.statistics import summarise
 
 
 def fit(
@@ -120,7 +120,7 @@ def prepare(request: Request, spec: Spec) -> tuple[Problem, Problem, Solver, Arr
     objective, valid = fixed.objective, fixed.valid & validity.holds(solver)
     if start is not None:
         valid &= jnp.isfinite(start).all()
-        start = objective.frame.from_params(objective.encode(start))
+        start = objective.scaling.from_params(objective.encode(start))
     return problem, fixed._replace(valid=valid), solver, start
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse
 from jax import Array, lax
 
-from jaxglm.blocks import row_sums
-from jaxglm.boundary import Mode, as_array, missing_objects
+from jaxglm.basics.blocks import row_sums
+from jaxglm.basics.boundary import Mode, as_array, missing_objects
 from jaxglm.designs import Dense, Design, Sparse
 from jaxglm.families import Family
 
@@ -137,8 +137,3 @@ def bind(family: Family, row_shape: tuple[int, ...], mode: Mode) -> Family:
     with mode.scope():
         shape = () if row_shape == (1,) or family.y_shape == () else row_shape
         return mode.cast_floats(family).bind(jax.ShapeDtypeStruct(shape, mode.dtype))
-
-
-def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    if not isinstance(value, str | None) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

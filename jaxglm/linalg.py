@@ -15,9 +15,9 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxglm.autodiff import ratio, with_value
-from jaxglm.batching import when
-from jaxglm.precision import dot, epsilon
+from jaxglm.basics.autodiff import ratio, with_value
+from jaxglm.basics.batching import when
+from jaxglm.basics.precision import dot, epsilon
 
 #: Up to this size, elimination in plain array operations beats LAPACK, which loops over a batch.
 SMALL = 16

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm import special
-from jaxglm.autodiff import derivative, times
-from jaxglm.precision import epsilon
-from jaxglm.pytree import Function, Node
+from jaxglm.basics import special
+from jaxglm.basics.autodiff import derivative, times
+from jaxglm.basics.precision import epsilon
+from jaxglm.basics.pytree import Function, Node
 
 
 class BaseLink(Node):

@@ -10,20 +10,20 @@ import numpy as np
 from jax import Array
 
 from jaxglm import verdict
+from jaxglm.basics.blocks import map_blocks
+from jaxglm.basics.boundary import Mode
+from jaxglm.basics.progress import progress_bar
+from jaxglm.basics.sizes import sizes
+from jaxglm.basics.status import Status
 from jaxglm.batch import Batch, cast_own, merge
-from jaxglm.blocks import map_blocks
-from jaxglm.boundary import Mode
 from jaxglm.effort import Effort
 from jaxglm.encoding import Encoding
 from jaxglm.families import Family
 from jaxglm.fitting import fit_one
 from jaxglm.penalties import Penalty
-from jaxglm.progress import progress_bar
 from jaxglm.request import read_call
 from jaxglm.result import FitResult, Spec
-from jaxglm.sizes import sizes
 from jaxglm.solvers import Solver
-from jaxglm.status import Status
 
 #: Hard models are few, so their chunks are this many times smaller.
 HARD_SHARE = 16

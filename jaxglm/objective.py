@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.autodiff import derivative
-from jaxglm.blocks import by_row
+from jaxglm.basics.autodiff import derivative
+from jaxglm.basics.blocks import by_row
+from jaxglm.basics.precision import dot
 from jaxglm.curvature import Curvature, with_penalty
-from jaxglm.designs import Design, Frame
+from jaxglm.designs import Design, Scaling
 from jaxglm.families import Family
-from jaxglm.precision import dot
 
 
 class Rows(NamedTuple):
@@ -38,7 +38,7 @@ class Objective(NamedTuple):
     """
 
     design: Design
-    frame: Frame
+    scaling: Scaling
     family: Family
     rows: Rows
     anchor: Array
@@ -95,7 +95,7 @@ class Objective(NamedTuple):
         """A bound on that change in any row. For a dense design it takes no pass over them."""
         if not self.design.costly_gram:
             return jnp.abs(self.move(step)).max()
-        return self.frame.row_norm * jnp.sqrt((self.decode(step) ** 2).sum(0).max())
+        return self.scaling.row_norm * jnp.sqrt((self.decode(step) ** 2).sum(0).max())
 
     def predictor(self, theta: Array) -> Array:
         """η."""

@@ -9,8 +9,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxglm import verdict
-from jaxglm.autodiff import ratio
-from jaxglm.boundary import Mode, as_array
+from jaxglm.basics.autodiff import ratio
+from jaxglm.basics.boundary import Mode, as_array
+from jaxglm.basics.precision import epsilon
+from jaxglm.basics.progress import progress_bar
+from jaxglm.basics.status import Status
 from jaxglm.effort import Effort
 from jaxglm.encoding import Encoding
 from jaxglm.families import Family
@@ -18,14 +21,11 @@ from jaxglm.fitting import explain, prepare, with_estimates
 from jaxglm.methods import method_for
 from jaxglm.objective import Units
 from jaxglm.penalties import Lasso, Penalty
-from jaxglm.precision import epsilon
 from jaxglm.problem import Problem
-from jaxglm.progress import progress_bar
 from jaxglm.request import Request, read_call
 from jaxglm.result import FitResult, Spec
 from jaxglm.solvers import Solver
-from jaxglm.status import Status
-from jaxglm.summarise import null_deviance, summarise
+from jaxglm.statistics import null_deviance, summarise
 
 DEFAULT_PENALTY = Lasso()
 #: An eager call hands the device this many strengths at a time.
@@ -161,7 +161,7 @@ def _begin(request: Request, spec: Spec, effort: Effort, count: int) -> _Origin:
         status, ends = jnp.where(fixed.valid, Status.CONVERGED, Status.INVALID_INPUT), _quadratic_range(fixed)
         position = jnp.full(objective.shape, jnp.nan, objective.anchor.dtype) if position is None else position
     else:
-        status, ends = base.solution.status, _sparse_range(fixed, position.point.gradient, base.ground.norms)
+        status, ends = base.solution.status, _lasso_range(fixed, position.point.gradient, base.ground.norms)
     high, low = (jnp.where((end > 0) & (end < jnp.inf), end, usual) for end, usual in zip(ends, (1, 1e-4)))
     alphas = high * (low / high) ** jnp.linspace(0, 1, count, dtype=high.dtype)
     null = None if spec.estimated_overdispersion else null_deviance(problem)
@@ -170,20 +170,22 @@ def _begin(request: Request, spec: Spec, effort: Effort, count: int) -> _Origin:
     )
 
 
-def _sparse_range(problem: Problem, gradient: Array, norms: Array) -> tuple[Array, Array]:
+def _lasso_range(problem: Problem, gradient: Array, norms: Array) -> tuple[Array, Array]:
     l1, l2 = problem.shrinkage
     high = ratio(jnp.abs(gradient).max(1), l1).max()
     if l2 is not None:
         # With no ℓ₁ part at all nothing ever enters, so start where the ridge leaves the model nearly constant.
         high = jnp.where(l1.any(), high, 100 * ratio(norms**2, l2).sum())
-    return high, high * jnp.where(problem.n_obs < len(l1) - problem.objective.frame.intercept, 1e-2, 1e-4)
+    return high, high * jnp.where(problem.n_obs < len(l1) - problem.objective.scaling.intercept, 1e-2, 1e-4)
 
 
 def _quadratic_range(problem: Problem) -> tuple[Array, Array]:
     """The strengths at which the penalised directions hold about 0.01 degrees of freedom, and lose about 1e-4 each."""
     objective = problem.objective
     mean, variance = objective.design.moments(objective.rows.weights)
-    spreads = jnp.sqrt(Units.of(objective).curvature * (variance if objective.frame.intercept else variance + mean**2))
+    spreads = jnp.sqrt(
+        Units.of(objective).curvature * (variance if objective.scaling.intercept else variance + mean**2)
+    )
     stiffness = jnp.linalg.eigvalsh(ratio(objective.penalty, spreads * spreads[:, None]))
     stiff = stiffness > len(stiffness) * epsilon(stiffness) * stiffness.max()
     return 100 * jnp.where(stiff, 1 / stiffness, 0).sum(), 1e-4 / stiffness.max()

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxglm.boundary import Mode
+from jaxglm.basics.boundary import Mode
 from jaxglm.designs import Design
 from jaxglm.inputs import Data
 from jaxglm.result import FitResult

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from scipy.special import ndtri
 
+from jaxglm.basics.optional import extra
 from jaxglm.cross_validation import CrossValidation
 from jaxglm.inference import cooks_distance, leverage, residuals
-from jaxglm.optional import extra
 from jaxglm.result import FitResult
 from jaxglm.summary import notes, terms
 

@@ -8,13 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.autodiff import norm, safe_sqrt
-from jaxglm.blocks import by_row
+from jaxglm.basics.autodiff import norm
+from jaxglm.basics.blocks import by_row
+from jaxglm.basics.boundary import check_choice
+from jaxglm.basics.precision import dot
+from jaxglm.covariance import cov_root
 from jaxglm.designs import Design
 from jaxglm.families.base import as_key
-from jaxglm.inputs import Data, check_choice, is_table
+from jaxglm.inputs import Data, is_table
 from jaxglm.per_model import per_model
-from jaxglm.precision import dot
 from jaxglm.result import FitResult
 
 
@@ -110,26 +112,3 @@ def row_roots(result: FitResult, X: Design, root: Array, reduce: Callable[[Array
         return reduce(apply_to_rows(shared[0], block, shared[1].reshape(len(root), -1)).reshape(-1, *root.shape[1:]))
 
     return X.each_block(of_block, (result, root), root[0].size)
-
-
-def cov_root(result: FitResult) -> Array:
-    """S, (P, K′, Q), with SSᵀ the covariance of `centred_params`. It is zero where that is unknown."""
-    if result.sandwich_root is not None:
-        return result.sandwich_root
-    return result.information_root * safe_sqrt(jnp.nan_to_num(result.dispersion))
-
-
-def params_root(result: FitResult) -> Array:
-    """S with SSᵀ the covariance of the flattened `params`."""
-    root = cov_root(result)
-    root = root.at[0].add(-(result.centre.sum(0)[:, None, None] * root).sum(0))
-    return root.reshape(result.params.size, -1)
-
-
-def covariance(result: FitResult) -> Any:
-    return per_model(_covariance, result)
-
-
-def _covariance(result: FitResult) -> Array:
-    root, unknown = params_root(result), jnp.isnan(result.se).ravel()
-    return jnp.where(unknown | unknown[:, None], jnp.nan, dot(root, root.T))

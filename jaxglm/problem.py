@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.autodiff import ratio
-from jaxglm.batching import select
-from jaxglm.blocks import by_row, everywhere
+from jaxglm.basics.autodiff import ratio
+from jaxglm.basics.batching import select
+from jaxglm.basics.blocks import by_row, everywhere
 from jaxglm.families import Family
 from jaxglm.inputs import Data
 from jaxglm.objective import Objective, Rows
@@ -54,7 +54,7 @@ def pose(data: Data, family: Family, penalty: Penalty | None, intercept: bool) -
     # Arrays that a jitted function closes over are constants, which XLA would spend minutes working on as it compiles.
     data = jax.tree.map(lax.optimization_barrier, data)
     present, dtype = present_rows(data), data.y.dtype
-    design, frame, finite_X = data.X.standardised(present, intercept)
+    design, scaling, finite_X = data.X.standardised(present, intercept)
     valid = present.any() & faultless(data, family, finite_X)
     exposed = everywhere(len(present), True) if data.offset is None else finite_rows(data.offset)
     weights, counts = (
@@ -81,9 +81,9 @@ def pose(data: Data, family: Family, penalty: Penalty | None, intercept: bool) -
     if penalty is not None:
         penalty.check_columns(data.X.n_columns)
         harmless = select(holds(penalty), penalty, jax.tree.map(jnp.zeros_like, penalty))
-        matrix, shrinkage = harmless.quadratic(design, frame, shares), harmless.shrinkage(design, frame, shares)
+        matrix, shrinkage = harmless.quadratic(design, scaling, shares), harmless.shrinkage(design, scaling, shares)
     anchor = lax.stop_gradient(family).guess(*lax.stop_gradient((y, shares)))
-    objective = Objective(design, frame, family, Rows(y, shares, offset, present), anchor, matrix)
+    objective = Objective(design, scaling, family, Rows(y, shares, offset, present), anchor, matrix)
     unweighted = data.weights is None and data.freq_weights is None
     return Problem(
         objective,

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxglm.boundary import Mode, as_array
-from jaxglm.covariance import KINDS
+from jaxglm.basics.boundary import Mode, as_array, check_choice
+from jaxglm.basics.pytree import Setting
 from jaxglm.effort import MAX_PARAMETERS, Effort
 from jaxglm.encoding import Encoding
 from jaxglm.families import Binomial, Family, Poisson
-from jaxglm.inputs import Data, bind, check_choice, is_table
+from jaxglm.inputs import Data, bind, is_table
 from jaxglm.penalties import Firth, Penalty
-from jaxglm.pytree import Setting
 from jaxglm.result import Spec
+from jaxglm.sandwich import KINDS
 from jaxglm.solvers import Newton, Solver
 
 DEFAULT_SOLVER = Newton()
@@ -32,7 +32,7 @@ class Request(NamedTuple):
         firth = isinstance(self.penalty, Firth)
         if firth and not (isinstance(self.family, Binomial | Poisson) and self.family.canonical):
             raise ValueError(f"Firth() is for logistic and log-link Poisson models, not {self.family!r}. Try Ridge().")
-        if self.sparse:
+        if self.selects:
             if cov not in ("auto", None):
                 raise ValueError("Wald errors do not hold after a lasso, which chose the columns. Leave cov out.")
             if not self.solver.second_order:
@@ -56,7 +56,7 @@ class Request(NamedTuple):
         _, columns, width = self._replace(family=family).sizes(spec)
         if columns == 0:
             raise ValueError("There is nothing to fit: X has no columns and intercept is False.")
-        if columns * width > MAX_PARAMETERS and not self.sparse:
+        if columns * width > MAX_PARAMETERS and not self.selects:
             raise ValueError(
                 f"This model has {columns * width:,} parameters, and a fit forms a matrix with a row and a column for "
                 f"each, so the limit is {MAX_PARAMETERS:,}. penalty=Lasso() forms none. Is X transposed, or is "
@@ -71,16 +71,16 @@ class Request(NamedTuple):
         return request, Mode.of(request, self.data.X)
 
     @property
-    def sparse(self) -> bool:
-        return self.penalty is not None and self.penalty.sparse
+    def selects(self) -> bool:
+        return self.penalty is not None and self.penalty.selects
 
     def sizes(self, spec: Spec) -> tuple[int, int, int]:
         """One model's rows, and the shape of its θ. The family must be bound."""
         n, p = self.data.X.n_rows, self.data.X.n_columns
-        return n, p + spec.intercept, math.prod(self.family.eta_shape) - (self.family.redundant and not self.sparse)
+        return n, p + spec.intercept, math.prod(self.family.eta_shape) - (self.family.redundant and not self.selects)
 
     def effort(self, spec: Spec, traced: bool) -> Effort:
-        return Effort.first(traced, self.sparse, *self.sizes(spec))
+        return Effort.first(traced, self.selects, *self.sizes(spec))
 
     def cast(self, mode: Mode) -> "Request":
         return self._replace(data=self.data.cast(mode), start=mode.cast(self.start))

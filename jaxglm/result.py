@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxglm.basics.pytree import Node
+from jaxglm.basics.status import Status
 from jaxglm.encoding import Encoding
 from jaxglm.families import Family
-from jaxglm.pytree import Node
-from jaxglm.status import Status
 
 
 class Spec(NamedTuple):
@@ -142,9 +142,9 @@ class FitResult(Node):
     @property
     def cov(self) -> Any:
         """The covariance of the flattened `params`, or `None` if the fit has none."""
-        from jaxglm import predicting
+        from jaxglm.covariance import covariance
 
-        return None if self.spec.cov is None else predicting.covariance(self)
+        return None if self.spec.cov is None else covariance(self)
 
     @property
     def pvalues(self) -> Any:

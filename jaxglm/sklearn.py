@@ -5,19 +5,19 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxglm.boundary import Mode
+from jaxglm.basics.boundary import Mode
+from jaxglm.basics.optional import extra
+from jaxglm.basics.pytree import Setting, number
 from jaxglm.families import Binomial, Family, Gaussian, Multinomial
 from jaxglm.fitting import fit
 from jaxglm.inference import deviance
 from jaxglm.inputs import Data, check_indexes, is_table
 from jaxglm.links import as_link
-from jaxglm.optional import extra
 from jaxglm.penalties import Penalty
 from jaxglm.predicting import read_rows
 from jaxglm.problem import pose
-from jaxglm.pytree import Setting, number
 from jaxglm.solvers import Solver
-from jaxglm.summarise import null_deviance
+from jaxglm.statistics import null_deviance
 
 with extra("sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 
+from jaxglm.basics.pytree import Function
 from jaxglm.encoding import Encoding
 from jaxglm.families import Family
 from jaxglm.links import LINKS, BaseLink, Link
-from jaxglm.pytree import Function
 from jaxglm.result import FitResult, Spec
 
 #: Format 1 has no encoding, and no `drop_missing` in its spec.

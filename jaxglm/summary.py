@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from jaxglm import verdict
+from jaxglm.basics.status import Status, arrived
 from jaxglm.inference.tests import reference_df
 from jaxglm.result import FitResult
-from jaxglm.status import Status, arrived
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.blocks import everywhere
+from jaxglm.basics.blocks import everywhere
+from jaxglm.basics.pytree import Setting
 from jaxglm.encoding import Encoding
 from jaxglm.families import Family
 from jaxglm.inputs import Data
-from jaxglm.pytree import Setting
 
 LEAVE_OUT = 'Fill it in, remove the row, or give the row weight 0. Fitting with missing="drop" leaves out NaN.'
 

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxglm.basics.status import FitWarning, Status
 from jaxglm.result import FitResult
-from jaxglm.status import FitWarning, Status
 
 #: A message names at most this many parameters.
 MAX_NAMED = 12

@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm import blocks
-from jaxglm.boundary import Mode
+from jaxglm.basics import blocks
+from jaxglm.basics.boundary import Mode
+from jaxglm.basics.precision import contract, dot
+from jaxglm.basics.pytree import Node
+from jaxglm.basics.sizes import block_rows
 from jaxglm.designs.grams import weighted_grams
-from jaxglm.precision import contract, dot
-from jaxglm.pytree import Node
-from jaxglm.sizes import block_rows
 
 
-class Frame(Node):
+class Scaling(Node):
     """How a standardised design relates to the user's: zⱼ = (xⱼ − centreⱼ)·scaleⱼ.
 
     Attributes:
@@ -35,8 +35,8 @@ class Frame(Node):
         self.scale, self.intercept = jnp.pad(scale, front, constant_values=1), intercept
         self.row_norm = jnp.sqrt(row_norm**2 + intercept)
 
-    def take_columns(self, index: Array) -> "Frame":
-        """The frame of some columns, which with an intercept must begin with it."""
+    def take_columns(self, index: Array) -> "Scaling":
+        """The scaling of some columns, which with an intercept must begin with it."""
         return self.replace(centre=self.centre[:, index], scale=self.scale[index], grain=self.grain[index])
 
     def to_params(self, theta: Array) -> Array:
@@ -85,7 +85,7 @@ class Design(Node):
         """Z itself, (n, P). Call it on blocks only."""
         raise NotImplementedError
 
-    def standardised(self, present: Array, intercept: bool) -> tuple["Design", Frame, Array]:
+    def standardised(self, present: Array, intercept: bool) -> tuple["Design", Scaling, Array]:
         """This design with its columns scaled, and with an intercept also centred, behind a column of ones.
 
         Entries that are not finite read as zero. `present` (n,) marks the rows that count. Also returns which rows

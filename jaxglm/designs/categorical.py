@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxglm import blocks
+from jaxglm.basics import blocks
+from jaxglm.basics.sizes import summed_rows
 from jaxglm.designs.base import Design
 from jaxglm.designs.compact import IN_RANGE, Compact
-from jaxglm.sizes import summed_rows
 
 #: Factors share one code while they have at most this many combinations of levels.
 MAX_COMBINATIONS = 64

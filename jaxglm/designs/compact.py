@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm import blocks
-from jaxglm.boundary import Mode
-from jaxglm.designs.base import Design, Frame
+from jaxglm.basics import blocks
+from jaxglm.basics.boundary import Mode
+from jaxglm.basics.sizes import block_rows, sizes, summed_rows
+from jaxglm.designs.base import Design, Scaling
 from jaxglm.designs.dense import LARGEST_ENTRY, NARROW, power_of_two_below_reciprocal, rows_in_use
-from jaxglm.sizes import block_rows, sizes, summed_rows
 
 #: Every index is in range, which spares a check on each.
 IN_RANGE: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
@@ -91,8 +91,8 @@ class Compact(Design):
         stored = stored.at[self.owners, self.columns].add(1 if self.values is None else self.values)
         return self.joined(self.dense.expand(), self._by_column(stored.T).T)
 
-    def standardised(self, present: Array, intercept: bool) -> tuple[Design, Frame, Array]:
-        dense, frame, finite = self.dense.standardised(present, intercept)
+    def standardised(self, present: Array, intercept: bool) -> tuple[Design, Scaling, Array]:
+        dense, scaling, finite = self.dense.standardised(present, intercept)
         places, size = jnp.pad(self.places + intercept, (int(intercept), 0)), self.size + intercept
         columns, members = jax.tree.map(lambda array: array + intercept, (self.columns, self.members))
         own = self.replace(dense=dense, places=places, columns=columns, members=members, size=size)
@@ -106,13 +106,13 @@ class Compact(Design):
             own = own.replace(values=jnp.where(jnp.abs(values) < LARGEST_ENTRY, values, 0))
             finite &= self.per_row((~known).sum(0)) == 0
             squared_norm = jnp.where(used, self.per_row((own.values**2).sum(0)), 0).max()
-        frame = frame.replace(
-            centre=own._join(frame.centre.T, jnp.zeros((size + 1, 2), self.dtype)).T,
-            scale=own._join(frame.scale, scale),
-            grain=own._join(frame.grain, jnp.zeros_like(scale)),
-            row_norm=jnp.sqrt(frame.row_norm**2 + squared_norm),
+        scaling = scaling.replace(
+            centre=own._join(scaling.centre.T, jnp.zeros((size + 1, 2), self.dtype)).T,
+            scale=own._join(scaling.scale, scale),
+            grain=own._join(scaling.grain, jnp.zeros_like(scale)),
+            row_norm=jnp.sqrt(scaling.row_norm**2 + squared_norm),
         )
-        return own, frame, finite
+        return own, scaling, finite
 
     def centred(self, centre: Array) -> Design:
         shift = jnp.pad(centre.sum(0), (0, 1)).at[self.places].set(0)

@@ -8,13 +8,13 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxglm.batching import when
-from jaxglm.blocks import column_ranges, every
-from jaxglm.boundary import Mode
-from jaxglm.designs.base import Design, Frame
+from jaxglm.basics.batching import when
+from jaxglm.basics.blocks import column_ranges, every
+from jaxglm.basics.boundary import Mode
+from jaxglm.basics.placement import to_device
+from jaxglm.basics.precision import contract, dot
+from jaxglm.designs.base import Design, Scaling
 from jaxglm.designs.grams import narrow_grams
-from jaxglm.placement import to_device
-from jaxglm.precision import contract, dot
 
 #: No standardised row that counts is longer than `FAR_ROW`. An entry above `LARGEST_ENTRY` could overflow a product.
 FAR_ROW, LARGEST_ENTRY = 2.0**10, 2.0**40
@@ -64,7 +64,7 @@ class Dense(Design):
             block = jnp.where(jnp.abs(block) < LARGEST_ENTRY, block, 0)
         return jnp.pad(block, ((0, 0), (1, 0)), constant_values=1) if self.intercept else block
 
-    def standardised(self, present: Array, intercept: bool) -> tuple[Design, Frame, Array]:
+    def standardised(self, present: Array, intercept: bool) -> tuple[Design, Scaling, Array]:
         values, origin = lax.stop_gradient((self.rows, self.origin))
         (n, p), used = values.shape, rows_in_use(values, present)
         origin = jnp.zeros((2, p), values.dtype) if origin is None else origin
@@ -93,10 +93,10 @@ class Dense(Design):
         if intercept:
             # What the host took away in float64 left only float64's rounding behind.
             grain = (jnp.abs(centre) + jnp.abs(origin[0]) * 2.0**-29) * scale
-            frame = Frame(_split(origin[0], origin[1] + centre), scale, grain, row_norm, True)
+            scaling = Scaling(_split(origin[0], origin[1] + centre), scale, grain, row_norm, True)
         else:
-            frame = Frame(jnp.zeros_like(origin), scale, jnp.zeros_like(scale), row_norm, False)
-        return self.replace(centre=centre, scale=scale, intercept=intercept, origin=None), frame, finite
+            scaling = Scaling(jnp.zeros_like(origin), scale, jnp.zeros_like(scale), row_norm, False)
+        return self.replace(centre=centre, scale=scale, intercept=intercept, origin=None), scaling, finite
 
     def centred(self, centre: Array) -> Design:
         shift = centre if self.origin is None else centre - self.origin

@@ -5,8 +5,8 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxglm.autodiff import with_value
-from jaxglm.precision import contract, dot
+from jaxglm.basics.autodiff import with_value
+from jaxglm.basics.precision import contract, dot
 
 #: Pairwise products of columns take n·P²/2 numbers, and pay once this many weight vectors share them.
 MAX_PAIRED_COLUMNS, MIN_PAIRED_WEIGHTS = 128, 6

@@ -9,12 +9,12 @@ import numpy as np
 import scipy.sparse
 from jax import Array, lax
 
-from jaxglm import blocks
-from jaxglm.boundary import as_array
+from jaxglm.basics import blocks
+from jaxglm.basics.boundary import as_array
+from jaxglm.basics.sizes import sizes, summed_rows
 from jaxglm.designs.base import Design
 from jaxglm.designs.compact import IN_RANGE, Compact
 from jaxglm.designs.dense import Dense
-from jaxglm.sizes import sizes, summed_rows
 
 #: Loops over the entries of several rows take this many from each at a time.
 TILE = 4

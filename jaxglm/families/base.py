@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxglm.autodiff import hold_unless, with_value
-from jaxglm.boundary import Mode, as_array
-from jaxglm.pytree import Setting, number
+from jaxglm.basics.autodiff import hold_unless, with_value
+from jaxglm.basics.boundary import Mode, as_array
+from jaxglm.basics.pytree import Setting, number
 
 
 class Family(Setting):

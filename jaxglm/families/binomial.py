@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm.batching import if_needed
+from jaxglm.basics.batching import if_needed
+from jaxglm.basics.special import poisson_divergence, stirling
 from jaxglm.families.linked import LinkedFamily
 from jaxglm.links import BaseLink
-from jaxglm.special import poisson_divergence, stirling
 
 
 class Binomial(LinkedFamily):

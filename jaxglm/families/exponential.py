@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxglm.basics.precision import dot
 from jaxglm.families.user import UserFamily
-from jaxglm.precision import dot
 
 
 class ExponentialFamily(UserFamily):

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxglm.basics.special import exp_excess, stirling
 from jaxglm.families.linked import LinkedFamily
-from jaxglm.special import exp_excess, stirling
 
 AMOUNTS = "above zero. For amounts that can be exactly zero, use Tweedie with a power between 1 and 2"
 

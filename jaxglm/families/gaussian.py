@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxglm.basics.special import LOG_2PI
 from jaxglm.families.linked import LinkedFamily
-from jaxglm.special import LOG_2PI
 
 
 class Gaussian(LinkedFamily):

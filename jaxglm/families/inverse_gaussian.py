@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxglm.basics.special import LOG_2PI
 from jaxglm.families.gamma import AMOUNTS
 from jaxglm.families.linked import LinkedFamily
-from jaxglm.special import LOG_2PI
 
 
 class InverseGaussian(LinkedFamily):

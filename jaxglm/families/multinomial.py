@@ -7,8 +7,8 @@ import numpy as np
 import scipy.linalg
 from jax import Array, lax
 
+from jaxglm.basics.special import safe_log, softplus
 from jaxglm.families.base import Family
-from jaxglm.special import safe_log, softplus
 
 #: An η that gives a class probability zero. Unlike −∞, it can be subtracted from itself.
 IMPOSSIBLE = -1e30

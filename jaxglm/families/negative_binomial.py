@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxglm.basics.pytree import number
+from jaxglm.basics.special import exp_excess, log1p_over, log_logistic_pair, safe_log, stirling, stirling_error
 from jaxglm.families.linked import LinkedFamily
 from jaxglm.families.poisson import COUNTS, draw_counts
 from jaxglm.links import BaseLink
-from jaxglm.pytree import number
-from jaxglm.special import exp_excess, log1p_over, log_logistic_pair, safe_log, stirling, stirling_error
 
 
 class NegativeBinomial(LinkedFamily):

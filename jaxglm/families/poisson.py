@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxglm.basics.special import on_counts, poisson_divergence, stirling
 from jaxglm.families.linked import LinkedFamily
 from jaxglm.links import BaseLink
-from jaxglm.special import on_counts, poisson_divergence, stirling
 
 COUNTS = "zero or more. Look for codes that stand for missing values, or choose a family for real responses"
 

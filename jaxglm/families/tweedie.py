@@ -5,15 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxglm.autodiff import times, with_value
+from jaxglm.basics.autodiff import times, with_value
+from jaxglm.basics.precision import epsilon
+from jaxglm.basics.pytree import number
+from jaxglm.basics.special import exp_excess, safe_log, stirling
 from jaxglm.families.gamma import gamma_at_its_mean
 from jaxglm.families.inverse_gaussian import draw_inverse_gaussian, inverse_gaussian_at_its_mean
 from jaxglm.families.linked import LinkedFamily
 from jaxglm.families.poisson import draw_counts
 from jaxglm.links import BaseLink
-from jaxglm.precision import epsilon
-from jaxglm.pytree import number
-from jaxglm.special import exp_excess, safe_log, stirling
 
 #: The terms of the density's series on each side of the largest. At the stride chosen they span 11 deviations.
 SERIES_TERMS = 56

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.boundary import as_array
+from jaxglm.basics.boundary import as_array
+from jaxglm.basics.precision import dot, epsilon
+from jaxglm.basics.pytree import Function
 from jaxglm.families.base import Family
 from jaxglm.linalg import inverse_cholesky
-from jaxglm.precision import dot, epsilon
-from jaxglm.pytree import Function
 
 #: A loss that is still falling after this many Newton steps on its own row has no least value that can be found.
 SATURATION_STEPS = 200

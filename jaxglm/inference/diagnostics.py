@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm.autodiff import ratio, safe_sqrt
+from jaxglm.basics.autodiff import ratio, safe_sqrt
+from jaxglm.basics.boundary import check_choice
+from jaxglm.basics.precision import einsum, epsilon
 from jaxglm.inference.rows import Fitted, on_rows
-from jaxglm.inputs import check_choice
-from jaxglm.precision import einsum, epsilon
 from jaxglm.predicting import read_rows, row_roots
 from jaxglm.result import FitResult
 

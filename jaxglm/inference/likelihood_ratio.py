@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxglm.basics.precision import epsilon
+from jaxglm.basics.status import Status, settled
 from jaxglm.families.user import UserFamily
 from jaxglm.inference.tests import Test, refer, refuse_penalised, same_rows
 from jaxglm.per_model import per_model
-from jaxglm.precision import epsilon
 from jaxglm.result import FitResult
-from jaxglm.status import Status, settled
 
 REFUSALS = (
     "The two models were fitted to different rows, responses or weights, so their likelihoods can't be compared.",

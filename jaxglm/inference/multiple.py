@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxglm.boundary import Mode, as_array
-from jaxglm.inputs import check_choice
+from jaxglm.basics.boundary import Mode, as_array, check_choice
 
 
 def adjust_pvalues(p: Any, method: str = "bh", *, axis: int | None = None) -> Any:

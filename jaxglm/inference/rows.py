@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxglm import validity
-from jaxglm.blocks import by_row
-from jaxglm.boundary import Mode
+from jaxglm.basics.blocks import by_row
+from jaxglm.basics.boundary import Mode
 from jaxglm.inputs import Data
 from jaxglm.per_model import per_model
 from jaxglm.predicting import linear_predictor

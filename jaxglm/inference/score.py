@@ -7,17 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.blocks import map_blocks
-from jaxglm.boundary import as_array
+from jaxglm.basics.blocks import map_blocks
+from jaxglm.basics.boundary import as_array
+from jaxglm.basics.precision import dot, einsum, epsilon
+from jaxglm.basics.sizes import sizes
+from jaxglm.basics.status import settled
 from jaxglm.inference.rows import Fitted, on_rows
 from jaxglm.inference.tests import Test, refer, refuse_penalised
 from jaxglm.inputs import check_indexes
 from jaxglm.linalg import inverse_cholesky
-from jaxglm.precision import dot, einsum, epsilon
 from jaxglm.predicting import read_rows, row_roots
 from jaxglm.result import FitResult
-from jaxglm.sizes import sizes
-from jaxglm.status import settled
 
 #: The fit's own columns score zero on its own rows. A χ² above this shows that the rows are not the fit's.
 STRAY_SCORE = 1e-2

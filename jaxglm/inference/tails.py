@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.precision import epsilon
-from jaxglm.special import exp_excess, log1mexp, log_ndtr, stirling
+from jaxglm.basics.precision import epsilon
+from jaxglm.basics.special import exp_excess, log1mexp, log_ndtr, stirling
 
 #: So many denominator degrees of freedom that F is χ²/df in either dtype.
 INFINITE_DF = 1e30

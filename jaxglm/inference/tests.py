@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxglm.basics.precision import epsilon
 from jaxglm.inference.tails import log_tail
-from jaxglm.precision import epsilon
 from jaxglm.result import FitResult
 
 

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.autodiff import norm
-from jaxglm.boundary import Mode, as_array
+from jaxglm.basics.autodiff import norm
+from jaxglm.basics.boundary import Mode, as_array
+from jaxglm.basics.precision import dot, epsilon
+from jaxglm.covariance import params_root
 from jaxglm.inference.tails import critical_value, log_two_sided
 from jaxglm.inference.tests import Test, refer, reference_df, refuse_penalised
 from jaxglm.per_model import per_model
-from jaxglm.precision import dot, epsilon
-from jaxglm.predicting import params_root
 from jaxglm.result import FitResult
 
 

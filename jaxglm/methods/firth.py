@@ -12,16 +12,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.autodiff import ratio, sparse_jvp
+from jaxglm.basics.autodiff import partial_jvp, ratio
+from jaxglm.basics.precision import dot
+from jaxglm.basics.status import Status
 from jaxglm.families import Binomial, Family
 from jaxglm.methods.likelihood import Method
 from jaxglm.objective import Objective
-from jaxglm.precision import dot
 from jaxglm.problem import Problem
 from jaxglm.solvers import Solver, implicit
 from jaxglm.solvers.driver import UNFINISHED
 from jaxglm.solvers.solve import Solution, blank, solve
-from jaxglm.status import Status
 
 MAX_ROUNDS = 2_000
 
@@ -52,7 +52,7 @@ def _optimum(data: tuple[Objective, Array], theta: Array, root: Array, informati
 @partial(_optimum.defjvp, symbolic_zeros=True)
 def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (data, _, root, information_root), theta = primals, _optimum(*primals)
-    pull = sparse_jvp(lambda data: _gradient(data, theta, information_root), data, tangents[0])[1]
+    pull = partial_jvp(lambda data: _gradient(data, theta, information_root), data, tangents[0])[1]
 
     def column(direction: Array) -> Array:
         gradient = partial(_gradient, data, information_root=information_root)

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm.autodiff import hold_unless, with_value
-from jaxglm.batching import if_needed
+from jaxglm.basics.autodiff import hold_unless, with_value
+from jaxglm.basics.batching import if_needed
+from jaxglm.basics.precision import einsum
 from jaxglm.effort import Effort
 from jaxglm.families import Family
 from jaxglm.objective import Objective
-from jaxglm.precision import einsum
 from jaxglm.problem import Problem
 from jaxglm.solvers import Solver, implicit
 from jaxglm.solvers.solve import Solution, solve

@@ -11,14 +11,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.autodiff import hold_unless, ratio, sparse_jvp
+from jaxglm.basics.autodiff import hold_unless, partial_jvp, ratio
+from jaxglm.basics.status import Status, arrived
 from jaxglm.families import Family
 from jaxglm.methods.likelihood import Method
 from jaxglm.objective import Objective
 from jaxglm.problem import Problem
 from jaxglm.solvers import Solver, implicit
 from jaxglm.solvers.solve import Solution, blank, solve
-from jaxglm.status import Status, arrived
 
 MAX_ROUNDS = 80
 #: The search for a second peak starts here, and divides by `STRIDE` until it is below `LAST_PROBE`.
@@ -52,7 +52,7 @@ def _estimate(objective: Objective, theta: Array, root: Array, a: Array) -> Arra
 @partial(_estimate.defjvp, symbolic_zeros=True)
 def _estimate_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (objective, theta, root, _), a = primals, _estimate(*primals)
-    pull = sparse_jvp(lambda objective: _score(objective, theta, root, a), objective, tangents[0])[1]
+    pull = partial_jvp(lambda objective: _score(objective, theta, root, a), objective, tangents[0])[1]
     curvature = _score_and_curvature(objective, theta, root, a)[1]
     return a, -ratio(pull, jnp.where((a > 0) & (curvature < 0), curvature, 0))
 

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.autodiff import safe_sqrt
-from jaxglm.designs import Design, Frame
-from jaxglm.precision import epsilon
-from jaxglm.pytree import Setting, number
+from jaxglm.basics.autodiff import safe_sqrt
+from jaxglm.basics.precision import epsilon
+from jaxglm.basics.pytree import Setting, number
+from jaxglm.designs import Design, Scaling
 
 
 class Shrinkage(NamedTuple):
@@ -22,23 +22,23 @@ class Shrinkage(NamedTuple):
 class Penalty(Setting):
     """A term added to the weighted mean of half the unit deviance. It never touches the intercept."""
 
-    #: Whether it has an ℓ₁ part, and so gives a `shrinkage` in place of a `quadratic`.
-    sparse: ClassVar[bool] = False
+    #: Whether it has an ℓ₁ part, which selects columns, and so gives a `shrinkage` in place of a `quadratic`.
+    selects: ClassVar[bool] = False
     #: Whether it shrinks a factor's levels alike, so that none is made the reference.
     keeps_levels: ClassVar[bool] = False
 
     @property
     def coding(self) -> str:
         """How it fixes a redundant η. A quadratic penalty is least when each column's coefficients sum to zero."""
-        return "free" if self.sparse else "centred"
+        return "free" if self.selects else "centred"
 
-    def shrinkage(self, design: Design, frame: Frame, weights: Array) -> Shrinkage | None:
+    def shrinkage(self, design: Design, scaling: Scaling, weights: Array) -> Shrinkage | None:
         return None
 
     def check_columns(self, n_columns: int) -> None:
         """Raise unless this penalty suits a design with so many columns, not counting the intercept."""
 
-    def quadratic(self, design: Design, frame: Frame, weights: Array) -> Array | None:
+    def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> Array | None:
         """M, (P, P), where the penalty's smooth part is ½θᵀMθ in the standardised design's coefficients."""
         return None
 
@@ -64,12 +64,12 @@ class ColumnPenalty(Penalty):
                 "Give one factor for each column, or level of one, and none for the intercept."
             )
 
-    def strengths(self, design: Design, frame: Frame, weights: Array) -> tuple[Array, Array]:
+    def strengths(self, design: Design, scaling: Scaling, weights: Array) -> tuple[Array, Array]:
         """For each standardised column: alpha times its factor, and the penalised quantity per unit of θ."""
-        factors = jnp.ones_like(frame.scale[frame.intercept :]) if self.factors is None else self.factors
-        units = frame.scale
+        factors = jnp.ones_like(scaling.scale[scaling.intercept :]) if self.factors is None else self.factors
+        units = scaling.scale
         if self.standardize:
             # What rounding leaves of a constant column's variance must not count as a penalty.
             mean, variance = design.moments(weights)
             units = safe_sqrt(jnp.where(variance > (64 * epsilon(mean) * mean) ** 2, variance, 0))
-        return self.alpha * jnp.pad(factors, (int(frame.intercept), 0)), units
+        return self.alpha * jnp.pad(factors, (int(scaling.intercept), 0)), units

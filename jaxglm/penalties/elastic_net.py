@@ -2,9 +2,9 @@ from typing import Any
 
 from jax import Array
 
-from jaxglm.designs import Design, Frame
+from jaxglm.basics.pytree import number
+from jaxglm.designs import Design, Scaling
 from jaxglm.penalties.base import ColumnPenalty, Shrinkage
-from jaxglm.pytree import number
 
 
 class ElasticNet(ColumnPenalty):
@@ -17,7 +17,7 @@ class ElasticNet(ColumnPenalty):
         standardize: Penalise each coefficient times its column's weighted standard deviation, as glmnet does.
     """
 
-    sparse = True
+    selects = True
 
     def __init__(
         self, alpha: Any = 1.0, l1_ratio: Any = 0.5, *, factors: Any = None, standardize: bool = False
@@ -28,6 +28,6 @@ class ElasticNet(ColumnPenalty):
     def rules(self) -> dict[str, Any]:
         return super().rules() | {"l1_ratio must be between 0 and 1": (self.l1_ratio >= 0) & (self.l1_ratio <= 1)}
 
-    def shrinkage(self, design: Design, frame: Frame, weights: Array) -> Shrinkage:
-        strength, units = self.strengths(design, frame, weights)
+    def shrinkage(self, design: Design, scaling: Scaling, weights: Array) -> Shrinkage:
+        strength, units = self.strengths(design, scaling, weights)
         return Shrinkage(self.l1_ratio * strength * units, (1 - self.l1_ratio) * strength * units * units)

@@ -1,6 +1,6 @@
 from jax import Array
 
-from jaxglm.designs import Design, Frame
+from jaxglm.designs import Design, Scaling
 from jaxglm.penalties.base import ColumnPenalty, Shrinkage
 
 
@@ -18,8 +18,8 @@ class Lasso(ColumnPenalty):
     array([2.5, 0. ])
     """
 
-    sparse = True
+    selects = True
 
-    def shrinkage(self, design: Design, frame: Frame, weights: Array) -> Shrinkage:
-        strength, units = self.strengths(design, frame, weights)
+    def shrinkage(self, design: Design, scaling: Scaling, weights: Array) -> Shrinkage:
+        strength, units = self.strengths(design, scaling, weights)
         return Shrinkage(strength * units, None)

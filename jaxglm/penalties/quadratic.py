@@ -4,9 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.designs import Design, Frame
+from jaxglm.basics.pytree import number
+from jaxglm.designs import Design, Scaling
 from jaxglm.penalties.base import Penalty
-from jaxglm.pytree import number
 
 
 class Quadratic(Penalty):
@@ -46,9 +46,9 @@ class Quadratic(Penalty):
                 f"matrix has shape {self.matrix.shape}, but X has {n_columns} columns. Leave out the intercept."
             )
 
-    def quadratic(self, design: Design, frame: Frame, weights: Array) -> Array:
-        matrix = jnp.pad(self.matrix + self.matrix.T, (int(frame.intercept), 0)) / 2
-        return self.alpha * matrix * frame.scale * frame.scale[:, None]
+    def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> Array:
+        matrix = jnp.pad(self.matrix + self.matrix.T, (int(scaling.intercept), 0)) / 2
+        return self.alpha * matrix * scaling.scale * scaling.scale[:, None]
 
 
 def difference_matrix(size: int, order: int = 1) -> np.ndarray:

@@ -1,7 +1,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm.designs import Design, Frame
+from jaxglm.designs import Design, Scaling
 from jaxglm.penalties.base import ColumnPenalty
 
 
@@ -14,6 +14,6 @@ class Ridge(ColumnPenalty):
         standardize: Penalise each coefficient times its column's weighted standard deviation, as glmnet does.
     """
 
-    def quadratic(self, design: Design, frame: Frame, weights: Array) -> Array:
-        strength, units = self.strengths(design, frame, weights)
+    def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> Array:
+        strength, units = self.strengths(design, scaling, weights)
         return jnp.diag(strength * units * units)

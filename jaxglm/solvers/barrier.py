@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxglm.batching import select
+from jaxglm.basics.batching import select
+from jaxglm.basics.precision import epsilon
+from jaxglm.basics.status import Status
 from jaxglm.objective import Objective
-from jaxglm.precision import epsilon
 from jaxglm.solvers.base import Solver
 from jaxglm.solvers.driver import RUNNING, Run, Setup, minimise
-from jaxglm.status import Status
 
 STAGES = 5
 #: Each stage is only the next one's start.

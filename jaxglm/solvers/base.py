@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.precision import epsilon
-from jaxglm.pytree import Setting, number
+from jaxglm.basics.precision import epsilon
+from jaxglm.basics.pytree import Setting, number
 from jaxglm.solvers.line_search import Search
 from jaxglm.solvers.review import Review
 

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.batching import select
+from jaxglm.basics.batching import select
+from jaxglm.basics.precision import epsilon
+from jaxglm.basics.status import Status
 from jaxglm.objective import Objective, Units
-from jaxglm.precision import epsilon
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.review import Gauge, Review, review
-from jaxglm.status import Status
 
 #: States that never reach a user: still iterating, stopped to look for separation, and two that ask for more `Effort`.
 RUNNING, SUSPECT, UNFINISHED, CROWDED = -1, -2, -3, -4

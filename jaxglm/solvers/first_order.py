@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm.precision import dot
+from jaxglm.basics.precision import dot
 from jaxglm.solvers.base import Iterate
 from jaxglm.solvers.line_search import Line
 from jaxglm.solvers.review import Review
@@ -30,7 +30,7 @@ def descend(review: Review, state: Iterate, line: Line, gradient: Array) -> tupl
 def user_coordinates(review: Review, free: Array) -> Array:
     """U, (P, P), such that a change b in the user's parameters changes θ by Ub. Aliased ones stay where they are."""
     size = len(review.gradient)
-    return review.objective.frame.from_params(jnp.diag(free.reshape(size, -1).all(1).astype(review.gradient.dtype)))
+    return review.objective.scaling.from_params(jnp.diag(free.reshape(size, -1).all(1).astype(review.gradient.dtype)))
 
 
 def checked(state: Iterate, theta: Array, finite: Array) -> Iterate:

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.precision import dot
-from jaxglm.pytree import number
+from jaxglm.basics.precision import dot
+from jaxglm.basics.pytree import number
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.first_order import checked, descend, unwhitened, user_coordinates, whitened
 from jaxglm.solvers.line_search import Line

@@ -9,10 +9,10 @@ from functools import partial
 import jax
 from jax import Array
 
-from jaxglm.autodiff import sparse_jvp
+from jaxglm.basics.autodiff import partial_jvp
+from jaxglm.basics.precision import dot
 from jaxglm.curvature import Curvature
 from jaxglm.objective import Objective
-from jaxglm.precision import dot
 
 
 @jax.custom_jvp
@@ -25,7 +25,7 @@ def inverse_root(curvature: Curvature, root: Array) -> Array:
 def _inverse_root_jvp(primals: tuple[Curvature, Array], tangents: tuple[Curvature, Array]) -> tuple[Array, Array]:
     root = inverse_root(*primals)
     # Any root that changes so has d(RRᵀ) = −H⁻¹·dH·H⁻¹.
-    return root, -dot(root, sparse_jvp(lambda curvature: curvature.between(root), primals[0], tangents[0])[1]) / 2
+    return root, -dot(root, partial_jvp(lambda curvature: curvature.between(root), primals[0], tangents[0])[1]) / 2
 
 
 @jax.custom_jvp
@@ -41,5 +41,5 @@ def _optimum_jvp(
     objective, theta = primals[0], optimum(*primals)
     # The observed Hessian: the expected one is off by a few percent under a link that is not canonical.
     root = inverse_root(objective.hessian(objective.predictor(theta)), primals[2])
-    pull = sparse_jvp(lambda objective: objective.gradient(theta), objective, tangents[0])[1]
+    pull = partial_jvp(lambda objective: objective.gradient(theta), objective, tangents[0])[1]
     return theta, -dot(root, dot(pull.ravel(), root)).reshape(theta.shape)

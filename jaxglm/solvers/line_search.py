@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxglm.basics.precision import epsilon
 from jaxglm.objective import Objective
-from jaxglm.precision import epsilon
 
 #: The share of the predicted decrease that a step must achieve. A step that has been cut must achieve more, or it
 #: could land as far beyond the optimum as it began before it.

@@ -4,16 +4,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.batching import in_chunks
+from jaxglm.basics.batching import in_chunks
+from jaxglm.basics.sizes import footprint
+from jaxglm.basics.status import Status
 from jaxglm.designs import Dense
 from jaxglm.objective import Objective, Units
-from jaxglm.sizes import footprint
 from jaxglm.solvers import implicit
 from jaxglm.solvers.driver import RUNNING, Run, Setup, minimise
 from jaxglm.solvers.newton import Newton
 from jaxglm.solvers.separation import margins_of
 from jaxglm.solvers.start import default_start, inside_domain
-from jaxglm.status import Status
 
 #: The deviance's error is the square of the intercept's, which is already the square of this after the last step.
 TOLERANCE = 1e-3
@@ -22,8 +22,8 @@ TOLERANCE = 1e-3
 def null_predictor(objective: Objective) -> Array:
     """η of the best fit of an intercept to the objective's rows."""
     live, dtype = objective.rows.live, objective.anchor.dtype
-    design, frame, _ = Dense(jnp.zeros((len(live), 0), dtype)).standardised(live, True)
-    objective = objective._replace(design=design, frame=frame, penalty=None, barrier=None)
+    design, scaling, _ = Dense(jnp.zeros((len(live), 0), dtype)).standardised(live, True)
+    objective = objective._replace(design=design, scaling=scaling, penalty=None, barrier=None)
     theta, root = in_chunks(_solve, footprint(len(live), 0, objective.anchor.size))(lax.stop_gradient(objective))
     return objective.predictor(implicit.optimum(objective, theta, root))
 

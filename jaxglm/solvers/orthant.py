@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxglm.batching import for_any_model, when
-from jaxglm.precision import dot, epsilon
+from jaxglm.basics.batching import for_any_model, when
+from jaxglm.basics.precision import dot, epsilon
 
 MAX_STEPS = 200
 #: The multiples of a step that are tried at once, besides those that end at the first change of sign.

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm.autodiff import ratio
-from jaxglm.batching import when
+from jaxglm.basics.autodiff import ratio
+from jaxglm.basics.batching import when
+from jaxglm.basics.precision import dot, epsilon
 from jaxglm.linalg import inverse_cholesky, whiten
 from jaxglm.objective import Objective, Units, traces
-from jaxglm.precision import dot, epsilon
 from jaxglm.solvers.line_search import Line
 
 #: How many epsilons a sum of rounded terms is allowed to be off.

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxglm import linalg
-from jaxglm.blocks import everywhere
+from jaxglm.basics.blocks import everywhere
+from jaxglm.basics.precision import dot, epsilon
 from jaxglm.curvature import Curvature, rank_tolerance
 from jaxglm.objective import Objective
-from jaxglm.precision import dot, epsilon
 
 #: At the minimum a margin that can move is at least 1, and some margin that can't is at most 0.
 CLEAR_MARGIN = 0.5
@@ -78,10 +78,10 @@ def find_separation(objective: Objective, free: Array) -> Separation:
     def narrow(carry: tuple[Separation, Array]) -> tuple[Separation, Array]:
         candidates = carry[0].gone
         settled = margins.curvature(live & ~candidates)._replace(penalty=penalty)
-        whitening, matrix = settled.whiten(free, True, objective.frame.grain)
+        whitening, matrix = settled.whiten(free, True, objective.scaling.grain)
         pinned = free & ~whitening.kept
         # A null vector is a regression on the kept columns, and has a regression's errors.
-        residuals = dot(settled.rounding(matrix, objective.frame.grain), jnp.abs(whitening.vectors))
+        residuals = dot(settled.rounding(matrix, objective.scaling.grain), jnp.abs(whitening.vectors))
         errors = jnp.linalg.norm(whitening.basis, axis=1)[:, None] * residuals
         null = jnp.where(
             pinned & ((jnp.abs(whitening.vectors) > errors) | ~whitening.kept[:, None]), whitening.vectors, 0
@@ -101,7 +101,7 @@ def _widest(margins: _Margins, candidates: Array, null: Array, errors: Array, pi
     """Minimise the candidates' squared shortfalls over the span of `null`. Returns the direction and its margins."""
     objective, shape = margins.objective, margins.objective.shape
     everything = margins.curvature(candidates)
-    sizes = everything.rounding(everything.matrix(), objective.frame.grain)
+    sizes = everything.rounding(everything.matrix(), objective.scaling.grain)
     rounding = dot(sizes, jnp.abs(null) + errors / rank_tolerance(null)) / 4
 
     def step(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
@@ -145,8 +145,8 @@ def _moved_params(objective: Objective, null: Array, errors: Array) -> Array:
     errors = errors + rank_tolerance(null) * jnp.abs(vectors)
     if objective.coding is not None:
         errors = dot(errors, jnp.abs(objective.coding.T))
-    errors = objective.frame.replace(centre=-jnp.abs(objective.frame.centre)).to_params(errors)
-    return (jnp.abs(objective.frame.to_params(objective.decode(vectors))) > errors).any(1)
+    errors = objective.scaling.replace(centre=-jnp.abs(objective.scaling.centre)).to_params(errors)
+    return (jnp.abs(objective.scaling.to_params(objective.decode(vectors))) > errors).any(1)
 
 
 def run_off(objective: Objective, gone: Array, direction: Array, theta: Array) -> Array:

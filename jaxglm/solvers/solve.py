@@ -8,19 +8,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.batching import select, when
-from jaxglm.blocks import by_row
+from jaxglm.basics.batching import select, when
+from jaxglm.basics.blocks import by_row
+from jaxglm.basics.precision import dot, epsilon
+from jaxglm.basics.status import Status, arrived
 from jaxglm.curvature import Curvature
 from jaxglm.linalg import Whitening, whiten_once
 from jaxglm.objective import Objective, Units
-from jaxglm.precision import dot, epsilon
 from jaxglm.solvers.barrier import follow_barrier
 from jaxglm.solvers.base import Solver
 from jaxglm.solvers.driver import RUNNING, SUSPECT, UNFINISHED, Run, Setup, has_barrier, is_flat, minimise
 from jaxglm.solvers.separation import Separation, find_separation, margins_of, no_separation, run_off
 from jaxglm.solvers.start import default_start, inside_domain, opening_move, unless_far_off
 from jaxglm.solvers.warm_start import draw_sample, stride_of, warm_start
-from jaxglm.status import Status, arrived
 
 
 class Solution(NamedTuple):
@@ -141,7 +141,7 @@ def _whiten_design(
 ) -> tuple[Whitening, Array]:
     """Whiten the design under the prior weights, which finds the aliased columns. Also returns the Gram matrix."""
     penalty = None if objective.penalty is None else objective.penalty / units.curvature
-    everything, grain = jnp.ones(objective.shape[0], bool) if columns is None else columns, objective.frame.grain
+    everything, grain = jnp.ones(objective.shape[0], bool) if columns is None else columns, objective.scaling.grain
     full, rough = (Curvature(part.design, part.rows.weights, penalty) for part in (objective, sample))
     if sample is objective:
         return full.whiten(everything, thorough, grain)

@@ -3,10 +3,10 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.autodiff import ratio
-from jaxglm.blocks import by_row, row_sums
+from jaxglm.basics.autodiff import ratio
+from jaxglm.basics.blocks import by_row, row_sums
+from jaxglm.basics.precision import dot
 from jaxglm.objective import Objective, traces
-from jaxglm.precision import dot
 
 #: Alternating projections that have not entered the domain after this many rounds are unlikely to.
 MAX_PROJECTIONS = 500
@@ -30,9 +30,9 @@ def default_start(objective: Objective, basis: Array) -> Array:
     if objective.rows.offset is not None:
         level -= objective.weighted(objective.offset).sum(0) / objective.rows.weights.sum()
     theta = (
-        jnp.zeros(objective.shape, basis.dtype).at[0].set(objective.encode(level.ravel()) * objective.frame.intercept)
+        jnp.zeros(objective.shape, basis.dtype).at[0].set(objective.encode(level.ravel()) * objective.scaling.intercept)
     )
-    if objective.frame.intercept and objective.rows.offset is None:
+    if objective.scaling.intercept and objective.rows.offset is None:
         return theta
     return theta + _regress(objective, basis, objective.anchor - objective.predictor(theta))
 
@@ -44,13 +44,15 @@ def opening_move(objective: Objective, basis: Array, theta: Array, curvature: Ar
     concordant family, whose η has no units, so that bounding the move makes it safe without a line search.
     """
     eta = (
-        objective.anchor if objective.frame.intercept and objective.rows.offset is None else objective.predictor(theta)
+        objective.anchor
+        if objective.scaling.intercept and objective.rows.offset is None
+        else objective.predictor(theta)
     )
     step = -dot(basis, dot(basis.T, objective.contract(theta, objective.slopes(eta)))) / curvature
     delta = objective.move(step)
     length = jnp.minimum(1, MAX_OPENING / jnp.abs(delta).max())
     theta, eta = theta + length * step, eta + length * delta
-    if not objective.frame.intercept:
+    if not objective.scaling.intercept:
         return theta
     slope, curvature = (
         objective.weighted(values).sum() for values in (objective.slopes(eta), objective.curvatures(eta))

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from jaxglm.basics.precision import dot
+from jaxglm.basics.pytree import Function
 from jaxglm.objective import Objective
-from jaxglm.precision import dot
-from jaxglm.pytree import Function
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.first_order import checked, descend, unwhitened, user_coordinates, whitened
 from jaxglm.solvers.line_search import Line
@@ -65,7 +65,7 @@ class StochasticGradient(Solver):
     def init(self, review: Review, free: Array) -> Any:
         if self.optimizer is None:
             return review.gradient
-        params = review.objective.frame.to_params(review.theta)
+        params = review.objective.scaling.to_params(review.theta)
         return user_coordinates(review, free), params, self.optimizer[0](params)
 
     def step(self, review: Review, state: Iterate) -> Iterate:

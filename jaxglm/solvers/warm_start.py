@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.autodiff import ratio
-from jaxglm.batching import when
-from jaxglm.blocks import row_sums, slabs
+from jaxglm.basics.autodiff import ratio
+from jaxglm.basics.batching import when
+from jaxglm.basics.blocks import row_sums, slabs
+from jaxglm.basics.precision import dot
 from jaxglm.curvature import with_penalty
 from jaxglm.linalg import inverse_cholesky
 from jaxglm.objective import Objective, Units
-from jaxglm.precision import dot
 from jaxglm.solvers.line_search import Line
 
 #: The sample has about this many rows for each column, but is a copy, so it takes at most one row in `MIN_STRIDE`.

@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.autodiff import ratio
-from jaxglm.batching import when
+from jaxglm.basics.autodiff import ratio
+from jaxglm.basics.batching import when
+from jaxglm.basics.precision import epsilon
+from jaxglm.basics.status import Status
 from jaxglm.designs import Design
 from jaxglm.objective import Objective, Units
 from jaxglm.penalties import Shrinkage
-from jaxglm.precision import epsilon
 from jaxglm.solvers.driver import CROWDED, RUNNING
 from jaxglm.solvers.line_search import Line
 from jaxglm.solvers.orthant import excess, minimise_model
 from jaxglm.solvers.review import positive_curvatures
-from jaxglm.status import Status
 
 MAX_ROUNDS = 200
 #: Far from the solution, a round aims at a strength this much below the one at which the point is optimal.
@@ -77,9 +77,8 @@ def most_wanted(priority: Array, capacity: int) -> Array:
 
 def _once(needed: Array, update: Callable[[Any], Any], state: Any) -> Any:
     """`update(state) if needed else state`, as a loop, which unlike a branch copies nothing when it is not taken."""
-    return lax.while_loop(lambda carry: carry[0], lambda carry: (jnp.array(False), update(carry[1])), (needed, state))[
-        1
-    ]
+    _, state = lax.while_loop(lambda c: c[0], lambda c: (jnp.array(False), update(c[1])), (needed, state))
+    return state
 
 
 def _hessian(objective: Objective, eta: Array, units: Units) -> Array:

@@ -1,6 +1,6 @@
 """From pandas, Polars and Arrow tables, and formulas over them, to designs. It needs the `dataframes` extra."""
 
-from jaxglm.optional import extra
+from jaxglm.basics.optional import extra
 
 with extra("dataframes"):
     from jaxglm.tables.applying import apply

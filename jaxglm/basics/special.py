@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from numpy.polynomial import Polynomial
 
-from jaxglm.autodiff import with_value
-from jaxglm.batching import for_any_model
+from jaxglm.basics.autodiff import with_value
+from jaxglm.basics.batching import for_any_model
 
 LOG_2PI = math.log(2 * math.pi)
 

@@ -49,7 +49,7 @@ def ratio(numerator: Any, denominator: Any) -> Array:
     return jnp.where(denominator == 0, 0, numerator / jnp.where(denominator == 0, 1, denominator))
 
 
-def sparse_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> tuple[Any, Any]:
+def partial_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> tuple[Any, Any]:
     """The JVP in only those leaves that vary, so that a constant X costs no array of zeros."""
     leaves, structure = jax.tree.flatten(primal)
     varying = {i: leaf for i, leaf in enumerate(jax.tree.leaves(tangent)) if not isinstance(leaf, SymbolicZero)}

@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.autodiff import sparse_jvp
-from jaxglm.batching import when
-from jaxglm.blocks import by_row
+from jaxglm.basics.autodiff import partial_jvp
+from jaxglm.basics.batching import when
+from jaxglm.basics.blocks import by_row
+from jaxglm.basics.status import Status
 from jaxglm.families import Family
 from jaxglm.methods.likelihood import Estimate, Method, degrees_of_freedom
 from jaxglm.objective import Objective, Units
@@ -26,7 +27,6 @@ from jaxglm.solvers.separation import run_off
 from jaxglm.solvers.solve import Solution, solve
 from jaxglm.solvers.start import unless_far_off
 from jaxglm.solvers.working_set import Ground, Point, WorkingSet, descend, most_wanted
-from jaxglm.status import Status
 
 
 class Base(NamedTuple):
@@ -48,7 +48,9 @@ def _unpenalised(shrinkage: Shrinkage) -> Array:
 
 
 def _restricted(objective: Objective, index: Array) -> Objective:
-    return objective._replace(design=objective.design.take_columns(index), frame=objective.frame.take_columns(index))
+    return objective._replace(
+        design=objective.design.take_columns(index), scaling=objective.scaling.take_columns(index)
+    )
 
 
 def _centred(family: Family, theta: Array, shrinkage: Shrinkage) -> Array:
@@ -57,7 +59,7 @@ def _centred(family: Family, theta: Array, shrinkage: Shrinkage) -> Array:
 
 
 @dataclass(frozen=True)
-class SparseMethod(Method):
+class LassoMethod(Method):
     def begin(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Base, Position]:
         objective, free = problem.objective, _unpenalised(problem.shrinkage)
         objective, index = objective._replace(design=objective.design.by_columns()), most_wanted(free, self.capacity)
@@ -157,6 +159,6 @@ def _optimum(objective: Objective, theta: Array, free: Array) -> Array:
 def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     objective, theta, free = primals
     fixed, theta = lax.stop_gradient((objective, theta))
-    root = fixed.hessian(fixed.predictor(theta)).whiten(free, True, fixed.frame.grain)[0].basis
+    root = fixed.hessian(fixed.predictor(theta)).whiten(free, True, fixed.scaling.grain)[0].basis
     root = jnp.where(jnp.isfinite(root).all(), root, 0)
-    return sparse_jvp(lambda objective: implicit.optimum(objective, theta, root), objective, tangents[0])
+    return partial_jvp(lambda objective: implicit.optimum(objective, theta, root), objective, tangents[0])

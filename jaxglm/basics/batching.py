@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxglm.autodiff import sparse_jvp, with_value
-from jaxglm.blocks import map_blocks
-from jaxglm.sizes import sizes
+from jaxglm.basics.autodiff import partial_jvp, with_value
+from jaxglm.basics.blocks import map_blocks
+from jaxglm.basics.sizes import sizes
 
 #: With fewer models in a chunk, they share too little of the work on a shared design.
 MIN_CHUNK = 8
@@ -78,5 +78,5 @@ def in_chunks(function: Callable[..., Any], footprint: int) -> Callable[..., Any
 
     # Reverse mode can't pass through a custom batching rule, so derivatives go round it.
     wrapped = jax.custom_jvp(lambda *args: chunked(*args))
-    wrapped.defjvp(partial(sparse_jvp, plain), symbolic_zeros=True)
+    wrapped.defjvp(partial(partial_jvp, plain), symbolic_zeros=True)
     return wrapped

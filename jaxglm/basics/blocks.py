@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.autodiff import with_value
-from jaxglm.placement import device_count
-from jaxglm.sizes import sizes
+from jaxglm.basics.autodiff import with_value
+from jaxglm.basics.placement import device_count
+from jaxglm.basics.sizes import sizes
 
 
 def n_rows(rows: Any) -> int:

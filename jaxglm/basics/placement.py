@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import AbstractMesh, PartitionSpec
 
-from jaxglm.sizes import sizes
+from jaxglm.basics.sizes import sizes
 
 #: JAX's CPU device shares the memory of an array that starts at a multiple of this many bytes.
 ALIGNMENT = 64

@@ -7,17 +7,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.autodiff import hold_unless, norm, ratio, safe_sqrt
-from jaxglm.blocks import by_row, row_sums
-from jaxglm.covariance import sandwich_root
+from jaxglm.basics.autodiff import hold_unless, norm, ratio, safe_sqrt
+from jaxglm.basics.blocks import by_row, row_sums
+from jaxglm.basics.status import Status
 from jaxglm.methods import Method
 from jaxglm.methods.likelihood import predictor_at
 from jaxglm.objective import Objective
 from jaxglm.problem import Problem
 from jaxglm.result import FitResult, Spec
+from jaxglm.sandwich import sandwich_root
 from jaxglm.solvers.null import null_predictor
 from jaxglm.solvers.solve import Solution
-from jaxglm.status import Status
 
 
 def summarise(
@@ -34,7 +34,7 @@ def summarise(
     family, theta, root, rank = method.attach(
         problem._replace(objective=limit._replace(barrier=solution.barrier)), solution
     )
-    whole, limit, frame = problem.objective._replace(family=family), limit._replace(family=family), limit.frame
+    whole, limit, scaling = problem.objective._replace(family=family), limit._replace(family=family), limit.scaling
     problem, inner = problem._replace(objective=whole), predictor_at(limit, theta, solution)
     eta = jnp.where(by_row(limit.rows.live | ~whole.rows.live, inner), inner, solution.eta)
     n_obs = problem.n_obs
@@ -64,7 +64,7 @@ def summarise(
         return whole.decode(root.reshape(*theta.shape, -1).swapaxes(1, 2)).swapaxes(1, 2)
 
     information: Any = None
-    units, sandwich, se = frame.scale[:, None, None], None, None
+    units, sandwich, se = scaling.scale[:, None, None], None, None
     if spec.cov is not None or spec.penalty is None:
         information = decoded(root * safe_sqrt(ratio(1, problem.total_weight)))
     if spec.cov == "model":
@@ -76,13 +76,13 @@ def summarise(
         sandwich = spread * units
     if spec.cov is not None:
         known &= healthy & (solution.status != Status.BOUNDARY)
-        se = shaped(jnp.where(known & ~aliased & ~solution.diverging, norm(frame.to_params(spread)), jnp.nan))
+        se = shaped(jnp.where(known & ~aliased & ~solution.diverging, norm(scaling.to_params(spread)), jnp.nan))
 
     return FitResult(
         spec=spec,
         encoding=None,
         family=family,
-        params=shaped(jnp.where(healthy, hold_unless(~solution.diverging, frame.to_params(final)), jnp.nan)),
+        params=shaped(jnp.where(healthy, hold_unless(~solution.diverging, scaling.to_params(final)), jnp.nan)),
         status=solution.status,
         n_iter=solution.n_iter,
         aliased=shaped(aliased),
@@ -96,8 +96,8 @@ def summarise(
         n_obs=n_obs,
         df_resid=unless_invalid(df_resid),
         standard_errors=se,
-        centre=frame.centre,
-        centred_params=jnp.where(healthy, final * frame.scale[:, None], 0),
+        centre=scaling.centre,
+        centred_params=jnp.where(healthy, final * scaling.scale[:, None], 0),
         information_root=None if information is None else information * units,
         sandwich_root=sandwich,
         alphas=None,
@@ -146,7 +146,7 @@ def _log_likelihood(problem: Problem, eta: Array, dispersion: Any) -> Array:
 def null_deviance(problem: Problem) -> Array:
     objective: Objective = problem.objective
     rows, family = objective.rows, objective.family
-    if not objective.frame.intercept:
+    if not objective.scaling.intercept:
         return _total(problem, family.row_deviance, objective.offset)
     formula = family.null_model(rows.y, rows.weights) if rows.offset is None else None
     if formula is None:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxglm import placement
+from jaxglm.basics import placement
 
 
 def missing_objects(array: np.ndarray) -> np.ndarray:
@@ -33,6 +33,11 @@ def as_array(value: Any, name: str) -> Any:
         held = "text" if array.dtype.kind in "OUST" else f"{array.dtype} values"
         raise ValueError(f"{name} holds {held}. Convert it to real numbers first.")
     return np.where(value.mask, np.nan, array) if np.ma.is_masked(value) else array
+
+
+def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    if not isinstance(value, str | None) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 _probe = jax.jit(lambda: False)

@@ -1,0 +1,1 @@
+"""What every layer builds on, and that knows nothing of statistics."""
