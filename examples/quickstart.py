@@ -10,7 +10,7 @@ from statsmodels.datasets import randhie
 import jaxglm
 
 data = randhie.load_pandas()
-X, visits = data.exog.to_numpy(), data.endog.to_numpy()
+X, visits = data.exog, data.endog.to_numpy()
 
 result = jaxglm.fit(X, visits, jaxglm.Poisson())
 print(result.summary())
@@ -26,5 +26,5 @@ samples = jax.jit(jax.vmap(refit))(jax.random.split(jax.random.key(0), 500)).che
 
 print("\nVisits vary far more than Poisson counts do, so the model's standard errors are too small:\n")
 print(f"{'':10}{'estimate':>10}{'model':>10}{'bootstrap':>11}")
-for name, estimate, se, spread in zip(["Intercept", *data.exog], result.params, result.se, np.std(samples.params, 0)):
+for name, estimate, se, spread in zip(result.names, result.params, result.se, np.std(samples.params, 0)):
     print(f"{name:10}{estimate:10.4f}{se:10.4f}{spread:11.4f}")

@@ -31,9 +31,10 @@ def loss(
     `params` is shaped as in a result, and the other arguments are those of `fit`, but X must hold numbers. Invalid
     data raise in an eager call, and give NaN under a transformation.
 
-    >>> import jaxglm
-    >>> float(jaxglm.loss([0, 0], [1, 2], [0, 1], jaxglm.Binomial()).round(6))  # log 2
-    0.693147
+    Examples:
+        >>> import jaxglm
+        >>> float(jaxglm.loss([0, 0], [1, 2], [0, 1], jaxglm.Binomial()).round(6))  # log 2
+        0.693147
     """
     params = as_array(params, "params")
     data = Data.read(X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)

@@ -73,10 +73,11 @@ def fit(
     Warns:
         FitWarning: In an eager call, for aliased columns or any status but `CONVERGED`.
 
-    >>> import jaxglm
-    >>> result = jaxglm.fit([0, 0, 1, 1], [1, 3, 5, 7], jaxglm.Poisson())
-    >>> result.predict([0, 1]).round(6)
-    array([2., 6.])
+    Examples:
+        >>> import jaxglm
+        >>> result = jaxglm.fit([0, 0, 1, 1], [1, 3, 5, 7], jaxglm.Poisson())
+        >>> result.predict([0, 1]).round(6)
+        array([2., 6.])
     """
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
     options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}

@@ -36,11 +36,12 @@ def fit_formula(
             the caller's own functions and constants, which the result then keeps.
         data: A pandas, Polars or Arrow table, or a dict of columns.
 
-    >>> import jaxglm
-    >>> data = {"claims": [1, 3, 5, 7], "area": ["rural", "rural", "urban", "urban"]}
-    >>> result = jaxglm.fit_formula("claims ~ area", data, jaxglm.Poisson())
-    >>> result.names, result.predict({"area": ["urban"]}).round(6)
-    (('Intercept', 'area[T.urban]'), array([6.]))
+    Examples:
+        >>> import jaxglm
+        >>> data = {"claims": [1, 3, 5, 7], "area": ["rural", "rural", "urban", "urban"]}
+        >>> result = jaxglm.fit_formula("claims ~ area", data, jaxglm.Poisson())
+        >>> result.names, result.predict({"area": ["urban"]}).round(6)
+        (('Intercept', 'area[T.urban]'), array([6.]))
     """
     from jaxglm.tables import Formula
 

@@ -214,9 +214,10 @@ class Link(BaseLink):
     Args:
         inverse: The mean as a monotonic function of one η, written with `jax.numpy`.
 
-    >>> import jax, jaxglm
-    >>> jaxglm.Poisson(link=jaxglm.Link(jax.nn.softplus))
-    Poisson(link=Link(softplus), dispersion=1)
+    Examples:
+        >>> import jax, jaxglm
+        >>> jaxglm.Poisson(link=jaxglm.Link(jax.nn.softplus))
+        Poisson(link=Link(softplus), dispersion=1)
     """
 
     name = "custom"

@@ -60,11 +60,12 @@ def fit_many(
 
     The other arguments are those of `fit`.
 
-    >>> import jaxglm
-    >>> counts = [[1, 3, 5, 7], [2, 2, 9, 7]]
-    >>> jaxglm.fit_many([0, 0, 1, 1], counts, jaxglm.Poisson()).predict([0, 1]).round(6)
-    array([[2., 6.],
-           [2., 8.]])
+    Examples:
+        >>> import jaxglm
+        >>> counts = [[1, 3, 5, 7], [2, 2, 9, 7]]
+        >>> jaxglm.fit_many([0, 0, 1, 1], counts, jaxglm.Poisson()).predict([0, 1]).round(6)
+        array([[2., 6.],
+               [2., 8.]])
     """
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
     options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}

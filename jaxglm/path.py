@@ -62,10 +62,11 @@ def fit_path(
 
     The other arguments are those of `fit`.
 
-    >>> import jaxglm
-    >>> path = jaxglm.fit_path([-1, -1, 1, 1], [0, 2, 4, 6], jaxglm.Gaussian(), alphas=[3, 1])
-    >>> path.coef.round(6).ravel()
-    array([0., 1.])
+    Examples:
+        >>> import jaxglm
+        >>> path = jaxglm.fit_path([-1, -1, 1, 1], [0, 2, 4, 6], jaxglm.Gaussian(), alphas=[3, 1])
+        >>> path.coef.round(6).ravel()
+        array([0., 1.])
     """
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
     options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+import jaxglm
+
 ROOT = Path(__file__).parent.parent
 PAGES = {
     page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
@@ -16,3 +18,8 @@ PAGES = {
 def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(PAGES[page]), page, "exec"), {"__name__": "page"})
+
+
+def test_the_reference_has_every_public_name():
+    documented = re.findall(r"^::: jaxglm\.(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    assert sorted(documented) == sorted(jaxglm.__all__)

@@ -17,10 +17,11 @@ class CustomFamily(UserFamily):
         support: Says whether one y can occur. By default any finite y can.
         args: Arrays handed on to `nll`, and to each other function that takes more than one argument.
 
-    >>> import jax.numpy as jnp, jaxglm
-    >>> robust = jaxglm.CustomFamily(lambda eta, y, df: (df + 1) / 2 * jnp.log1p((y - eta) ** 2 / df), args=(3.0,))
-    >>> jaxglm.fit([1, 2, 3, 4, 5, 6, 7], [2, 4, 6, 90, 10, 12, 14], robust).coef.round(3)
-    array([2.])
+    Examples:
+        >>> import jax.numpy as jnp, jaxglm
+        >>> robust = jaxglm.CustomFamily(lambda eta, y, df: (df + 1) / 2 * jnp.log1p((y - eta) ** 2 / df), args=(3.0,))
+        >>> jaxglm.fit([1, 2, 3, 4, 5, 6, 7], [2, 4, 6, 90, 10, 12, 14], robust).coef.round(3)
+        array([2.])
     """
 
     canonical = True

@@ -23,10 +23,11 @@ class ExponentialFamily(UserFamily):
         args: Arrays handed on to `log_partition`, and to each other function that takes more than y.
         dispersion: 1 by default. With another number or `"pearson"` the log-likelihood is NaN.
 
-    >>> import jax.numpy as jnp, jaxglm
-    >>> poisson = jaxglm.ExponentialFamily(jnp.exp)
-    >>> jaxglm.fit([0, 0, 1, 1], [1, 3, 5, 7], poisson).predict([0, 1]).round(6)
-    array([2., 6.])
+    Examples:
+        >>> import jax.numpy as jnp, jaxglm
+        >>> poisson = jaxglm.ExponentialFamily(jnp.exp)
+        >>> jaxglm.fit([0, 0, 1, 1], [1, 3, 5, 7], poisson).predict([0, 1]).round(6)
+        array([2., 6.])
     """
 
     canonical = convex = True

@@ -19,9 +19,10 @@ def adjust_pvalues(p: Any, method: str = "bh", *, axis: int | None = None) -> An
         method: `"bh"` (Benjamini–Hochberg) bounds the false discovery rate, and `"holm"` the family-wise error rate.
         axis: The axis along which the p-values form one family. By default they all do.
 
-    >>> import jaxglm
-    >>> jaxglm.adjust_pvalues([0.01, float("nan"), 0.04, 0.03])
-    array([0.03,  nan, 0.04, 0.04])
+    Examples:
+        >>> import jaxglm
+        >>> jaxglm.adjust_pvalues([0.01, float("nan"), 0.04, 0.03])
+        array([0.03,  nan, 0.04, 0.04])
     """
     check_choice("method", method, ("bh", "holm"))
     p = as_array(p, "p")

@@ -113,10 +113,11 @@ def contrast(result: FitResult, c: Any) -> Contrast:
     `c` is shaped like one model's `params`, or has a first axis for several combinations. A dict or a pandas object
     gives the weights by the parameters' names, and those left out are zero.
 
-    >>> import jaxglm
-    >>> result = jaxglm.fit([0, 0, 1, 1], [1, 3, 5, 7], jaxglm.Gaussian())
-    >>> jaxglm.contrast(result, [1, 1]).conf_int().round(2)  # the second group's mean
-    array([ 1.7, 10.3])
+    Examples:
+        >>> import jaxglm
+        >>> result = jaxglm.fit([0, 0, 1, 1], [1, 3, 5, 7], jaxglm.Gaussian())
+        >>> jaxglm.contrast(result, [1, 1]).conf_int().round(2)  # the second group's mean
+        array([ 1.7, 10.3])
     """
     result.require_cov()
     return per_model(_contrast, result, None, (_read_combinations(result, c, "c"), 0))

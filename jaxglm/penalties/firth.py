@@ -6,7 +6,8 @@ class Firth(Penalty):
 
     The estimates are finite even under separation. It is for logistic and log-link Poisson models.
 
-    >>> import jaxglm
-    >>> jaxglm.fit([0, 0, 1, 1], [0, 0, 1, 1], jaxglm.Binomial(), penalty=jaxglm.Firth()).predict([0, 1]).round(4)
-    array([0.1667, 0.8333])
+    Examples:
+        >>> import jaxglm
+        >>> jaxglm.fit([0, 0, 1, 1], [0, 0, 1, 1], jaxglm.Binomial(), penalty=jaxglm.Firth()).predict([0, 1]).round(4)
+        array([0.1667, 0.8333])
     """

@@ -12,10 +12,11 @@ class Lasso(ColumnPenalty):
         factors: f, one for each column of X. They are used as given, and 0 leaves a column unpenalised.
         standardize: Penalise each coefficient times its column's weighted standard deviation, as glmnet does.
 
-    >>> import jaxglm
-    >>> X = [[1, 1], [1, -1], [-1, 1], [-1, -1]]
-    >>> jaxglm.fit(X, [3.2, 2.8, -2.8, -3.2], jaxglm.Gaussian(), penalty=jaxglm.Lasso(0.5)).coef.round(6)
-    array([2.5, 0. ])
+    Examples:
+        >>> import jaxglm
+        >>> X = [[1, 1], [1, -1], [-1, 1], [-1, -1]]
+        >>> jaxglm.fit(X, [3.2, 2.8, -2.8, -3.2], jaxglm.Gaussian(), penalty=jaxglm.Lasso(0.5)).coef.round(6)
+        array([2.5, 0. ])
     """
 
     selects = True

@@ -54,11 +54,12 @@ class Quadratic(Penalty):
 def difference_matrix(size: int, order: int = 1) -> np.ndarray:
     """The M for which βᵀMβ is the sum of the squared differences, of this order, between neighbouring coefficients.
 
-    >>> import jaxglm
-    >>> jaxglm.difference_matrix(3)
-    array([[ 1., -1.,  0.],
-           [-1.,  2., -1.],
-           [ 0., -1.,  1.]])
+    Examples:
+        >>> import jaxglm
+        >>> jaxglm.difference_matrix(3)
+        array([[ 1., -1.,  0.],
+               [-1.,  2., -1.],
+               [ 0., -1.,  1.]])
     """
     if not 0 <= order < size:
         raise ValueError(f"order must be at least 0 and less than the size, {size}, not {order}.")
