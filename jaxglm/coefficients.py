@@ -60,19 +60,20 @@ def to_frame(result: FitResult, exponentiate: bool, references: bool, level: flo
         columns["alpha"] = each(np.ravel(result.alphas), 0)
     if result.family.eta_shape:
         columns["class"] = each(np.array(result.classes)[classes], 1)
-    columns |= {title: each([getattr(line, title) for line in lines], 2) for title in ("term", "variable", "level")}
+    columns["term"] = each([line.term for line in lines], 2)
     with np.errstate(all="ignore"):
         transform = np.exp if exponentiate else np.asarray
         columns["estimate"] = estimate = transform(flat(result.params, 0))
         if result.spec.cov is not None:
             ends = result.conf_int(level)
             columns |= {
+                "lower": transform(flat(ends[..., 0], np.nan)),
+                "upper": transform(flat(ends[..., 1], np.nan)),
                 "se": flat(result.se, np.nan) * (estimate if exponentiate else 1),
                 "statistic": flat(result.params / result.se, np.nan),
                 "pvalue": flat(result.pvalues, np.nan),
-                "lower": transform(flat(ends[..., 0], np.nan)),
-                "upper": transform(flat(ends[..., 1], np.nan)),
             }
     columns["note"] = flat(notes(result), "reference")
+    columns |= {title: each([getattr(line, title) for line in lines], 2) for title in ("variable", "level")}
     own = "pandas" if result.encoding is None else result.encoding.backend
     return nw.from_dict(columns, backend=backend or own).to_native()  # type: ignore[arg-type]
