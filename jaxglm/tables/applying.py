@@ -10,7 +10,7 @@ from jaxglm.encoding import Encoding, Variable
 from jaxglm.tables.assembly import assemble
 from jaxglm.tables.columns import Factor, Table, as_factor, as_numbers, listed
 from jaxglm.tables.expressions import Scope, Values
-from jaxglm.tables.rows import Rows
+from jaxglm.tables.rows import RowReader
 
 REMEDY = 'Fill it in, or remove such rows. A model fitted with missing="drop" gives NaN for them.'
 
@@ -24,14 +24,8 @@ def apply(
     encoding: Encoding, X: Any, arguments: dict[str, Any], unseen: str, drop: bool
 ) -> tuple[Design, dict[str, Any]]:
     """The design of a table, and the row-wise arguments as arrays. For `None` it looks where the fit did."""
-    if (
-        isinstance(X, pd.Series)
-        and X.name not in encoding.columns
-        and encoding.columns
-        and all(x in X.index for x in encoding.columns)
-    ):
-        X = dict(X)  # one row of a table
-    table, offsets = Table(X), _offset_terms(encoding, arguments)
+    table = Table(dict(X) if _is_one_row(X, encoding.columns) else X)
+    offsets = _offset_terms(encoding, arguments)
     arguments = {role: encoding.arguments.get(role) if x is None else x for role, x in locate(arguments).items()}
     for role, variable in [*arguments.items(), *(("offset", term) for term in offsets)]:
         if isinstance(variable, Variable) and (lacking := [x for x in variable.columns if x not in table.names]):
@@ -39,12 +33,17 @@ def apply(
             raise ValueError(
                 f"The table has no column {lacking[0]!r} for the model's {role}. Add it, or pass {remedy}."
             )
-    rows = Rows(table, Scope(encoding.context, encoding.modules), arguments, offsets, drop)
+    rows = RowReader(table, Scope(encoding.context, encoding.modules), arguments, offsets, drop)
     rows.note_columns(encoding.predictors.values())
     complete = rows.complete.copy()
     values = {name: rows.evaluate(variable, complete) for name, variable in encoding.predictors.items()}
     rows.refuse_missing(REMEDY)
     return encode(encoding, rows, values, rows.complete, unseen)
+
+
+def _is_one_row(X: Any, columns: list[str]) -> bool:
+    """Whether X is a pandas series that holds a row of a table, and not one of its columns."""
+    return isinstance(X, pd.Series) and X.name not in columns and bool(columns) and all(x in X.index for x in columns)
 
 
 def _offset_terms(encoding: Encoding, arguments: dict[str, Any]) -> tuple[Variable, ...]:
@@ -62,7 +61,7 @@ def _offset_terms(encoding: Encoding, arguments: dict[str, Any]) -> tuple[Variab
 
 
 def encode(
-    encoding: Encoding, rows: Rows, values: dict[str, Values], usable: np.ndarray, unseen: str
+    encoding: Encoding, rows: RowReader, values: dict[str, Values], usable: np.ndarray, unseen: str
 ) -> tuple[Design, dict[str, Any]]:
     """The design and arguments from the variables' values, which are known in the `usable` rows."""
     arrays, coded, unknown = dict(rows.arrays), {}, ~usable

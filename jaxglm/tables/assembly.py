@@ -8,8 +8,8 @@ from jaxglm.designs import Categorical, Dense, Design
 from jaxglm.designs.dense import NARROW
 from jaxglm.encoding import Encoding, Term, term_size
 
-#: The most columns that 32-bit codes can number.
-MAX_COLUMNS = 2**31 - 2
+#: With more columns than this, even a lasso would need gigabytes for the coefficients alone.
+MAX_COLUMNS = 10**8
 
 #: A term has one of these for each combination of its numeric columns. It says in which of the term's columns each
 #: row has its entry, or −1 for none, and gives the entry unless that is 1. Without a factor, the column is one number.
@@ -31,11 +31,11 @@ def assemble(encoding: Encoding, values: dict[str, np.ndarray], unknown: np.ndar
     dense, total = np.zeros((sizes[~coded].sum(), n), np.float32 if single else float), int(sizes.sum())
     starts = np.where(coded, np.cumsum(sizes), np.cumsum(sizes * ~coded)) - sizes
     entries: list[tuple[np.ndarray, np.ndarray, np.ndarray | None]] = []
-    for own, start, size, is_coded in zip(slots, starts.tolist(), sizes, coded):
+    for term, own, start, size, is_coded in zip(encoding.terms, slots, starts.tolist(), sizes, coded):
         for column, value in own:
             if is_coded:
-                # The padding has a code only where some row needs it.
-                padding = [total] * int(column.min(initial=0) < 0)
+                # The padding has a code only where a reference level or some row needs it.
+                padding = [total] * int(any(part.marker for part in term) or column.min(initial=0) < 0)
                 entries.append((column + len(padding), np.r_[padding, start : start + size].astype(np.int32), value))
             elif np.ndim(column) == 0:
                 dense[start + column] = value

@@ -182,7 +182,8 @@ def _series(column: Column, rows: np.ndarray) -> pd.Series:
     if not isinstance(column, Factor):
         return pd.Series(column[rows], dtype=float)
     if column.declared:
-        return pd.Series(pd.Categorical.from_codes(column.codes[rows], column.values, ordered=True))
+        # Not ordered, since a new table's order could make a comparison mean something else.
+        return pd.Series(pd.Categorical.from_codes(column.codes[rows], column.values))
     values = [float(x) if isinstance(x, Decimal) else x for x in column.values]
     return pd.Series(values).reindex(column.codes[rows]).reset_index(drop=True)
 

@@ -15,7 +15,7 @@ from jaxglm.tables.applying import encode, locate
 from jaxglm.tables.columns import Factor, Table, as_predictor, label, listed, refuse_numbers_as_text, suggestion
 from jaxglm.tables.expressions import Values
 from jaxglm.tables.models import Model
-from jaxglm.tables.rows import Rows
+from jaxglm.tables.rows import RowReader
 
 REMEDY = 'Fill it in, or pass missing="drop" to leave such rows out.'
 
@@ -38,7 +38,7 @@ def learn(
     if model.table.n_rows == 0:
         raise ValueError("The table has no rows.")
     arguments = locate(arguments)
-    rows = Rows(model.table, model.scope, arguments, model.offsets, drop)
+    rows = RowReader(model.table, model.scope, arguments, model.offsets, drop)
     rows.note_columns(model.predictors.values())
     rows.refuse_missing(REMEDY)
     counted = rows.present & rows.complete
@@ -131,7 +131,7 @@ def _part(variable: Variable, values: Values, reduced: bool) -> Part:
     return Part(variable.name, tuple(labels[i] for i in kept), kept, "T." if reduced and variable.levels else "")
 
 
-def _classes(rows: Rows, family: Family, counted: np.ndarray) -> tuple[str, ...] | None:
+def _classes(rows: RowReader, family: Family, counted: np.ndarray) -> tuple[str, ...] | None:
     """The levels of a categorical response. Only `Multinomial` takes one, since it treats them all alike."""
     y, name = rows.arrays["y"], rows.names.get("y", "y")
     if not isinstance(y, Factor) or (y.numeric and not (y.declared and isinstance(family, Multinomial))):

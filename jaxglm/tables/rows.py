@@ -13,7 +13,7 @@ from jaxglm.tables.columns import Column, Factor, Table, as_factor, as_numbers, 
 from jaxglm.tables.expressions import Scope, Values
 
 
-class Rows:
+class RowReader:
     """Reads the arguments, each a `Variable`, a series or an array, and refuses or marks what is missing.
 
     No row is taken out. Those that are dropped hold a NaN, for the fit to make them absent.
