@@ -50,6 +50,10 @@ class Dense(Design):
         return Dense((X - origin.sum(-2, keepdims=True, dtype=X.dtype)).astype(dtype), origin)
 
     @property
+    def n_rows(self) -> int:
+        return self.rows.shape[-2]
+
+    @property
     def batch_shape(self) -> tuple[int, ...]:
         return self.rows.shape[:-2]
 
