@@ -201,12 +201,13 @@ class Compact(Design):
             return lax.map(self.gram, weights.T)
         sums, every = self._code_sums(weights, self.values, self.dense), jnp.arange(self.n_codes)
         squares = sums[:, 0] if self.values is None else self._code_sums(weights, self.values**2)
-        # A matrix whose sum with its transpose is the whole. It is built in place, for a pass over it is dear.
-        half = self.pair_sums(weights).at[every, every].add(squares / 2).at[:, self.places].add(sums[:, 1:])
-        half = half.at[self.places[:, None], self.places].add(self.dense.gram(weights) / 2)
+        # A matrix whose sum with its transpose is the whole. Only its rows are added to, which needs no copy.
+        half = self.pair_sums(weights).at[every, every].add(squares / 2)
+        half = half.at[self.places].add(sums[:, 1:].at[self.places].add(self.dense.gram(weights) / 2).T)
         if self.members is not None:
-            half = half.at[self.members].add(half[self.size + 1 :])
-            half = half.at[:, self.members].add(half[:, None, self.size + 1 :])
+            joint = slice(self.size + 1, None)
+            crossed = self._by_column(half[joint].T + half[:, joint].at[joint].set(0))
+            half = half.at[self.members, : self.size + 1].add(crossed.T)
         return (half + half.T)[: self.size, : self.size]
 
     def squares(self, weights: Array) -> Array:

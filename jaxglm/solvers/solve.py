@@ -19,7 +19,7 @@ from jaxglm.solvers.barrier import follow_barrier
 from jaxglm.solvers.base import Solver
 from jaxglm.solvers.driver import RUNNING, SUSPECT, UNFINISHED, Run, Setup, has_barrier, is_flat, minimise
 from jaxglm.solvers.separation import Separation, find_separation, margins_of, no_separation, run_off
-from jaxglm.solvers.start import default_start, inside_domain, opening_move, unless_far_off
+from jaxglm.solvers.start import approach, default_start, inside_domain, opening_move, unless_far_off
 from jaxglm.solvers.warm_start import draw_sample, stride_of, warm_start
 
 
@@ -88,6 +88,7 @@ def solve(
         theta = warm_start(objective, sample, theta, setup.free, units, gram, tol)
     elif solver.second_order and objective.family.concordance and not objective.anchor.shape:
         theta = opening_move(objective, whitening.basis, theta, units.curvature)
+        theta = approach(objective, whitening.basis, theta, tol)
 
     status = jnp.where(valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
     run = Run(theta, status, jnp.zeros((), jnp.int32), jnp.zeros((theta.size, theta.size), theta.dtype))

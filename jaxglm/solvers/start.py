@@ -1,5 +1,7 @@
 """Where a fit begins."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -12,6 +14,9 @@ from jaxglm.objective import Objective, traces
 MAX_PROJECTIONS = 500
 #: The opening move changes no row's η by more than this.
 MAX_OPENING = 4
+#: A factorisation of P columns costs several gradients of a compact design once P³ is this many times its rows.
+DEAR_FACTORISATION = 500
+MAX_APPROACH = 20
 #: A user's start is far off if some row's curvature there differs from the default start's by this factor.
 FAR = 1e3
 
@@ -58,6 +63,37 @@ def opening_move(objective: Objective, basis: Array, theta: Array, curvature: Ar
         objective.weighted(values).sum() for values in (objective.slopes(eta), objective.curvatures(eta))
     )
     return theta.at[0].add(-jnp.clip(ratio(slope, curvature), -1, 1))
+
+
+def approach(objective: Objective, basis: Array, theta: Array, tol: Array) -> Array:
+    """Conjugate gradients in the whitened design, for as long as they gain. It returns θ if Newton steps cost little.
+
+    A dozen of these steps spare about three factorisations. As for `opening_move`, a bound on the move makes each safe.
+    """
+    if objective.design.costly_gram or len(basis) ** 3 < DEAR_FACTORISATION * objective.design.n_rows:
+        return theta
+    concordance = objective.family.concordance
+
+    def step(state: Any) -> Any:
+        count, theta, eta, direction, last, (latest, before, _) = state
+        gradient = objective.contract(theta, objective.slopes(eta))
+        whitened = dot(basis.T, gradient)
+        share = jnp.maximum(ratio((whitened * (whitened - last)).sum(), (last**2).sum()), 0)
+        direction = share * direction - dot(basis, whitened)
+        delta = objective.move(direction)
+        bend = objective.weighted(objective.curvatures(eta) * delta**2).sum()
+        length = ratio(-(gradient * direction).sum(), bend + (direction * objective.penalty_gradient(direction)).sum())
+        move = concordance * jnp.abs(length * delta).max()
+        length /= jnp.maximum(move, 1)
+        return count + 1, theta + length * direction, eta + length * delta, direction, whitened, (move, latest, before)
+
+    def gaining(state: Any) -> Array:
+        move, _, earlier = state[5]
+        return (state[0] < MAX_APPROACH) & (move > tol) & (move < earlier / 2)
+
+    zeros, moves = jnp.zeros_like(theta), tuple(jnp.array([jnp.finfo(theta.dtype).max, jnp.inf, jnp.inf], theta.dtype))
+    end = lax.while_loop(gaining, step, (0, theta, objective.predictor(theta), zeros, zeros, moves))[1]
+    return jnp.where(jnp.isfinite(end).all(), end, theta)
 
 
 def inside_domain(objective: Objective, basis: Array, theta: Array) -> Array:

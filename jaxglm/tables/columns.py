@@ -43,7 +43,7 @@ class Factor(NamedTuple):
 
     def seen(self, rows: np.ndarray) -> tuple[str, ...]:
         """The labels that occur in these rows, in order."""
-        counts = np.bincount(self.codes[rows] + 1, minlength=len(self.values) + 1)[1:]
+        counts = np.bincount((self.codes if rows.all() else self.codes[rows]) + 1, minlength=len(self.values) + 1)[1:]
         return tuple(dict.fromkeys(name for name, count in zip(self.labels, counts) if count))
 
 

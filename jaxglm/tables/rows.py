@@ -70,7 +70,7 @@ class RowReader:
                 raise ValueError(f"{name!r} is missing or NaN in {where}. {remedy}")
 
     def _note(self, name: str, column: Column, rows: Any = True) -> None:
-        if (gaps := missing_rows(column) & rows).any():
+        if (gaps := missing_rows(column)).any() and (gaps := gaps & rows).any():
             self._gaps[name] = gaps | self._gaps.get(name, False)
             self.complete &= ~gaps
 
