@@ -100,12 +100,19 @@ def read_labels(labels: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def check_indexes(**arguments: Any) -> None:
     """Rows are matched by position, so raise if pandas objects label theirs differently."""
-    labelled = [(name, x) for name, x in arguments.items() if hasattr(getattr(x, "index", None), "equals")]
-    for name, x in labelled[1:]:
-        first, index = labelled[0][0], labelled[0][1].index
-        # A frame of several columns may be a batch, whose columns are the rows. Only a reordering is sure to be wrong.
-        axes = [x.index] if x.ndim == 1 or x.shape[1] == 1 else [a for a in x.axes if set(a) == set(index)]
-        if axes and not any(axis.equals(index) for axis in axes):
+    labelled = {name: x for name, x in arguments.items() if hasattr(getattr(x, "index", None), "equals")}
+    # A frame of several columns, other than X, may be a batch, whose columns are the rows.
+    wide = [name for name, x in labelled.items() if name != "X" and x.ndim == 2 and x.shape[1] > 1]
+    names = sorted(labelled, key=wide.__contains__)
+    for name in names[1:]:
+        first, x = names[0], labelled[name]
+        own = labelled[first].axes if first in wide else [labelled[first].index]
+        if name in wide:
+            # There only the same labels in another order are sure to be wrong.
+            matches = [[axis.equals(index) for axis in x.axes if set(axis) == set(index)] for index in own]
+        else:
+            matches = [[x.index.equals(own[0])]]
+        if any(found and not any(found) for found in matches):
             raise ValueError(
                 f"{first} and {name} have different indexes, so it is unclear which rows belong together. Align them "
                 f"with {name}.loc[{first}.index], or pass {name}.to_numpy() to match the rows by position."

@@ -167,6 +167,18 @@ def test_a_frame_of_responses_whose_columns_are_shuffled_rows_is_refused():
         jaxglm.fit_many(X, pd.DataFrame([Y, Y]).iloc[:, ::-1], POISSON)
 
 
+@pytest.mark.slow
+def test_a_frame_of_genes_by_samples_goes_with_a_series_for_the_samples():
+    counts = pd.DataFrame([[1, 3, 5, 7], [2, 2, 9, 7]], index=["g1", "g2"], columns=list("abcd"))
+    sizes = pd.Series(np.log(2), index=list("abcd"))
+    assert_allclose(
+        jaxglm.fit_many([0, 0, 1, 1], counts, POISSON, offset=sizes).predict([0, 1], offset=0), [[1, 3], [1, 4]]
+    )
+    for offset in sizes[::-1], counts[::-1]:
+        with pytest.raises(ValueError, match="different indexes"):
+            jaxglm.fit_many([0, 0, 1, 1], counts, POISSON, offset=offset)
+
+
 @pytest.mark.parametrize(
     ("column", "message"),
     [
