@@ -1,6 +1,5 @@
 """The cost J(θ), for users' own optimisers."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +9,7 @@ from jax import Array
 from jaxglm import validity
 from jaxglm.basics.blocks import by_row
 from jaxglm.basics.boundary import Mode, as_array
+from jaxglm.basics.programs import USES
 from jaxglm.families import Family
 from jaxglm.inputs import Data, bind
 from jaxglm.problem import pose
@@ -50,8 +50,8 @@ def loss(
     return value
 
 
-@partial(jax.jit, static_argnames="intercept")
-def _loss(params: Array, data: Data, family: Family, intercept: bool) -> tuple[Array, Array]:
+@USES.jit
+def _loss(params: Array, data: Data, family: Family, *, intercept: bool) -> tuple[Array, Array]:
     data = data.arranged(family)
     shape = (data.X.n_columns + intercept, *family.eta_shape)
     if params.shape != shape:

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxglm import validity, verdict
 from jaxglm.basics.batching import in_chunks
 from jaxglm.basics.boundary import Mode
+from jaxglm.basics.programs import FITS
 from jaxglm.basics.sizes import footprint
 from jaxglm.basics.status import Status
 from jaxglm.effort import Effort
@@ -97,8 +98,8 @@ def fit(
     return result
 
 
-@partial(jax.jit, static_argnames=("spec", "effort"))
-def fit_one(request: Request, spec: Spec, effort: Effort) -> FitResult:
+@FITS.jit
+def fit_one(request: Request, *, spec: Spec, effort: Effort) -> FitResult:
     """Fit a request whose arrays are in their final dtype. A negative status asks for more effort."""
     request = request.arranged(spec)
     return in_chunks(partial(_fit, spec=spec, effort=effort), footprint(*request.sizes(spec)))(request)

@@ -12,6 +12,7 @@ from jax import Array
 from jaxglm import verdict
 from jaxglm.basics.blocks import map_blocks
 from jaxglm.basics.boundary import Mode
+from jaxglm.basics.programs import FITS, USES
 from jaxglm.basics.progress import progress_bar
 from jaxglm.basics.sizes import sizes
 from jaxglm.basics.status import Status
@@ -98,18 +99,18 @@ class _Kept(NamedTuple):
         return result if self.keep is None else self.keep(result), result.status, result.aliased.any()
 
 
-@partial(jax.jit, static_argnames=("spec", "size", "kept", "effort"))
-def _fit_all(shared: Any, own: Any, spec: Spec, size: int, kept: _Kept, effort: Effort) -> Any:
-    return map_blocks(jax.vmap(lambda own: kept.of(fit_one(merge(shared, own), spec, effort))), own, size)
+@FITS.jit
+def _fit_all(shared: Any, own: Any, *, spec: Spec, size: int, kept: _Kept, effort: Effort) -> Any:
+    return map_blocks(jax.vmap(lambda own: kept.of(fit_one(merge(shared, own), spec=spec, effort=effort))), own, size)
 
 
-@partial(jax.jit, static_argnames=("spec", "effort"))
-def _fit_chunk(shared: Any, own: Any, spec: Spec, effort: Effort) -> FitResult:
-    return jax.vmap(lambda own: fit_one(merge(shared, own), spec, effort))(own)
+@FITS.jit
+def _fit_chunk(shared: Any, own: Any, *, spec: Spec, effort: Effort) -> FitResult:
+    return jax.vmap(lambda own: fit_one(merge(shared, own), spec=spec, effort=effort))(own)
 
 
-@partial(jax.jit, static_argnames="kept")
-def _keep_chunk(result: FitResult, kept: _Kept) -> Any:
+@USES.jit
+def _keep_chunk(result: FitResult, *, kept: _Kept) -> Any:
     return jax.vmap(kept.of)(result)
 
 
@@ -123,7 +124,8 @@ def _fit_from_host(batch: Batch, spec: Spec, mode: Mode, kept: _Kept, progress: 
     def run(effort: Effort, size: int, models: np.ndarray) -> Any:
         with mode.scope():
             own = cast_own(batch.take(np.pad(models, (0, size - len(models)), "edge")), mode)
-            output = jax.device_get(_keep_chunk(_fit_chunk(shared, mode.cast_floats(own), spec, effort), kept))
+            results = _fit_chunk(shared, mode.cast_floats(own), spec=spec, effort=effort)
+            output = jax.device_get(_keep_chunk(results, kept=kept))
         return jax.tree.map(lambda part: part[: len(models)], output)
 
     stored: Any = None

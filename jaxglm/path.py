@@ -12,6 +12,7 @@ from jaxglm import verdict
 from jaxglm.basics.autodiff import ratio
 from jaxglm.basics.boundary import Mode, as_array
 from jaxglm.basics.precision import epsilon
+from jaxglm.basics.programs import FITS, USES
 from jaxglm.basics.progress import progress_bar
 from jaxglm.basics.status import Status
 from jaxglm.effort import Effort
@@ -152,8 +153,8 @@ class _Origin(NamedTuple):
     status: Array
 
 
-@partial(jax.jit, static_argnames=("spec", "effort", "count"))
-def _begin(request: Request, spec: Spec, effort: Effort, count: int) -> _Origin:
+@FITS.jit
+def _begin(request: Request, *, spec: Spec, effort: Effort, count: int) -> _Origin:
     request = request.arranged(spec)
     problem, fixed, solver, start = prepare(request, spec)
     objective = fixed.objective
@@ -192,13 +193,13 @@ def _quadratic_range(problem: Problem) -> tuple[Array, Array]:
     return 100 * jnp.where(stiff, 1 / stiffness, 0).sum(), 1e-4 / stiffness.max()
 
 
-@partial(jax.jit, static_argnames=("spec", "effort"))
-def _scratch(base: Any, spec: Spec, effort: Effort) -> Any:
+@USES.jit
+def _scratch(base: Any, *, spec: Spec, effort: Effort) -> Any:
     return method_for(spec, effort).scratch(base)
 
 
-@partial(jax.jit, static_argnames=("spec", "effort"), donate_argnames="scratch")
-def _follow(origin: _Origin, scratch: Any, alphas: Array, spec: Spec, effort: Effort) -> tuple[Any, Any, FitResult]:
+@partial(FITS.jit, donate=(1,))
+def _follow(origin: _Origin, scratch: Any, alphas: Array, *, spec: Spec, effort: Effort) -> tuple[Any, Any, FitResult]:
     """Fit each strength in turn. Once one asks for more effort, the rest are skipped."""
     method, (base, position, solver) = (
         method_for(spec, effort),
@@ -219,9 +220,10 @@ def _follow(origin: _Origin, scratch: Any, alphas: Array, spec: Spec, effort: Ef
     return position, scratch, results
 
 
-@partial(jax.jit, static_argnames=("spec", "effort", "count"))
-def _whole_path(request: Request, alphas: Array | None, spec: Spec, effort: Effort, count: int) -> FitResult:
-    origin = _begin(request, spec, effort, count)
+@FITS.jit
+def _whole_path(request: Request, alphas: Array | None, *, spec: Spec, effort: Effort, count: int) -> FitResult:
+    origin = _begin(request, spec=spec, effort=effort, count=count)
     alphas = origin.alphas if alphas is None else alphas
     order = jnp.argsort(-alphas)
-    return _follow(origin, _scratch(origin.base, spec, effort), alphas[order], spec, effort)[2][jnp.argsort(order)]
+    scratch = _scratch(origin.base, spec=spec, effort=effort)
+    return _follow(origin, scratch, alphas[order], spec=spec, effort=effort)[2][jnp.argsort(order)]

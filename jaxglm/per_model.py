@@ -1,12 +1,12 @@
 """Runs a function of one fitted model on a result, batched or not, by the rules of every public function."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
 
 from jaxglm.basics.boundary import Mode
+from jaxglm.basics.programs import USES
 from jaxglm.designs import Design
 from jaxglm.inputs import Data
 from jaxglm.result import FitResult
@@ -54,7 +54,7 @@ def per_model(
     return mode.run(_mapped, result, data, *arguments, function=function, counts=counts, static=tuple(static.items()))
 
 
-@partial(jax.jit, static_argnames=("function", "counts", "static"))
+@USES.jit
 def _mapped(*arguments: Any, function: Callable[..., Any], counts: Any, static: Any) -> Any:
     def one(result: FitResult, data: Data | None, *others: Any) -> Any:
         if data is None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxglm.basics.boundary import Mode
 from jaxglm.basics.optional import extra
+from jaxglm.basics.programs import FITS
 from jaxglm.basics.pytree import Setting, number
 from jaxglm.families import Binomial, Family, Gaussian, Multinomial
 from jaxglm.fitting import fit
@@ -146,7 +147,7 @@ class GLMRegressor(RegressorMixin, _Estimator):
         return float(1 - own / null) if null else float(own == 0)
 
 
-@jax.jit
+@FITS.jit
 def _null_deviance(data: Data, family: Family) -> jax.Array:
     return null_deviance(pose(data.arranged(family), family, None, True))
 

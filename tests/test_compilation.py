@@ -1,5 +1,6 @@
 """What the compiled programs contain, and how often they are made."""
 
+import gc
 import re
 
 import jax
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 from oracles import simulate
 
 import jaxglm
+from jaxglm.basics.programs import Programs
 
 
 def shapes(*sizes):
@@ -74,3 +76,14 @@ def test_it_runs_under_scan_and_nested_vmap():
     mapped = jax.vmap(jax.vmap(lambda y: fit(X, y)))
     batch = jax.lax.scan(lambda _, Y: (None, mapped(Y)), None, jnp.asarray(Y).reshape(2, 2, 2, -1))[1]
     assert_allclose(batch.predict(X[:3])[1, 0, 1], fit(X, Y[5]).predict(X[:3]), rtol=1e-4)
+
+
+def test_only_the_programs_used_most_recently_stay_loaded():
+    double = Programs(2).jit(lambda x, *, factor: factor * x)
+    client = jax.devices()[0].client
+    gc.collect()
+    before = len(client.live_executables())
+    for n in range(1, 9):
+        assert_allclose(double(np.ones(n), factor=2), np.full(n, 2))
+    gc.collect()
+    assert len(client.live_executables()) == before + 2

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxglm.basics.autodiff import hold_unless, with_value
 from jaxglm.basics.boundary import Mode, as_array
+from jaxglm.basics.programs import USES
 from jaxglm.basics.pytree import Setting, number
 
 
@@ -219,17 +220,17 @@ def as_key(key: Any) -> Array:
     return jax.random.key(key) if jnp.ndim(key) == 0 and jnp.issubdtype(jnp.result_type(key), jnp.integer) else key
 
 
-@jax.jit
+@USES.jit
 def _mean(family: Family, eta: Array) -> Array:
     return family.over_rows(family.row_mean, eta)
 
 
-@jax.jit
+@USES.jit
 def _variance(family: Family, eta: Array) -> Array:
     return family.given_dispersion * family.over_rows(family.row_variance, eta)
 
 
-@jax.jit
+@USES.jit
 def _log_prob(family: Family, eta: Array, y: Array) -> Array:
     value = partial(family.row_log_likelihood, weight=1.0, dispersion=family.given_dispersion)
     return family.over_rows(
@@ -237,6 +238,6 @@ def _log_prob(family: Family, eta: Array, y: Array) -> Array:
     )
 
 
-@jax.jit
+@USES.jit
 def _sample(family: Family, eta: Array, key: Any) -> Array:
     return family.draw(as_key(key), eta, 1.0, family.given_dispersion).astype(eta.dtype)

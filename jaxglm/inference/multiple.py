@@ -1,14 +1,13 @@
 """Corrections for multiple testing."""
 
-from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxglm.basics.boundary import Mode, as_array, check_choice
+from jaxglm.basics.programs import USES
 
 
 def adjust_pvalues(p: Any, method: str = "bh", *, axis: int | None = None) -> Any:
@@ -32,8 +31,8 @@ def adjust_pvalues(p: Any, method: str = "bh", *, axis: int | None = None) -> An
     return mode.run(_adjust, mode.cast(p), method=method, axis=axis)
 
 
-@partial(jax.jit, static_argnames=("method", "axis"))
-def _adjust(p: Array, method: str, axis: int | None) -> Array:
+@USES.jit
+def _adjust(p: Array, *, method: str, axis: int | None) -> Array:
     def family(p: Array) -> Array:
         tested = (p >= 0) & (p <= 1)
         order = jnp.argsort(jnp.where(tested, p, 2))

@@ -10,6 +10,7 @@ from jax import Array
 from jaxglm.basics.autodiff import norm
 from jaxglm.basics.boundary import Mode, as_array
 from jaxglm.basics.precision import dot, epsilon
+from jaxglm.basics.programs import USES
 from jaxglm.covariance import params_root
 from jaxglm.inference.tails import critical_value, log_two_sided
 from jaxglm.inference.tests import Test, refer, reference_df, refuse_penalised
@@ -104,7 +105,7 @@ class Contrast(NamedTuple):
         return Mode.of((self, level), self.estimate).run(_jitted_interval, self.estimate, self.se, level, self.df_resid)
 
 
-_jitted_interval = jax.jit(_interval)
+_jitted_interval = USES.jit(_interval)
 
 
 def contrast(result: FitResult, c: Any) -> Contrast:
