@@ -4,8 +4,6 @@ import importlib
 from types import ModuleType
 
 from jaxglm.basics.status import FitWarning, Status
-from jaxglm.cost import loss
-from jaxglm.cross_validation import CrossValidation, fit_cv
 from jaxglm.families import (
     Binomial,
     CustomFamily,
@@ -21,8 +19,12 @@ from jaxglm.families import (
     QuasiPoisson,
     Tweedie,
 )
-from jaxglm.fitting import fit
-from jaxglm.formulas import fit_formula
+from jaxglm.fitting.cross_validation import CrossValidation, fit_cv
+from jaxglm.fitting.formulas import fit_formula
+from jaxglm.fitting.loss import loss
+from jaxglm.fitting.many import fit_many
+from jaxglm.fitting.path import fit_path
+from jaxglm.fitting.single import fit
 from jaxglm.inference import (
     Contrast,
     Test,
@@ -37,12 +39,9 @@ from jaxglm.inference import (
     wald_test,
 )
 from jaxglm.links import Link
-from jaxglm.many import fit_many
-from jaxglm.path import fit_path
 from jaxglm.penalties import ElasticNet, Firth, Lasso, Penalty, Quadratic, Ridge, difference_matrix
-from jaxglm.result import FitResult
+from jaxglm.results.result import FitResult, restore
 from jaxglm.solvers import LBFGS, GradientDescent, Newton, Solver, StochasticGradient
-from jaxglm.storage import restore
 
 __all__ = [
     "LBFGS",

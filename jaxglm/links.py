@@ -1,15 +1,21 @@
-"""Links, each given by its inverse: the mean as a function of η."""
+"""Links, each given by its inverse: the mean as a function of η.
+
+Pickled estimators name this module, so it must keep its place.
+"""
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
-import jax
-import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
+from jaxglm.basics import arrays as xp
 from jaxglm.basics import special
+from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import derivative, times
+from jaxglm.basics.control import while_loop
+from jaxglm.basics.kernels import over_rows
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.pytree import Function, Node
 
@@ -29,11 +35,15 @@ class BaseLink(Node):
 
     def log_mean(self, eta: Array) -> Array:
         """log μ."""
-        return jnp.log(self.mean(eta))
+        return xp.log(self.mean(eta))
 
     def log_complement(self, eta: Array) -> Array:
         """log(1 − μ)."""
-        return jnp.log1p(-self.mean(eta))
+        return xp.log1p(-self.mean(eta))
+
+    def logs(self, eta: Array) -> tuple[Array, Array]:
+        """Both logarithms."""
+        return self.log_mean(eta), self.log_complement(eta)
 
     def times_log_mean(self, factor: Array, eta: Array) -> Array:
         """factor·log μ, which is 0 for a factor of 0."""
@@ -48,11 +58,11 @@ class BaseLink(Node):
 
     def limits(self, like: Array) -> tuple[Any, Any]:
         """The mean as η falls and as it rises without bound."""
-        return self.mean(jnp.full_like(like, -jnp.inf)), self.mean(jnp.full_like(like, jnp.inf))
+        return self.mean(xp.full_like(like, -xp.inf)), self.mean(xp.full_like(like, xp.inf))
 
     def barrier(self, eta: Array) -> Array:
         """A function that rises without bound where the mean stops being positive."""
-        return jnp.zeros_like(eta) if self.positive else -self.log_mean(eta)
+        return xp.zeros_like(eta) if self.positive else -self.log_mean(eta)
 
     def depth(self, like: Array) -> float:
         """How far η must go for the mean to reach its limit, to rounding."""
@@ -80,7 +90,7 @@ class Log(BaseLink):
     finite_logs = True, False
 
     def mean(self, eta: Array) -> Array:
-        return jnp.exp(eta)
+        return xp.exp(eta)
 
     def log_mean(self, eta: Array) -> Array:
         return eta
@@ -89,7 +99,7 @@ class Log(BaseLink):
         return special.log1mexp(eta)
 
     def predictor(self, mean: Array) -> Array:
-        return jnp.log(mean)
+        return xp.log(mean)
 
 
 class Logit(BaseLink):
@@ -105,8 +115,11 @@ class Logit(BaseLink):
     def log_complement(self, eta: Array) -> Array:
         return special.log_logistic_pair(eta)[1]
 
+    def logs(self, eta: Array) -> tuple[Array, Array]:
+        return special.log_logistic_pair(eta)
+
     def predictor(self, mean: Array) -> Array:
-        return jnp.log(mean) - jnp.log1p(-mean)
+        return xp.log(mean) - xp.log1p(-mean)
 
 
 class Probit(BaseLink):
@@ -114,7 +127,7 @@ class Probit(BaseLink):
     finite_logs = True, True
 
     def mean(self, eta: Array) -> Array:
-        return jax.scipy.special.ndtr(eta)
+        return xp.ndtr(eta)
 
     def log_mean(self, eta: Array) -> Array:
         return special.log_ndtr(eta)
@@ -123,7 +136,7 @@ class Probit(BaseLink):
         return special.log_ndtr(-eta)
 
     def predictor(self, mean: Array) -> Array:
-        return jax.scipy.special.ndtri(mean)
+        return xp.ndtri(mean)
 
 
 class CLogLog(BaseLink):
@@ -131,7 +144,7 @@ class CLogLog(BaseLink):
 
     def _rate(self, eta: Array) -> Array:
         # Past η = 7, exp(−exp η) and its derivatives are zero in float64, while exp η goes on to overflow.
-        return jnp.exp(jnp.where(eta > 7, 7, eta))
+        return xp.exp(xp.where(eta > 7, 7, eta))
 
     def mean(self, eta: Array) -> Array:
         return -special.expm1(-self._rate(eta))
@@ -139,15 +152,15 @@ class CLogLog(BaseLink):
     def log_mean(self, eta: Array) -> Array:
         rate = self._rate(eta)
         small = rate < 0.2
-        u = jnp.where(small, rate, 0)
+        u = xp.where(small, rate, 0)
         series = special.polynomial([0, 1 / 24, -1 / 2880, 1 / 181440, -1 / 9676800, 1 / 479001600], u**2) - u / 2
-        return jnp.where(small, eta + series, special.log1mexp(-jnp.where(small, 1, rate)))
+        return xp.where(small, eta + series, special.log1mexp(-xp.where(small, 1, rate)))
 
     def log_complement(self, eta: Array) -> Array:
-        return -jnp.exp(eta)
+        return -xp.exp(eta)
 
     def predictor(self, mean: Array) -> Array:
-        return jnp.log(-jnp.log1p(-mean))
+        return xp.log(-xp.log1p(-mean))
 
 
 class Cauchit(BaseLink):
@@ -155,17 +168,17 @@ class Cauchit(BaseLink):
     finite_logs = True, True
 
     def mean(self, eta: Array) -> Array:
-        return jnp.arctan2(1, -eta) / jnp.pi
+        return xp.arctan2(1, -eta) / math.pi
 
     def log_mean(self, eta: Array) -> Array:
-        smaller = self.mean(jnp.where(eta < 0, eta, -eta))
-        return jnp.where(eta < 0, jnp.log(smaller), jnp.log1p(-smaller))
+        smaller = self.mean(xp.where(eta < 0, eta, -eta))
+        return xp.where(eta < 0, xp.log(smaller), xp.log1p(-smaller))
 
     def log_complement(self, eta: Array) -> Array:
         return self.log_mean(-eta)
 
     def predictor(self, mean: Array) -> Array:
-        return -1 / jnp.tan(jnp.pi * mean)
+        return -1 / xp.tan(math.pi * mean)
 
     def depth(self, like: Array) -> float:
         # The tail falls only as 1/η, and a larger η would round away the other parameters' share of it.
@@ -180,16 +193,16 @@ class Inverse(BaseLink):
         return 1 / eta
 
     def log_mean(self, eta: Array) -> Array:
-        return -jnp.log(eta)
+        return -xp.log(eta)
 
     def predictor(self, mean: Array) -> Array:
         return 1 / mean
 
     def limits(self, like: Array) -> tuple[Any, Any]:
-        return jnp.nan, 0.0
+        return xp.nan, 0.0
 
     def barrier(self, eta: Array) -> Array:
-        return -jnp.log(eta)
+        return -xp.log(eta)
 
 
 class Sqrt(BaseLink):
@@ -199,13 +212,13 @@ class Sqrt(BaseLink):
         return eta**2
 
     def log_mean(self, eta: Array) -> Array:
-        return 2 * jnp.log(eta)
+        return 2 * xp.log(eta)
 
     def predictor(self, mean: Array) -> Array:
-        return jnp.sqrt(mean)
+        return xp.sqrt(mean)
 
     def limits(self, like: Array) -> tuple[Any, Any]:
-        return jnp.nan, jnp.inf
+        return xp.nan, xp.inf
 
 
 class Link(BaseLink):
@@ -226,27 +239,30 @@ class Link(BaseLink):
         self.inverse = Function(inverse)
 
     def mean(self, eta: Array) -> Array:
-        return jnp.vectorize(self.inverse.__call__)(eta)
+        return over_rows(_mean, self.inverse, (eta,), (0,))
 
     def predictor(self, mean: Array) -> Array:
         # Newton's method from the best of a wide grid, keeping only the steps that come closer.
-        powers = 2.0 ** jnp.arange(-40, 41, dtype=mean.dtype)
-        grid, fractions = jnp.concatenate([powers, jnp.zeros(1, mean.dtype), -powers]), powers[20:41]
+        powers = 2.0 ** xp.asarray(np.arange(-40, 41), mean)
+        grid, fractions = xp.concatenate([powers, xp.zeros(1, mean), -powers]), powers[20:41]
 
         def best(etas: Array) -> Array:
-            return etas[jnp.nanargmin(jnp.abs(self.mean(etas) - mean))]
+            misses = xp.abs(self.mean(etas) - mean)
+            return etas[xp.where(xp.isnan(misses), xp.inf, misses).argmin()]
 
-        def improve(_: int, eta: Array) -> Array:
-            step = (mean - self.mean(eta)) / derivative(self.mean)(eta)
-            return best(jnp.append(eta, eta + fractions * step))
+        def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            count, eta, _ = state
+            step = (mean - self.mean(eta)) / over_rows(_mean_slope, self.inverse, (eta,), (0,))
+            better = best(xp.append(eta, eta + fractions * step))
+            return count + 1, better, better != eta
 
-        return jax.lax.fori_loop(0, 40, improve, best(grid))
+        return while_loop(lambda state: (state[0] < 40) & state[2], improve, (0, best(grid), np.True_))[1]
 
     def limits(self, like: Array) -> tuple[Any, Any]:
         # The farthest point at which the user's formula still gives a number.
-        distances = jnp.array([30, 700, 1e30], like.dtype)
+        distances = xp.asarray([30, 700, 1e30], like)
         ends = [self.mean(sign * distances) for sign in (-1, 1)]
-        low, high = (means[jnp.where(jnp.isnan(means), 0, jnp.arange(3)).max()] for means in ends)
+        low, high = (means[xp.where(xp.isnan(means), 0, xp.arange(3, like)).max()] for means in ends)
         return low, high
 
     def hoist(self, eta: Any) -> BaseLink:
@@ -254,6 +270,14 @@ class Link(BaseLink):
 
     def __repr__(self) -> str:
         return f"Link({self.inverse!r})"
+
+
+def _mean(inverse: Function, eta: Array) -> Array:
+    return xp.asarray(inverse(eta), eta)
+
+
+def _mean_slope(inverse: Function, eta: Array) -> Array:
+    return derivative(partial(_mean, inverse))(eta)
 
 
 LINKS = {link.name: link for link in (Identity, Log, Logit, Probit, CLogLog, Cauchit, Inverse, Sqrt)}

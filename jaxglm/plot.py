@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from jaxglm.basics.optional import extra
-from jaxglm.cross_validation import CrossValidation
+from jaxglm.fitting.cross_validation import CrossValidation
 from jaxglm.inference import cooks_distance, leverage, residuals
-from jaxglm.result import FitResult
-from jaxglm.summary import notes, terms
+from jaxglm.results.result import FitResult
+from jaxglm.results.summary import notes, terms
 
 with extra("plot"):
     import matplotlib.pyplot as plt

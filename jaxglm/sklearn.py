@@ -5,20 +5,20 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxglm.basics.boundary import Mode
+from jaxglm.basics.mode import Mode
 from jaxglm.basics.optional import extra
 from jaxglm.basics.programs import FITS
 from jaxglm.basics.pytree import Setting, number
+from jaxglm.data.arguments import Data, check_indexes, is_table
 from jaxglm.families import Binomial, Family, Gaussian, Multinomial
-from jaxglm.fitting import fit
+from jaxglm.fitting.single import fit
+from jaxglm.fitting.statistics import null_deviance
 from jaxglm.inference import deviance
-from jaxglm.inputs import Data, check_indexes, is_table
+from jaxglm.inference.predicting import read_rows
 from jaxglm.links import as_link
+from jaxglm.objective.posing import pose
 from jaxglm.penalties import Penalty
-from jaxglm.predicting import read_rows
-from jaxglm.problem import pose
 from jaxglm.solvers import Solver
-from jaxglm.statistics import null_deviance
 
 with extra("sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -143,11 +143,11 @@ class GLMRegressor(RegressorMixin, _Estimator):
         data = read_rows(self.result_, X, self.unseen, y=y, weights=weights, offset=offset)
         own = deviance(self.result_, data.X, data.y, weights=data.weights, offset=data.offset)
         mode, constant = Mode.of(()), Data.read(np.empty((data.X.n_rows, 0)))
-        null = mode.run(_null_deviance, data._replace(X=constant.X).cast(mode), self.result_.family)
+        null = mode.run(_null_deviance, data._replace(X=constant.X).cast(mode), mode.cast_floats(self.result_.family))
         return float(1 - own / null) if null else float(own == 0)
 
 
-@FITS.jit
+@FITS.add
 def _null_deviance(data: Data, family: Family) -> jax.Array:
     return null_deviance(pose(data.arranged(family), family, None, True))
 

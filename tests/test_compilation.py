@@ -79,7 +79,7 @@ def test_it_runs_under_scan_and_nested_vmap():
 
 
 def test_only_the_programs_used_most_recently_stay_loaded():
-    double = Programs(2).jit(lambda x, *, factor: factor * x)
+    double = Programs(2).add(lambda x, *, factor: factor * x)
     client = jax.devices()[0].client
     gc.collect()
     before = len(client.live_executables())

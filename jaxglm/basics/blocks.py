@@ -1,20 +1,29 @@
 """Loops over blocks of rows, so that no temporary is as large as the design.
 
-The rows are first split into one slab for each device. A sharded array is cut at the same places, so each device
-loops over its own rows and only the finished sums cross between devices.
+The host hands the blocks to its cores. A compiled program first splits the rows into one slab for each device. A
+sharded array is cut at the same places, so each device loops over its own rows and only the finished sums cross
+between devices.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import lax
 
+from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.autodiff import with_value
 from jaxglm.basics.placement import device_count
-from jaxglm.basics.sizes import sizes
+from jaxglm.basics.progress import report
+from jaxglm.basics.sizes import host_block_rows, sizes
+from jaxglm.basics.threads import in_parallel, workers
+
+#: A core takes at most this many blocks at a time.
+TASK_BLOCKS = 16
 
 
 def n_rows(rows: Any) -> int:
@@ -23,29 +32,105 @@ def n_rows(rows: Any) -> int:
 
 def by_row(values: Array, like: Array) -> Array:
     """`values` (n,) with axes added, so that it broadcasts against `like` (n, ...)."""
-    return jnp.expand_dims(values, range(1, like.ndim))
+    return values if like.ndim == 1 else values.reshape(values.shape + (1,) * (like.ndim - 1))
 
 
-def everywhere(n: int, value: Any) -> Array:
+def where_rows(marked: Array, values: Array, otherwise: Any) -> Array:
+    """`values` (n, ...) in the rows that are marked (n,), and `otherwise` in the rest."""
+    if on_host(marked) and on_host(values):
+        return values if marked.all() else np.where(by_row(marked, values), values, otherwise)
+    return jnp.where(by_row(marked, values), values, otherwise)
+
+
+def everywhere(n: int, value: Any, like: Array, dtype: Any = None) -> Array:
     """A value for each of n rows, hidden from the compiler, which would otherwise sum it itself, and slowly."""
-    return jnp.broadcast_to(lax.optimization_barrier(jnp.asarray(value)), (n,))
+    if on_host(like):
+        return np.full(n, value, dtype or like.dtype)
+    return jnp.broadcast_to(lax.optimization_barrier(jnp.asarray(value, dtype or like.dtype)), (n,))
+
+
+def opaque(tree: Any) -> Any:
+    """The same arrays. If they are constants, XLA is kept from working on them as it compiles, which takes minutes."""
+    return tree if on_host(tree) else jax.tree.map(lax.optimization_barrier, tree)
 
 
 def row_sums(values: Array) -> Array:
     """(n, ...) to (n,)."""
-    return values.sum(tuple(range(1, values.ndim)))
+    return values if values.ndim == 1 else values.sum(tuple(range(1, values.ndim)))
 
 
 def slabs(rows: Any) -> Any:
     """Arrays (n, ...) as (devices, n/devices, ...)."""
     n = n_rows(rows)
-    count = math.gcd(n, device_count(rows))
+    count = 1 if on_host(rows) else math.gcd(n, device_count(rows))
     return jax.tree.map(lambda array: array.reshape(count, n // count, *array.shape[1:]), rows)
 
 
 def every(stride: int, rows: Any) -> Any:
     """One row in `stride`, each from its own device."""
-    return jax.tree.map(lambda array: lax.collapse(array[:, ::stride], 0, 2), slabs(rows))
+    return jax.tree.map(lambda array: _joined(array[:, ::stride]), slabs(rows))
+
+
+def take_by_slab(array: Array, chosen: Array) -> Array:
+    """The rows with these numbers within each slab, (devices, m)."""
+    if on_host(array):
+        return array[chosen[0]]
+    return _joined(jax.vmap(lambda slab, rows: slab[rows])(slabs(array), chosen))
+
+
+def _joined(split: Array) -> Array:
+    return split.reshape(split.shape[0] * split.shape[1], *split.shape[2:])
+
+
+def _each_task(work: Callable[[Iterator[tuple[int, Any]]], Any], rows: Any, size: int, first: int = 0) -> Iterator[Any]:
+    """On the host, `work` on each run of blocks from row `first` on. It gets them with the number of their first row."""
+    leaves, structure = jax.tree.flatten(rows)
+    n = len(leaves[0])
+    starts = range(first, n, size)
+    count = min(workers() * math.ceil(len(starts) / (workers() * TASK_BLOCKS)), len(starts))
+    tasks = [starts[i * len(starts) // count : (i + 1) * len(starts) // count] for i in range(count)]
+
+    def run(task: range) -> Any:
+        return work((i, structure.unflatten([leaf[i : i + size] for leaf in leaves])) for i in task)
+
+    for task, output in zip(tasks, in_parallel(run, tasks)):
+        report(min(task[-1] + size, n) - (0 if task[0] == first else task[0]), "row", n)
+        yield output
+
+
+def fold_blocks(function: Callable[[Any], Any], combine: Callable[[Any, Any], Any], rows: Any, size: int) -> Any:
+    """On the host, `function` of each block, combined in an order that doesn't depend on the threads' timing."""
+    if n_rows(rows) <= size:
+        return function(rows)
+    return reduce(combine, _each_task(lambda task: reduce(combine, (function(block) for _, block in task)), rows, size))
+
+
+def _map_on_host(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
+    # The first block shows the outputs' shapes, and compiles any kernel before the threads all ask for it.
+    leaves, structure = jax.tree.flatten(function(jax.tree.map(lambda array: array[:size], rows)))
+    outputs = [np.empty((n_rows(rows), *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
+
+    def store(first: int, parts: list[Array]) -> None:
+        for whole, part in zip(outputs, parts):
+            whole[first : first + size] = part
+
+    store(0, leaves)
+    list(_each_task(lambda task: [store(i, jax.tree.leaves(function(block))) for i, block in task], rows, size, size))
+    return structure.unflatten(outputs)
+
+
+def _added(a: Any, b: Any) -> Any:
+    return jax.tree.map(np.add, a, b)
+
+
+def sum_in_cache(function: Callable[[Any], Any], rows: Any) -> Any:
+    """`function(rows)`, for sums of elementwise work. The compiler would fuse that; the host goes by blocks."""
+    return fold_blocks(function, _added, rows, host_block_rows(1)) if on_host(rows) else function(rows)
+
+
+def map_in_cache(function: Callable[[Any], Any], rows: Any) -> Any:
+    """Likewise for elementwise work that gives a row of output for each row."""
+    return map_blocks(function, rows, host_block_rows(1)) if on_host(rows) else function(rows)
 
 
 def _each_slab(function: Callable[[Any], Any], rows: Any) -> Any:
@@ -78,6 +163,8 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     n = n_rows(rows)
     if n <= size:
         return function(rows)
+    if on_host(rows):
+        return _map_on_host(function, rows, size)
 
     def step(outputs: Any, block: Any, first: Array, fresh: Array) -> Any:
         return jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, first, 0), outputs, function(block))
@@ -91,16 +178,18 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
 
 def map_rows(function: Callable[[Any, Any], Array], shared: Any, rows: Any, size: int) -> Array:
     """`map_blocks` of `function(shared, rows)`, which can be differentiated."""
+    if on_host(rows) or n_rows(rows) <= size:
+        return map_blocks(lambda block: function(shared, block), rows, size)
     whole = function(shared, rows)
-    if n_rows(rows) <= size:
-        return whole
     shared, rows = lax.stop_gradient((shared, rows))
     # Reverse mode through the loop would build an array as large as the design for every block.
-    return with_value(whole, map_blocks(lambda block: function(shared, block), rows, size))
+    return with_value(lambda: whole, map_blocks(lambda block: function(shared, block), rows, size))
 
 
 def sum_rows(function: Callable[[Any, Any, Array], Any], shared: Any, rows: Any, weights: Array, size: int) -> Any:
     """`function(shared, rows, weights)` for a sum over rows, to which a row of zero weights adds nothing."""
+    if on_host(weights):
+        return fold_blocks(lambda block: function(shared, *block), _added, (rows, weights), size)
     whole = function(shared, rows, weights)
     if n_rows(rows) <= size:
         return whole
@@ -118,11 +207,26 @@ def sum_rows(function: Callable[[Any, Any, Array], Any], shared: Any, rows: Any,
 
     zero = jax.tree.map(lambda array: jnp.zeros(array.shape, array.dtype), whole)
     sums = _each_slab(lambda slab: _loop(step, (zero, zero), slab, size)[0], (rows, weights))
-    return jax.tree.map(lambda expression, parts: with_value(expression, parts.sum(0)), whole, sums)
+    return jax.tree.map(lambda expression, parts: with_value(lambda: expression, parts.sum(0)), whole, sums)
+
+
+def _block_ranges(block: tuple[Array, Array]) -> tuple[Array, Array]:
+    values = np.asarray(block[0] if block[1].all() else block[0][block[1]], float)
+    low, high = values.min(0, initial=np.inf), values.max(0, initial=-np.inf)
+    if np.isfinite(high - low).all():
+        return low, high
+    finite = np.isfinite(values)
+    return values.min(0, where=finite, initial=np.inf), values.max(0, where=finite, initial=-np.inf)
+
+
+def _wider(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+    return np.minimum(a[0], b[0]), np.maximum(a[1], b[1])
 
 
 def column_ranges(values: Array, counted: Array) -> tuple[Array, Array]:
     """The least and greatest finite entry of each column of (n, p), among the rows that `counted` marks. ±∞ if none."""
+    if on_host(values):
+        return fold_blocks(_block_ranges, _wider, (values, counted), host_block_rows(values.shape[1]))
 
     def step(extremes: Any, block: Any, first: Any = None, fresh: Any = None) -> tuple[Array, Array]:
         (low, high), (x, rows) = extremes, block

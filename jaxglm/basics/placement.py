@@ -27,6 +27,14 @@ def to_device(array: np.ndarray, dtype: Any) -> Any:
     return copy
 
 
+def accelerator_memory(dtype: Any) -> int:
+    """The bytes of memory on JAX's default device, or 0 unless that is an accelerator that computes in this dtype."""
+    device = jax.local_devices()[0]
+    if device.platform == "cpu" or (device.platform == "tpu" and dtype == np.float64):
+        return 0
+    return (device.memory_stats() or {}).get("bytes_limit", 0)
+
+
 def _meshes(tree: Any) -> list[AbstractMesh]:
     meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
     return [mesh for mesh in (*meshes, jax.sharding.get_abstract_mesh()) if not mesh.empty]

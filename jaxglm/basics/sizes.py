@@ -44,6 +44,21 @@ ACCELERATOR = Sizes(block=2**25, rows=2**20, running=2**62, group=2**15, chunk=2
 MIN_BLOCK_ROWS = 256
 
 
+#: On the host: the rows in one call of a row kernel, and the numbers in a block, which all but fill a core's cache.
+KERNEL_ROWS, HOST_BLOCK = 2**12, 2**18
+
+
+def kernel_rows(width: int) -> int:
+    """How many rows a kernel takes at once, if each has an η of `width` numbers, and so a curvature of `width`²."""
+    return min(KERNEL_ROWS, 2 ** max((HOST_BLOCK // max(width, 1) ** 2).bit_length() - 1, 4))
+
+
+def host_block_rows(width: int) -> int:
+    """How many rows of `width` numbers make a block on the host. Unless they are very wide, it fills whole kernels."""
+    rows = HOST_BLOCK // max(width, 16)
+    return max(rows // KERNEL_ROWS, 1) * KERNEL_ROWS if 16 * rows > KERNEL_ROWS else max(16 * rows, MIN_BLOCK_ROWS)
+
+
 def sizes() -> Sizes:
     return CPU if jax.default_backend() == "cpu" else ACCELERATOR
 

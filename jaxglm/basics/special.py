@@ -7,31 +7,31 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
 from numpy.polynomial import Polynomial
 
-from jaxglm.basics.autodiff import with_value
-from jaxglm.basics.batching import for_any_model
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.autodiff import custom_jvp, stop_gradient, with_value
+from jaxglm.basics.control import either, traced_once
 
 LOG_2PI = math.log(2 * math.pi)
 
 
 def polynomial(coefficients: list[float], x: Array) -> Array:
     """Σ cₖxᵏ by Horner's rule."""
-    total = jnp.full_like(x, coefficients[-1])
+    total: Array = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
     return total
 
 
-@jax.custom_jvp
+@custom_jvp
 def logistic_pair(x: Array) -> tuple[Array, Array]:
     """p = 1/(1 + e⁻ˣ) and 1 − p, from one exponential."""
-    small = jnp.exp(-jnp.abs(x))
+    small = xp.exp(-xp.abs(x))
     large = 1 / (1 + small)
-    return jnp.where(x < 0, small * large, large), jnp.where(x < 0, large, small * large)
+    return xp.where(x < 0, small * large, large), xp.where(x < 0, large, small * large)
 
 
 @logistic_pair.defjvp
@@ -41,11 +41,11 @@ def _logistic_pair_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[A
     return (p, q), (change, -change)
 
 
-@jax.custom_jvp
+@custom_jvp
 def log_logistic_pair(x: Array) -> tuple[Array, Array]:
     """log p and log(1 − p). Differentiating `minimum` and `abs` would give the wrong slope at zero."""
-    tail = jnp.log1p(jnp.exp(-jnp.abs(x)))
-    return jnp.minimum(x, 0) - tail, -jnp.maximum(x, 0) - tail
+    tail = xp.log1p(xp.exp(-xp.abs(x)))
+    return xp.minimum(x, 0) - tail, -xp.maximum(x, 0) - tail
 
 
 @log_logistic_pair.defjvp
@@ -59,34 +59,34 @@ def softplus(x: Array) -> Array:
     return -log_logistic_pair(x)[1]
 
 
-@jax.custom_jvp
+@custom_jvp
 def expm1(x: Array) -> Array:
     """eˣ − 1. JAX's own derivative adds 1 to the value, which cancels for negative x."""
-    return jnp.expm1(x)
+    return xp.expm1(x)
 
 
-expm1.defjvps(lambda tangent, _, x: jnp.exp(x) * tangent)
+expm1.defjvps(lambda tangent, _, x: xp.exp(x) * tangent)
 
 
-@jax.jit
+@traced_once
 def log1mexp(x: Array) -> Array:
     """log(1 − eˣ) for x ≤ 0, and NaN above."""
     near = x > -math.log(2)
-    return jnp.where(near, jnp.log(-expm1(jnp.where(near, x, -1))), jnp.log1p(-jnp.exp(jnp.where(near, -1, x))))
+    return xp.where(near, xp.log(-expm1(xp.where(near, x, -1))), xp.log1p(-xp.exp(xp.where(near, -1, x))))
 
 
-@jax.jit
+@traced_once
 def log1p_over(x: Array) -> Array:
     """log(1 + x)/x, smooth through zero."""
-    small = jnp.abs(x) < 0.03
-    series = polynomial([(-1) ** k / (k + 1) for k in range(13)], jnp.where(small, x, 0))
-    x = jnp.where(small, 1, x)
-    return jnp.where(small, series, jnp.log1p(x) / x)
+    small = xp.abs(x) < 0.03
+    series = polynomial([(-1) ** k / (k + 1) for k in range(13)], xp.where(small, x, 0))
+    x = xp.where(small, 1, x)
+    return xp.where(small, series, xp.log1p(x) / x)
 
 
 def safe_log(x: Array) -> Array:
     """log x, but 0 at 0: for terms that are multiplied by x."""
-    return jnp.log(jnp.where(x == 0, 1, x))
+    return xp.log(xp.where(x == 0, 1, x))
 
 
 #: Counts below this have their logarithms and factorials looked up.
@@ -94,11 +94,15 @@ TABLE_SIZE = 256
 
 
 def on_counts(function: Callable[[Array], Array], y: Array) -> Array:
-    """`function(y)` for one row. If all rows hold small counts, a table takes the place of the slow function."""
-    fixed = lax.stop_gradient(y)
-    index = jnp.clip(fixed, 0, TABLE_SIZE - 1).astype(jnp.int32)
-    table = function(jnp.arange(TABLE_SIZE, dtype=y.dtype))
-    return with_value(function(y), lax.cond(for_any_model(index != fixed), function, lambda _: table[index], fixed))
+    """`function(y)`. If y holds only small counts, a table takes the place of the slow function."""
+    if y.size < 4 * TABLE_SIZE and on_host(y):
+        return function(y)
+    fixed = stop_gradient(y)
+    index = xp.clip(fixed, 0, TABLE_SIZE - 1).astype(np.int32)
+    table = function(xp.arange(TABLE_SIZE, y, y.dtype))
+    return with_value(
+        lambda: function(y), either((index != fixed).any(), lambda: function(fixed), lambda: table[index])
+    )
 
 
 SERIES_BELOW = 0.2
@@ -109,19 +113,19 @@ def _exp_series(x: Array) -> Array:
     return x * x * polynomial([1 / math.factorial(k) for k in range(2, 13)], x)
 
 
-@jax.jit
+@traced_once
 def exp_excess(x: Array) -> Array:
     """eˣ − 1 − x."""
-    near = jnp.abs(x) < SERIES_BELOW
-    return jnp.where(near, _exp_series(jnp.where(near, x, 0)), jnp.exp(x) - 1 - x)
+    near = xp.abs(x) < SERIES_BELOW
+    return xp.where(near, _exp_series(xp.where(near, x, 0)), xp.exp(x) - 1 - x)
 
 
 def poisson_divergence(y: Array, log_mean: Array) -> Array:
     """y·log(y/μ) − y + μ, without the cancellation between those terms when μ is near y."""
     gap = log_mean - on_counts(safe_log, y)
-    near = (y > 0) & (jnp.abs(gap) < SERIES_BELOW)
-    far = jnp.exp(log_mean) - y - y * jnp.where(jnp.isinf(gap) & (y == 0), 0, gap)
-    return jnp.where(near, y * _exp_series(jnp.where(near, gap, 0)), far)
+    near = (y > 0) & (xp.abs(gap) < SERIES_BELOW)
+    far = xp.exp(log_mean) - y - y * xp.where(xp.isinf(gap) & (y == 0), 0, gap)
+    return xp.where(near, y * _exp_series(xp.where(near, gap, 0)), far)
 
 
 #: Above this, five terms of Stirling's series are exact in float64.
@@ -133,21 +137,21 @@ def stirling_series(reciprocal: Array) -> Array:
     return reciprocal * polynomial([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188], reciprocal**2)
 
 
-@jax.jit
+@traced_once
 def stirling(x: Array) -> Array:
     """log Γ(x + 1) − x·log x + x, which grows only as ½·log 2πx."""
     large, log_x = x >= STIRLING_FROM, safe_log(x)
-    small = jnp.where(large, 1, x)
-    series = (LOG_2PI + log_x) / 2 + stirling_series(1 / jnp.where(large, x, STIRLING_FROM))
-    return jnp.where(large, series, lax.lgamma(small + 1) - small * log_x + small)
+    small = xp.where(large, 1, x)
+    series = (LOG_2PI + log_x) / 2 + stirling_series(1 / xp.where(large, x, STIRLING_FROM))
+    return xp.where(large, series, xp.lgamma(small + 1) - small * log_x + small)
 
 
-@jax.jit
+@traced_once
 def stirling_error(reciprocal: Array) -> Array:
     """`stirling_series` for every x > 0, smooth at 1/x = 0."""
     large = reciprocal <= 1 / STIRLING_FROM
-    x = 1 / jnp.where(large, 1, reciprocal)
-    return jnp.where(large, stirling_series(jnp.where(large, reciprocal, 0)), stirling(x) - (LOG_2PI + jnp.log(x)) / 2)
+    x = 1 / xp.where(large, 1, reciprocal)
+    return xp.where(large, stirling_series(xp.where(large, reciprocal, 0)), stirling(x) - (LOG_2PI + xp.log(x)) / 2)
 
 
 #: Below minus this, the normal's tail comes from Laplace's continued fraction.
@@ -165,20 +169,20 @@ def _convergent(depth: int) -> tuple[list[float], list[float]]:
 _TAIL_RATIO = _convergent(40)
 
 
-@jax.jit
+@traced_once
 def _tail_gap(x: Array) -> Array:
     """φ(x)/Φ(x) + x in the lower tail."""
-    t = jnp.maximum(-x, _NORMAL_TAIL)
+    t = xp.maximum(-x, _NORMAL_TAIL)
     return polynomial(_TAIL_RATIO[0], 1 / t**2) / polynomial(_TAIL_RATIO[1], 1 / t**2) / t
 
 
-@jax.custom_jvp
-@jax.jit
+@custom_jvp
+@traced_once
 def _mills(x: Array) -> tuple[Array, Array]:
     """m = φ(x)/Φ(x), and m + x, which cancels in the lower tail unless it is found first."""
     tail, gap = x < -_NORMAL_TAIL, _tail_gap(x)
-    direct = jnp.exp(-(x**2 + LOG_2PI) / 2) / jax.scipy.special.ndtr(x)
-    return jnp.where(tail, gap - x, direct), jnp.where(tail, gap, direct + x)
+    direct = xp.exp(-(x**2 + LOG_2PI) / 2) / xp.ndtr(x)
+    return xp.where(tail, gap - x, direct), xp.where(tail, gap, direct + x)
 
 
 @_mills.defjvp
@@ -187,13 +191,13 @@ def _mills_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]
     return (m, gap), (-m * gap * tangents[0], (1 - m * gap) * tangents[0])
 
 
-@jax.custom_jvp
-@jax.jit
+@custom_jvp
+@traced_once
 def log_ndtr(x: Array) -> Array:
     """log Φ(x). JAX's own has the wrong curvature in the lower tail."""
-    smaller = jax.scipy.special.ndtr(-jnp.abs(x))
-    tail = -(x**2 + LOG_2PI) / 2 - jnp.log(_tail_gap(x) - x)
-    return jnp.where(x < -_NORMAL_TAIL, tail, jnp.where(x < 0, jnp.log(smaller), jnp.log1p(-smaller)))
+    smaller = xp.ndtr(-xp.abs(x))
+    tail = -(x**2 + LOG_2PI) / 2 - xp.log(_tail_gap(x) - x)
+    return xp.where(x < -_NORMAL_TAIL, tail, xp.where(x < 0, xp.log(smaller), xp.log1p(-smaller)))
 
 
 log_ndtr.defjvps(lambda tangent, _, x: _mills(x)[0] * tangent)

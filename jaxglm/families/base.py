@@ -1,24 +1,30 @@
-"""What a family says about one row, and the public methods that map it over arrays."""
+"""What a family says about a row, and its public methods."""
 
-from collections.abc import Callable
-from functools import partial
+import math
 from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from jaxglm.basics.autodiff import hold_unless, with_value
-from jaxglm.basics.boundary import Mode, as_array
-from jaxglm.basics.programs import USES
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import hold_unless, stop_gradient, with_value
+from jaxglm.basics.control import possibly
+from jaxglm.basics.kernels import over_rows
+from jaxglm.basics.mode import Mode
+from jaxglm.basics.precision import epsilon
+from jaxglm.basics.programs import USES, Program
 from jaxglm.basics.pytree import Setting, number
+from jaxglm.basics.reading import as_array
+from jaxglm.families.derivatives import differentiate
 
 
 class Family(Setting):
     """The distribution of one row's response y given its linear predictor η.
 
-    A fit needs only `loss`, and differentiates it. The methods whose names start with `row_` describe one row too.
+    A fit needs only `loss`, and differentiates it. That and the methods whose names start with `row_` treat each row by
+    itself. They take η and y with any leading axes, which broadcast, on either route.
     """
 
     dispersion: Any
@@ -32,6 +38,10 @@ class Family(Setting):
     concordance: Any = None
     #: Whether the loss is undefined for some η.
     bounded: Any = False
+    #: Whether it has a `barrier`.
+    has_barrier: Any = False
+    #: How many `margins` a row has. With none, separation is not looked for.
+    n_margins: Any = 0
     #: Whether `margins` is certain to know every way in which η can run off.
     transparent: ClassVar[bool] = True
     #: Whether the dispersion is a parameter of the distribution. If not, any other value than 1 is a quasi-likelihood.
@@ -74,7 +84,7 @@ class Family(Setting):
 
     def supports(self, y: Array) -> Array:
         """Whether a finite y can occur."""
-        return jnp.array(True)
+        return np.True_
 
     def guess(self, y: Array, weights: Array) -> Array:
         """One η that suits all the rows (n, ...), whose weights sum to one."""
@@ -93,25 +103,25 @@ class Family(Setting):
         """The matrix that then gives η from its free coordinates, if they are fewer."""
         return None
 
-    def margins(self, y: Array, anchor: Array) -> tuple[Array, Array] | None:
-        """The directions in which η can run off for ever without raising this row's loss.
+    def margins(self, y: Array, baseline: Array) -> tuple[Array, Array]:
+        """The directions in which η can run off for ever without raising a row's loss, for all rows (n, ...).
 
-        They are the Δ with aᵀΔ ≥ 0 for each row a of a matrix (m, K) that a mask (m,) marks, and aᵀΔ = 0 for its other
-        rows. `anchor` is an ordinary value of η. `None` means that they are not known.
+        They are the Δ with aᵀΔ ≥ 0 for each a of the row's (m, K′) that its mask (m,) marks, and aᵀΔ = 0 for its other a.
+        `baseline` is an ordinary value of η.
         """
-        return None
+        raise NotImplementedError
 
     def at_limit(self, gone: Array, weights: Array, offset: Any, live: Array) -> tuple[Array, Any, Array]:
         """All rows' weights, offset and liveness once the margins marked in `gone` (n, m) are infinite."""
-        return jnp.where(gone[:, 0], 0, weights), offset, live & ~gone[:, 0]
+        return xp.where(gone[:, 0], 0, weights), offset, live & ~gone[:, 0]
 
     def depth(self, like: Array) -> float:
         """How large a margin must be to count as infinite."""
-        return -float(np.log(jnp.finfo(like.dtype).eps))
+        return -float(np.log(epsilon(like)))
 
-    def barrier(self, eta: Array) -> Any:
-        """A function that rises without bound at the edge of η's domain, if the family knows of one."""
-        return None
+    def barrier(self, eta: Array) -> Array:
+        """A function that rises without bound at the edge of η's domain."""
+        raise NotImplementedError
 
     def row_mean(self, eta: Array) -> Array:
         raise NotImplementedError
@@ -121,8 +131,12 @@ class Family(Setting):
         raise NotImplementedError
 
     def row_information(self, eta: Array, y: Array) -> Array:
-        """The expected curvature of the loss."""
-        return jax.hessian(self.loss)(eta, y)
+        """The expected curvature of the loss, in all of η's coordinates."""
+        return differentiate(self.coded("free"), eta, y).curvature
+
+    def row_slope(self, eta: Array, y: Array) -> Array:
+        """The gradient of the loss, likewise."""
+        return differentiate(self.coded("free"), eta, y, curvature=False).slope
 
     def row_residual(self, eta: Array, y: Array) -> Array:
         return y - self.row_mean(eta)
@@ -132,7 +146,7 @@ class Family(Setting):
         # The quotient's derivative squares the variance, which underflows where a row is fitted perfectly.
         eta = hold_unless(self.row_variance(eta) ** 2 > 0, eta)
         squared = self.row_residual(eta, y) ** 2
-        return squared / jnp.where(squared == 0, 1, self.row_variance(eta))
+        return squared / xp.where(squared == 0, 1, self.row_variance(eta))
 
     def divergence(self, eta: Array, y: Array) -> Array:
         """The loss less its least value for this y, in a form that keeps its digits when that is small."""
@@ -140,41 +154,40 @@ class Family(Setting):
 
     def row_deviance(self, eta: Array, y: Array) -> Array:
         """The unit deviance. Its derivatives in η are the loss's, which hold in the tails."""
-        fixed = lax.stop_gradient(eta)
+        fixed = stop_gradient(eta)
         value = self.divergence(fixed, y)
-        return 2 * with_value(value + (self.loss(eta, y) - self.loss(fixed, y)), value)
+        return 2 * with_value(lambda: value + (self.loss(eta, y) - self.loss(fixed, y)), value)
 
-    def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
+    def saturated(self, y: Array, weight: Array, dispersion: Array) -> Array:
         """The log-likelihood of a row with this prior weight when its mean is y, as R counts it."""
         raise NotImplementedError
 
-    def row_log_likelihood(self, eta: Array, y: Array, weight: Any, dispersion: Any) -> Array:
-        value = self.saturated(y, weight, dispersion) - weight * self.row_deviance(eta, y) / (2 * dispersion)
-        return value if self.scalable else jnp.where(dispersion == 1, value, jnp.nan)
+    def row_log_likelihood(
+        self, eta: Array, y: Array, weight: Array, dispersion: Array, deviance: Array = None
+    ) -> Array:
+        """`deviance` is the `row_deviance`, if that is already known."""
+        deviance = self.row_deviance(eta, y) if deviance is None else deviance
+        value = self.saturated(y, weight, dispersion) - weight * deviance / (2 * dispersion)
+        return value if self.scalable or not possibly(dispersion != 1) else xp.where(dispersion == 1, value, xp.nan)
 
     def row_cost(self, eta: Array, y: Array, weight: Array) -> Array:
         """This row's share of `jaxglm.loss`, before the division by the total weight."""
-        return -self.row_log_likelihood(eta, y, weight, 1.0)
+        return -self.row_log_likelihood(eta, y, weight, xp.asarray(1, y))
 
     def likelihood_dispersion(self, deviance: Array, total_weight: Array, n_obs: Array) -> Array:
         """The estimate of the dispersion at which R evaluates the likelihood."""
         return deviance / total_weight
 
     def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
-        """Responses for an array of η, with variance `dispersion / weights` times the variance function."""
+        """One row's response, with variance `dispersion / weights` times the variance function. It is JAX's alone."""
         raise TypeError(f"{type(self).__name__} does not determine how to draw samples.")
 
-    def over_rows(self, function: Callable[..., Array], eta: Array, *y: Array) -> Array:
-        """Map a function of one row's η, and optionally y, over any leading axes."""
-        ranks = [len(self.eta_shape), len(self.y_shape)]
-        split = [
-            (array.shape[: array.ndim - rank], array.shape[array.ndim - rank :])
-            for array, rank in zip((eta, *y), ranks)
-        ]
-        rows = jnp.broadcast_shapes(*(leading for leading, _ in split))
-        for _ in rows:
-            function = jax.vmap(function)
-        return function(*(jnp.broadcast_to(array, rows + own) for array, (_, own) in zip((eta, *y), split)))
+    def draw_rows(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
+        """`draw` for an array of η. Each row's key comes from its number, so both routes draw the same."""
+        rank = len(self.eta_shape)
+        rows = eta.shape[: eta.ndim - rank]
+        arrays = xp.arange(math.prod(rows), eta).reshape(rows), eta, xp.asarray(weights, eta)
+        return over_rows(_draw, (self, key, xp.asarray(dispersion, eta)), arrays, (0, rank, 0))
 
     def mean(self, eta: Any) -> Any:
         """E[y] for an array of η."""
@@ -203,41 +216,42 @@ class Family(Setting):
         if self.unknown:
             raise ValueError(f"This needs a value for {self.unknown}. Give one, or use the family of a fitted result.")
 
-    def _call(self, function: Callable[..., Array], *values: Any, **key: Any) -> Any:
+    def _call(self, function: Program, *values: Any, **key: Any) -> Any:
         if function is not _mean:
             self.require_known()
         arrays = [as_array(value, name) for value, name in zip(values, ("eta", "y"))]
         mode = Mode.of((self, arrays, key), arrays[0])
-        arrays = mode.cast(arrays)
         with mode.scope():
-            family = self.for_eta(arrays[0])
+            family = self.for_eta(jax.ShapeDtypeStruct(arrays[0].shape, mode.working_dtype))
         if arrays[0].shape[arrays[0].ndim - len(family.eta_shape) :] != family.eta_shape:
             raise ValueError(f"eta has shape {arrays[0].shape}, but each row's must have shape {family.eta_shape}.")
-        return Mode.of((family, arrays, key), arrays[0]).run(function, family, *arrays, *key.values())
+        mode = Mode.of((family, arrays, key), arrays[0])
+        return mode.run(function, mode.cast_floats(family), *mode.cast(arrays), *key.values())
 
 
-def as_key(key: Any) -> Array:
-    return jax.random.key(key) if jnp.ndim(key) == 0 and jnp.issubdtype(jnp.result_type(key), jnp.integer) else key
+def _draw(shared: tuple[Family, Array, Array], number: Array, eta: Array, weight: Array) -> Array:
+    family, key, dispersion = shared
+    key = jax.random.key(key) if key.ndim == 0 and jnp.issubdtype(key.dtype, jnp.integer) else key
+    return family.draw(jax.random.fold_in(key, number), eta, weight, dispersion).astype(eta.dtype)
 
 
-@USES.jit
+@USES.add
 def _mean(family: Family, eta: Array) -> Array:
-    return family.over_rows(family.row_mean, eta)
+    return family.row_mean(eta)
 
 
-@USES.jit
+@USES.add
 def _variance(family: Family, eta: Array) -> Array:
-    return family.given_dispersion * family.over_rows(family.row_variance, eta)
+    return family.given_dispersion * family.row_variance(eta)
 
 
-@USES.jit
+@USES.add
 def _log_prob(family: Family, eta: Array, y: Array) -> Array:
-    value = partial(family.row_log_likelihood, weight=1.0, dispersion=family.given_dispersion)
-    return family.over_rows(
-        lambda eta, y: jnp.where(family.supports(y) | jnp.isnan(y).any(), value(eta, y), -jnp.inf), eta, y
-    )
+    value = family.row_log_likelihood(eta, y, xp.asarray(1, y), xp.asarray(family.given_dispersion, y))
+    unknown = xp.isnan(y).any(tuple(range(y.ndim - len(family.y_shape), y.ndim)))
+    return xp.where(family.supports(y) | unknown, value, -xp.inf)
 
 
-@USES.jit
+@USES.add
 def _sample(family: Family, eta: Array, key: Any) -> Array:
-    return family.draw(as_key(key), eta, 1.0, family.given_dispersion).astype(eta.dtype)
+    return family.draw_rows(key, eta, 1, family.given_dispersion)

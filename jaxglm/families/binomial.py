@@ -1,10 +1,10 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array
 
-from jaxglm.basics.batching import if_needed
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.control import if_needed, possibly
 from jaxglm.basics.special import poisson_divergence, stirling
 from jaxglm.families.linked import LinkedFamily
 from jaxglm.links import BaseLink
@@ -27,41 +27,46 @@ class Binomial(LinkedFamily):
         return not (self.link.positive and self.link.below_one)
 
     def loss(self, eta: Array, y: Array) -> Array:
+        if all(self.link.finite_logs):
+            log_mean, log_complement = self.link.logs(eta)
+            return (y - 1) * log_complement - y * log_mean
         return -self.link.times_log_mean(y, eta) - self.link.times_log_complement(1 - y, eta)
 
     def supports(self, y: Array) -> Array:
         return (y >= 0) & (y <= 1)
 
     def interior(self, mean: Array) -> Array:
-        return jnp.where((mean > 0) & (mean < 1), mean, 0.5)
+        return xp.where((mean > 0) & (mean < 1), mean, 0.5)
 
-    def barrier(self, eta: Array) -> Array | None:
-        return self.link.barrier(eta) - self.link.log_complement(eta) if self.bounded else None
+    def barrier(self, eta: Array) -> Array:
+        return self.link.barrier(eta) - self.link.log_complement(eta)
 
     def row_variance(self, eta: Array) -> Array:
-        return self.link.mean(eta) * jnp.exp(self.link.log_complement(eta))
+        return self.link.mean(eta) * xp.exp(self.link.log_complement(eta))
 
     def row_residual(self, eta: Array, y: Array) -> Array:
-        return y * jnp.exp(self.link.log_complement(eta)) - (1 - y) * self.link.mean(eta)
+        return y * xp.exp(self.link.log_complement(eta)) - (1 - y) * self.link.mean(eta)
 
     def divergence(self, eta: Array, y: Array) -> Array:
-        def proportion(y: Array, log_mean: Array, log_complement: Array) -> Array:
-            parts = zip((y, 1 - y), (log_mean, log_complement))
-            return jnp.where(between, sum(poisson_divergence(x, jnp.where(between, log, 0)) for x, log in parts), 0)
+        def proportion(eta: Array, y: Array) -> Array:
+            parts = zip((y, 1 - y), self.link.logs(eta))
+            return xp.where(between, sum(poisson_divergence(x, xp.where(between, log, 0)) for x, log in parts), 0)
 
         between = (y > 0) & (y < 1)
-        logs = self.link.log_mean(eta), self.link.log_complement(eta)
-        return if_needed(between, proportion, y, *logs) + jnp.where(between, 0, self.loss(eta, y))
+        if not possibly(between.any()):
+            return self.loss(eta, y)
+        return if_needed(between.any(), proportion, eta, y) + xp.where(between, 0, self.loss(eta, y))
 
-    def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
+    def saturated(self, y: Array, weight: Array, dispersion: Array) -> Array:
         def proportion(y: Array, trials: Array) -> Array:
-            return stirling(trials) - stirling(trials * y) - stirling(trials * (1 - y))
+            return xp.where(between, stirling(trials) - stirling(trials * y) - stirling(trials * (1 - y)), 0)
 
-        return if_needed((y > 0) & (y < 1), proportion, y, jnp.asarray(weight, y.dtype))
+        between = (y > 0) & (y < 1)
+        return if_needed(between.any(), proportion, y, weight)
 
     def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
         successes = jax.random.binomial(key, weights, self.link.mean(eta), eta.shape, eta.dtype)
-        return jnp.where(dispersion == 1, successes / weights, jnp.nan)
+        return xp.where(dispersion == 1, successes / weights, xp.nan)
 
 
 def QuasiBinomial(link: str | BaseLink = "logit") -> Binomial:

@@ -1,10 +1,9 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import jax.numpy as jnp
-from jax import Array
-
-from jaxglm.families.user import UserFamily
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.families.user import UserFamily, of_one_row
 
 
 class CustomFamily(UserFamily):
@@ -37,17 +36,21 @@ class CustomFamily(UserFamily):
     ) -> None:
         super().__init__(dict(zip(self.signatures, (nll, mean, support))), args, 1)
 
+    @of_one_row("eta", "y")
     def loss(self, eta: Array, y: Array) -> Array:
         return self.evaluate("nll", eta, y)
 
+    @of_one_row("eta")
     def row_mean(self, eta: Array) -> Array:
-        return self.evaluate("mean", eta) if "mean" in self.functions else jnp.full_like(eta, jnp.nan)
+        return self.evaluate("mean", eta) if "mean" in self.functions else xp.full_like(eta, xp.nan)
 
     def row_variance(self, eta: Array) -> Array:
-        return jnp.full_like(eta, jnp.nan)
+        return xp.full_like(eta, xp.nan)
 
     def row_pearson(self, eta: Array, y: Array) -> Array:
-        return jnp.full_like(eta, jnp.nan)
+        return xp.full_like(eta, xp.nan)
 
-    def row_log_likelihood(self, eta: Array, y: Array, weight: Any, dispersion: Any) -> Array:
+    def row_log_likelihood(
+        self, eta: Array, y: Array, weight: Array, dispersion: Array, deviance: Array = None
+    ) -> Array:
         return -weight * self.loss(eta, y)

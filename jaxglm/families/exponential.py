@@ -4,10 +4,12 @@ from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
 from jaxglm.basics.precision import dot
-from jaxglm.families.user import UserFamily
+from jaxglm.families.derivatives import mean_slopes
+from jaxglm.families.user import UserFamily, of_one_row
 
 
 class ExponentialFamily(UserFamily):
@@ -64,21 +66,28 @@ class ExponentialFamily(UserFamily):
     def _log_partition(self, eta: Array) -> Array:
         return self.evaluate("log_partition", eta)
 
+    @of_one_row("eta", "y")
     def loss(self, eta: Array, y: Array) -> Array:
         return self._log_partition(eta) - (eta * self._statistic(y)).sum()
 
-    def margins(self, y: Array, anchor: Array) -> tuple[Array, Array] | None:
-        if not self.eta_shape:
-            return super().margins(y, anchor)
+    @property
+    def n_margins(self) -> int:
+        return 1 + sum(self.eta_shape)
+
+    def margins(self, y: Array, baseline: Array) -> tuple[Array, Array]:
+        return (self._softmax_margins if self.eta_shape else super().margins)(y, baseline)
+
+    @of_one_row("y", "eta")
+    def _softmax_margins(self, y: Array, baseline: Array) -> tuple[Array, Array]:
         # Of the vector families only softmax is recognised, by its means filling the simplex between 0 and the axes.
-        size, far = len(anchor), self.depth(anchor)
-        corners = jnp.eye(size + 1, size, -1, dtype=anchor.dtype)
-        reached = jax.vmap(self.row_mean)(far * (2 * corners - 1))
-        total = self.row_mean(jnp.full_like(anchor, far)).sum()
+        size, far = len(baseline), self.depth(baseline)
+        corners = xp.eye(size + 1, baseline)[:, 1:]
+        reached = self.row_mean(far * (2 * corners - 1))
+        total = self.row_mean(xp.full_like(baseline, far)).sum()
         factors = self._statistic(y) - corners
         observed = (factors == 0).all(1)
-        softmax = (jnp.abs(reached - corners).max() < 1e-3) & (jnp.abs(total - 1) < 1e-3) & observed.any()
-        return jnp.where(softmax, factors, corners), softmax & ~observed
+        softmax = (xp.abs(reached - corners).max() < 1e-3) & (xp.abs(total - 1) < 1e-3) & observed.any()
+        return xp.where(softmax, factors, corners), softmax & ~observed
 
     def at_limit(self, gone: Array, weights: Array, offset: Any, live: Array) -> tuple[Array, Any, Array]:
         if not self.eta_shape:
@@ -87,23 +96,32 @@ class ExponentialFamily(UserFamily):
         push = 3 * self.depth(weights) * (gone[:, :1].astype(weights.dtype) - gone[:, 1:])
         return weights, push if offset is None else offset + push, live
 
+    @of_one_row("eta")
     def row_mean(self, eta: Array) -> Array:
         return jax.grad(self._log_partition)(eta)
 
     def row_variance(self, eta: Array) -> Array:
-        return jax.hessian(self._log_partition)(eta)
+        return mean_slopes(self, eta)
 
+    @of_one_row("eta", "y")
     def row_residual(self, eta: Array, y: Array) -> Array:
         return self._statistic(y) - self.row_mean(eta)
 
+    @of_one_row("eta", "y")
     def row_pearson(self, eta: Array, y: Array) -> Array:
         if not self.eta_shape:
             return super().row_pearson(eta, y)
         residual = self.row_residual(eta, y)
         return dot(residual, jnp.linalg.solve(self.row_variance(eta), residual))
 
-    def row_cost(self, eta: Array, y: Array, weight: Array) -> Array:
-        return weight * (self.loss(eta, y) - (self.evaluate("log_base", y) if "log_base" in self.functions else 0))
+    @of_one_row("y")
+    def _log_base(self, y: Array) -> Array:
+        return self.evaluate("log_base", y)
 
-    def row_log_likelihood(self, eta: Array, y: Array, weight: Any, dispersion: Any) -> Array:
-        return jnp.where(("log_base" in self.functions) & (dispersion == 1), -self.row_cost(eta, y, weight), jnp.nan)
+    def row_cost(self, eta: Array, y: Array, weight: Array) -> Array:
+        return weight * (self.loss(eta, y) - (self._log_base(y) if "log_base" in self.functions else 0))
+
+    def row_log_likelihood(
+        self, eta: Array, y: Array, weight: Array, dispersion: Array, deviance: Array = None
+    ) -> Array:
+        return xp.where(("log_base" in self.functions) & (dispersion == 1), -self.row_cost(eta, y, weight), xp.nan)

@@ -1,9 +1,9 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array
 
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
 from jaxglm.basics.special import exp_excess, stirling
 from jaxglm.families.linked import LinkedFamily
 
@@ -25,7 +25,7 @@ class Gamma(LinkedFamily):
 
     def loss(self, eta: Array, y: Array) -> Array:
         log_mean = self.link.log_mean(eta)
-        return y * jnp.exp(-log_mean) + log_mean
+        return y * xp.exp(-log_mean) + log_mean
 
     def supports(self, y: Array) -> Array:
         return y > 0
@@ -37,10 +37,10 @@ class Gamma(LinkedFamily):
         return (y / self.link.mean(eta) - 1) ** 2
 
     def divergence(self, eta: Array, y: Array) -> Array:
-        return exp_excess(jnp.log(y) - self.link.log_mean(eta))
+        return exp_excess(xp.log(y) - self.link.log_mean(eta))
 
-    def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
-        return weight * gamma_at_its_mean(y, 1 / jnp.asarray(dispersion, y.dtype))
+    def saturated(self, y: Array, weight: Array, dispersion: Array) -> Array:
+        return weight * gamma_at_its_mean(y, 1 / dispersion)
 
     def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
         shape = weights / dispersion
@@ -49,4 +49,4 @@ class Gamma(LinkedFamily):
 
 def gamma_at_its_mean(y: Array, shape: Array) -> Array:
     """The log-density at y of the gamma distribution with mean y."""
-    return jnp.log(shape) - stirling(shape) - jnp.log(y)
+    return xp.log(shape) - stirling(shape) - xp.log(y)

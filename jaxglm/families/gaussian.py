@@ -1,9 +1,9 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array
 
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
 from jaxglm.basics.special import LOG_2PI
 from jaxglm.families.linked import LinkedFamily
 
@@ -28,11 +28,11 @@ class Gaussian(LinkedFamily):
         return mean
 
     def row_variance(self, eta: Array) -> Array:
-        return jnp.ones_like(eta)
+        return xp.ones_like(eta)
 
-    def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
+    def saturated(self, y: Array, weight: Array, dispersion: Array) -> Array:
         # R reads a Gaussian's weights as precisions, where it reads the other families' as repeats.
-        return (jnp.log(weight) - jnp.log(dispersion) - LOG_2PI) / 2
+        return (xp.log(weight) - xp.log(dispersion) - LOG_2PI) / 2
 
     def row_cost(self, eta: Array, y: Array, weight: Array) -> Array:
         return weight * (self.loss(eta, y) + LOG_2PI / 2)
@@ -41,4 +41,4 @@ class Gaussian(LinkedFamily):
         return deviance / n_obs
 
     def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
-        return self.link.mean(eta) + jnp.sqrt(dispersion / weights) * jax.random.normal(key, eta.shape, eta.dtype)
+        return self.link.mean(eta) + xp.sqrt(dispersion / weights) * jax.random.normal(key, eta.shape, eta.dtype)

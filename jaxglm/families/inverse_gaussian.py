@@ -1,9 +1,9 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array
 
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
 from jaxglm.basics.special import LOG_2PI
 from jaxglm.families.gamma import AMOUNTS
 from jaxglm.families.linked import LinkedFamily
@@ -20,7 +20,7 @@ class InverseGaussian(LinkedFamily):
     scalable, support = True, AMOUNTS
 
     def loss(self, eta: Array, y: Array) -> Array:
-        reciprocal = jnp.exp(-self.link.log_mean(eta))
+        reciprocal = xp.exp(-self.link.log_mean(eta))
         return (y * reciprocal / 2 - 1) * reciprocal
 
     def supports(self, y: Array) -> Array:
@@ -34,9 +34,9 @@ class InverseGaussian(LinkedFamily):
         return (y / mean - 1) ** 2 / mean
 
     def divergence(self, eta: Array, y: Array) -> Array:
-        return (y * jnp.exp(-self.link.log_mean(eta)) - 1) ** 2 / (2 * y)
+        return (y * xp.exp(-self.link.log_mean(eta)) - 1) ** 2 / (2 * y)
 
-    def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
+    def saturated(self, y: Array, weight: Array, dispersion: Array) -> Array:
         return weight * inverse_gaussian_at_its_mean(y, dispersion)
 
     def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
@@ -44,12 +44,12 @@ class InverseGaussian(LinkedFamily):
 
 
 def inverse_gaussian_at_its_mean(y: Array, dispersion: Any) -> Array:
-    return -(LOG_2PI + jnp.log(dispersion) + 3 * jnp.log(y)) / 2
+    return -(LOG_2PI + xp.log(dispersion) + 3 * xp.log(y)) / 2
 
 
 def draw_inverse_gaussian(key: Array, mean: Array, dispersion: Any) -> Array:
     """Michael, Schucany and Haas's method, from the larger root, since the smaller one cancels."""
     first, second = jax.random.split(key)
     half = mean * dispersion * jax.random.normal(first, mean.shape, mean.dtype) ** 2 / 2
-    root = 1 + half + jnp.sqrt(half * (half + 2))
-    return mean * jnp.where(jax.random.uniform(second, mean.shape, mean.dtype) * (1 + root) <= root, 1 / root, root)
+    root = 1 + half + xp.sqrt(half * (half + 2))
+    return mean * xp.where(jax.random.uniform(second, mean.shape, mean.dtype) * (1 + root) <= root, 1 / root, root)

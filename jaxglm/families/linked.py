@@ -3,9 +3,10 @@
 from typing import Any, ClassVar, Self
 
 import jax
-import jax.numpy as jnp
-from jax import Array
 
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.control import possibly
 from jaxglm.families.base import Family
 from jaxglm.links import BaseLink, Identity, as_link
 
@@ -19,6 +20,7 @@ class LinkedFamily(Family):
     convex_links: ClassVar[tuple[str, ...]] = ()
 
     concordant_link: ClassVar[str | None] = None
+    n_margins = 1
 
     def __init__(self, link: str | BaseLink | None = None, *, dispersion: Any = None) -> None:
         self.link = as_link(self.default_link if link is None else link)
@@ -40,38 +42,43 @@ class LinkedFamily(Family):
     def bounded(self) -> bool:
         return not self.link.positive
 
+    @property
+    def has_barrier(self) -> bool:
+        return self.bounded
+
     def bind(self, y: jax.ShapeDtypeStruct) -> Self:
         return self.replace(link=self.link.hoist(y))
 
     def interior(self, mean: Array) -> Array:
         """The average response, or where that is on the edge of the means, a mean inside."""
-        return jnp.where(mean > 0, mean, 1)
+        return xp.where(mean > 0, mean, 1)
 
     def guess(self, y: Array, weights: Array) -> Array:
-        mean = self.interior((weights * y).sum())
-        eta = self.link.predictor(mean)
+        eta = self.link.predictor(self.interior((weights * y).sum()))
+        if not possibly(~xp.isfinite(eta)):
+            return eta
         # Under a link that can't give this mean, such as the log of a negative one, start from the size of y.
-        size = (weights * jnp.abs(y)).sum()
-        return jnp.where(jnp.isfinite(eta), eta, jnp.nan_to_num(self.link.predictor(size), posinf=1, neginf=0))
+        size = (weights * xp.abs(y)).sum()
+        return xp.where(xp.isfinite(eta), eta, xp.nan_to_num(self.link.predictor(size), posinf=1, neginf=0))
 
     def null_model(self, y: Array, weights: Array) -> tuple[Family, Array]:
         return self.replace(link=Identity()), self.interior((weights * y).sum())
 
-    def margins(self, y: Array, anchor: Array) -> tuple[Array, Array]:
+    def margins(self, y: Array, baseline: Array) -> tuple[Array, Array]:
         # The loss falls for ever towards an end of the link's range if y lies at that end or beyond.
-        ends = self.link.limits(anchor)
-        falls, rises = (jnp.isfinite(end) & (jnp.sign(end - self.link.mean(anchor)) * (y - end) >= 0) for end in ends)
-        return jnp.where(falls, -1, 1).astype(y.dtype).reshape(1, 1), (falls | rises).reshape(1)
+        ends = self.link.limits(baseline)
+        falls, rises = (xp.isfinite(end) & (xp.sign(end - self.link.mean(baseline)) * (y - end) >= 0) for end in ends)
+        return xp.where(falls, -1, 1).astype(y.dtype)[:, None, None], (falls | rises)[:, None]
 
     def depth(self, like: Array) -> float:
         return self.link.depth(like)
 
-    def barrier(self, eta: Array) -> Array | None:
-        return self.link.barrier(eta) if self.bounded else None
+    def barrier(self, eta: Array) -> Array:
+        return self.link.barrier(eta)
 
     def row_mean(self, eta: Array) -> Array:
         return self.link.mean(eta)
 
     def row_information(self, eta: Array, y: Array) -> Array:
         # The curvature is linear in y, so its expectation is its value at the mean.
-        return jax.hessian(self.loss)(eta, self.link.mean(eta))
+        return super().row_information(eta, self.link.mean(eta))

@@ -1,14 +1,17 @@
 import operator
+from functools import cache
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
-from jax import Array, lax
 
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import stop_gradient
 from jaxglm.basics.special import safe_log, softplus
 from jaxglm.families.base import Family
+from jaxglm.families.derivatives import mean_slopes
 
 #: An η that gives a class probability zero. Unlike −∞, it can be subtracted from itself.
 IMPOSSIBLE = -1e30
@@ -41,58 +44,67 @@ class Multinomial(Family):
     def eta_shape(self) -> tuple[int]:
         return (self.n_classes,)
 
+    @property
+    def n_margins(self) -> int:
+        return self.n_classes
+
     def _observed(self, y: Array) -> Array:
-        return y == jnp.arange(self.n_classes, dtype=y.dtype)
+        return y[..., None] == xp.arange(self.n_classes, y, y.dtype)
 
     def loss(self, eta: Array, y: Array) -> Array:
         # The log-odds against the observed class, so that a probability near 1 keeps its distance from 1.
         observed = self._observed(y)
-        others = jnp.where(observed, 2 * IMPOSSIBLE, eta)
-        top = lax.stop_gradient(others.max())
-        return softplus(jnp.log(jnp.exp(others - top).sum()) + (top - jnp.where(observed, eta, 0).sum()))
+        others = xp.where(observed, 2 * IMPOSSIBLE, eta)
+        top = stop_gradient(others.max(-1))
+        return softplus(xp.log(xp.exp(others - top[..., None]).sum(-1)) + (top - xp.where(observed, eta, 0).sum(-1)))
 
     divergence = loss
 
     def supports(self, y: Array) -> Array:
-        return self._observed(y).any()
+        return self._observed(y).any(-1)
 
     def null_model(self, y: Array, weights: Array) -> tuple[Family, Array]:
-        shares = (weights[:, None] * self._observed(y[:, None])).sum(0)
-        return self, jnp.where(shares > 0, safe_log(shares), IMPOSSIBLE)
+        shares = (weights[:, None] * self._observed(y)).sum(0)
+        return self, xp.where(shares > 0, safe_log(shares), IMPOSSIBLE)
 
     def guess(self, y: Array, weights: Array) -> Array:
         eta = self.null_model(y, weights)[1]
-        return jnp.maximum(eta, jnp.where(eta > IMPOSSIBLE, eta, 0).min())
+        return xp.maximum(eta, xp.where(eta > IMPOSSIBLE, eta, 0).min())
 
     def coded(self, coding: str) -> Self:
         return self.replace(scheme=coding)
 
     @property
     def coding(self) -> np.ndarray | None:
-        size = self.n_classes
-        return {"reference": np.eye(size)[:, 1:], "centred": scipy.linalg.helmert(size).T, "free": None}[self.scheme]
+        return None if self.scheme == "free" else _coding(self.n_classes, self.scheme)
 
-    def margins(self, y: Array, anchor: Array) -> tuple[Array, Array]:
+    def margins(self, y: Array, baseline: Array) -> tuple[Array, Array]:
         observed = self._observed(y)
-        return observed - jnp.eye(self.n_classes, dtype=y.dtype), ~observed
+        return observed[:, None] - xp.eye(self.n_classes, y), ~observed
 
     def at_limit(self, gone: Array, weights: Array, offset: Any, live: Array) -> tuple[Array, Any, Array]:
-        return weights, jnp.where(gone, IMPOSSIBLE, jnp.zeros((), weights.dtype) if offset is None else offset), live
+        return weights, xp.where(gone, IMPOSSIBLE, xp.zeros((), weights) if offset is None else offset), live
 
     def row_mean(self, eta: Array) -> Array:
-        return jax.nn.softmax(eta)
+        odds = xp.exp(eta - stop_gradient(eta.max(-1, keepdims=True)))
+        return odds / odds.sum(-1, keepdims=True)
 
     def row_variance(self, eta: Array) -> Array:
-        return jax.jacfwd(self.row_mean)(eta)
+        return mean_slopes(self, eta)
 
     def row_residual(self, eta: Array, y: Array) -> Array:
-        return -jax.grad(self.loss)(eta, y)
+        return -self.row_slope(eta, y)
 
     def row_pearson(self, eta: Array, y: Array) -> Array:
-        return jnp.expm1(self.loss(eta, y))
+        return xp.expm1(self.loss(eta, y))
 
-    def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
-        return jnp.zeros_like(y)
+    def saturated(self, y: Array, weight: Array, dispersion: Array) -> Array:
+        return xp.zeros_like(y)
 
     def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
         return jax.random.categorical(key, eta)
+
+
+@cache
+def _coding(size: int, scheme: str) -> np.ndarray:
+    return np.eye(size)[:, 1:] if scheme == "reference" else scipy.linalg.helmert(size).T

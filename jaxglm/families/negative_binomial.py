@@ -1,10 +1,10 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
 from jaxglm.basics.pytree import number
 from jaxglm.basics.special import exp_excess, log1p_over, log_logistic_pair, safe_log, stirling, stirling_error
 from jaxglm.families.linked import LinkedFamily
@@ -42,10 +42,10 @@ class NegativeBinomial(LinkedFamily):
         # With x = aμ the loss is log(1 + x)/a − y·log(μ/(1 + x)). Each side of x = 1 needs its own form.
         a, log_mean = self.overdispersion, self.link.log_mean(eta)
         large = (a > 0) & (log_mean + safe_log(a) > 0)
-        safe, mean = jnp.where(large, a, 1), jnp.exp(jnp.where(large, 0, log_mean))
-        log_p, log_q = log_logistic_pair(jnp.where(large, log_mean + jnp.log(safe), 0))
+        safe, mean = xp.where(large, a, 1), xp.exp(xp.where(large, 0, log_mean))
+        log_p, log_q = log_logistic_pair(xp.where(large, log_mean + xp.log(safe), 0))
         near_poisson = mean * (1 + a * y) * log1p_over(a * mean) - self.link.times_log_mean(y, eta)
-        return jnp.where(large, y * (jnp.log(safe) - log_p) - log_q / safe, near_poisson)
+        return xp.where(large, y * (xp.log(safe) - log_p) - log_q / safe, near_poisson)
 
     def supports(self, y: Array) -> Array:
         return y >= 0
@@ -58,24 +58,20 @@ class NegativeBinomial(LinkedFamily):
         # The sum of two Poisson divergences, of y and of 1/a, neither of which cancels. The second is
         # (x − log(1 + x))/a with x = a·shortfall, written to be smooth at a = 0.
         a, log_mean = self.overdispersion, self.link.log_mean(eta)
-        mean = jnp.exp(log_mean)
-        shortfall, shrink = (y - mean) / (1 + a * mean), jnp.log1p(a * y) - jnp.log1p(a * mean)
-        gap = jnp.where(y == 0, 0, log_mean - safe_log(y) + shrink)
-        near = jnp.abs(a * shortfall) < 0.5
-        spread = jnp.where(
-            near, shortfall * log1p_over(jnp.where(near, a * shortfall, 0)), shrink / jnp.where(near, 1, a)
-        )
+        mean = xp.exp(log_mean)
+        shortfall, shrink = (y - mean) / (1 + a * mean), xp.log1p(a * y) - xp.log1p(a * mean)
+        gap = xp.where(y == 0, 0, log_mean - safe_log(y) + shrink)
+        near = xp.abs(a * shortfall) < 0.5
+        spread = xp.where(near, shortfall * log1p_over(xp.where(near, a * shortfall, 0)), shrink / xp.where(near, 1, a))
         positive = y * exp_excess(gap) + shortfall - spread
-        return jnp.where(y == 0, mean * log1p_over(a * mean), positive)
+        return xp.where(y == 0, mean * log1p_over(a * mean), positive)
 
-    def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
+    def saturated(self, y: Array, weight: Array, dispersion: Array) -> Array:
         a = self.overdispersion
-        return weight * (stirling_error(a / (1 + a * y)) - stirling_error(a) - stirling(y) - jnp.log1p(a * y) / 2)
+        return weight * (stirling_error(a / (1 + a * y)) - stirling_error(a) - stirling(y) - xp.log1p(a * y) / 2)
 
     def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
         first, second = jax.random.split(key)
-        shape = weights / jnp.where(self.overdispersion > 0, self.overdispersion, 1)
-        frailty = jnp.where(self.overdispersion > 0, jax.random.gamma(first, shape, eta.shape, eta.dtype) / shape, 1)
-        return jnp.where(
-            dispersion == 1, draw_counts(second, weights * frailty * self.link.mean(eta)) / weights, jnp.nan
-        )
+        shape = weights / xp.where(self.overdispersion > 0, self.overdispersion, 1)
+        frailty = xp.where(self.overdispersion > 0, jax.random.gamma(first, shape, eta.shape, eta.dtype) / shape, 1)
+        return xp.where(dispersion == 1, draw_counts(second, weights * frailty * self.link.mean(eta)) / weights, xp.nan)

@@ -1,9 +1,9 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array
 
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
 from jaxglm.basics.special import on_counts, poisson_divergence, stirling
 from jaxglm.families.linked import LinkedFamily
 from jaxglm.links import BaseLink
@@ -36,11 +36,11 @@ class Poisson(LinkedFamily):
     def divergence(self, eta: Array, y: Array) -> Array:
         return poisson_divergence(y, self.link.log_mean(eta))
 
-    def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
+    def saturated(self, y: Array, weight: Array, dispersion: Array) -> Array:
         return -weight * on_counts(stirling, y)
 
     def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
-        return jnp.where(dispersion == 1, draw_counts(key, weights * self.link.mean(eta)) / weights, jnp.nan)
+        return xp.where(dispersion == 1, draw_counts(key, weights * self.link.mean(eta)) / weights, xp.nan)
 
 
 def QuasiPoisson(link: str | BaseLink = "log") -> Poisson:
@@ -55,6 +55,6 @@ LARGEST_EXACT_MEAN = 1e5
 def draw_counts(key: Array, mean: Array) -> Array:
     """Poisson variates, as floats. Large means get a normal variate corrected for skewness (Cornish–Fisher)."""
     small = mean <= LARGEST_EXACT_MEAN
-    exact = jax.random.poisson(key, jnp.where(small, mean, 0)).astype(mean.dtype)
+    exact = jax.random.poisson(key, xp.where(small, mean, 0)).astype(mean.dtype)
     z = jax.random.normal(key, mean.shape, mean.dtype)
-    return jnp.where(mean < 0, jnp.nan, jnp.where(small, exact, jnp.round(mean + jnp.sqrt(mean) * z + (z**2 - 1) / 6)))
+    return xp.where(mean < 0, xp.nan, xp.where(small, exact, xp.round(mean + xp.sqrt(mean) * z + (z**2 - 1) / 6)))

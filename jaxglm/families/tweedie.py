@@ -1,11 +1,12 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from jaxglm.basics.autodiff import times, with_value
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import stop_gradient, times, with_value
+from jaxglm.basics.control import scan, where_needed, while_loop
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.pytree import number
 from jaxglm.basics.special import exp_excess, safe_log, stirling
@@ -45,10 +46,10 @@ class Tweedie(LinkedFamily):
 
     def loss(self, eta: Array, y: Array) -> Array:
         def integral(exponent: Array, eta: Array) -> Array:
-            log_mean, safe = self.link.log_mean(eta), jnp.where(exponent == 0, 1, exponent)
+            log_mean, safe = self.link.log_mean(eta), xp.where(exponent == 0, 1, exponent)
             # The second term of the limit is zero, but gives the derivative with respect to the power.
             limit = log_mean + exponent * log_mean**2 / 2
-            return jnp.where(exponent == 0, limit, jnp.exp(exponent * log_mean) / safe)
+            return xp.where(exponent == 0, limit, xp.exp(exponent * log_mean) / safe)
 
         return integral(2 - self.power, eta) - times(y, lambda eta: integral(1 - self.power, eta), eta)
 
@@ -57,48 +58,47 @@ class Tweedie(LinkedFamily):
 
     def depth(self, like: Array) -> Any:
         # The deviance of a zero falls only as a power of the mean.
-        return super().depth(like) / jnp.where(self.power < 2, 2 - self.power, 1)
+        return super().depth(like) / xp.where(self.power < 2, 2 - self.power, 1)
 
     def row_variance(self, eta: Array) -> Array:
-        return jnp.exp(self.power * self.link.log_mean(eta))
+        return xp.exp(self.power * self.link.log_mean(eta))
 
     def divergence(self, eta: Array, y: Array) -> Array:
         log_mean, log_y, upper = self.link.log_mean(eta), safe_log(y), 2 - self.power
-        gap = jnp.where(y == 0, 0, log_mean - log_y)
-        positive = jnp.exp(upper * log_y) * (_box_cox(upper, gap) - _box_cox(1 - self.power, gap))
-        return jnp.where(y == 0, jnp.exp(upper * log_mean) / jnp.where(y == 0, upper, 1), positive)
+        gap = xp.where(y == 0, 0, log_mean - log_y)
+        positive = xp.exp(upper * log_y) * (_box_cox(upper, gap) - _box_cox(1 - self.power, gap))
+        return xp.where(y == 0, xp.exp(upper * log_mean) / xp.where(y == 0, upper, 1), positive)
 
-    def saturated(self, y: Array, weight: Any, dispersion: Any) -> Array:
-        power, positive = self.power, jnp.where(y == 0, 1, y)
-        dispersion = jnp.asarray(dispersion, y.dtype)
+    def saturated(self, y: Array, weight: Array, dispersion: Array) -> Array:
+        power, positive = self.power, xp.where(y == 0, 1, y)
         compound = (power > 1) & (power < 2)
-        value = jnp.select(
-            [power == 1, compound, power == 2, power == 3],
-            [
-                -stirling(y / dispersion),
-                jnp.where(y == 0, 0, _compound_at_its_mean(positive, jnp.where(compound, power, 1.5), dispersion)),
-                gamma_at_its_mean(positive, 1 / dispersion),
-                inverse_gaussian_at_its_mean(positive, dispersion),
-            ],
-            jnp.nan,
-        )
-        return weight * value
+
+        def series(y: Array) -> Array:
+            return _compound_at_its_mean(y, xp.where(compound, power, 1.5), dispersion)
+
+        choices = [
+            -stirling(y / dispersion),
+            where_needed(compound & (y != 0), series, positive),
+            gamma_at_its_mean(positive, 1 / dispersion),
+            inverse_gaussian_at_its_mean(positive, dispersion),
+        ]
+        return weight * xp.select([power == 1, compound, power == 2, power == 3], choices, xp.nan)
 
     def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
         power, mean, phi = self.power, self.link.mean(eta), dispersion / weights
         first, second = jax.random.split(key)
-        counts = draw_counts(first, jnp.where(power < 2, mean ** (2 - power) / (phi * (2 - power)), 0))
-        shape = jnp.where(power == 2, 1 / phi, counts * (2 - power) / (power - 1))
-        total = jax.random.gamma(second, jnp.where((shape > 0) & (power > 1), shape, 1), eta.shape, eta.dtype)
-        amounts = jnp.where(shape > 0, total * phi * (power - 1) * mean ** (power - 1), 0)
+        counts = draw_counts(first, xp.where(power < 2, mean ** (2 - power) / (phi * (2 - power)), 0))
+        shape = xp.where(power == 2, 1 / phi, counts * (2 - power) / (power - 1))
+        total = jax.random.gamma(second, xp.where((shape > 0) & (power > 1), shape, 1), eta.shape, eta.dtype)
+        amounts = xp.where(shape > 0, total * phi * (power - 1) * mean ** (power - 1), 0)
         choices = [phi * counts, amounts, draw_inverse_gaussian(first, mean, phi)]
-        return jnp.select([power == 1, power <= 2, power == 3], choices, jnp.nan)
+        return xp.select([power == 1, power <= 2, power == 3], choices, xp.nan)
 
 
 def _box_cox(exponent: Array, log_x: Array) -> Array:
     """(xᵃ − 1)/a, and its limit at a = 0."""
-    safe = jnp.where(exponent == 0, 1, exponent)
-    return jnp.where(exponent == 0, log_x + exponent * log_x**2 / 2, jnp.expm1(exponent * log_x) / safe)
+    safe = xp.where(exponent == 0, 1, exponent)
+    return xp.where(exponent == 0, log_x + exponent * log_x**2 / 2, xp.expm1(exponent * log_x) / safe)
 
 
 def _compound_at_its_mean(y: Array, power: Array, dispersion: Array) -> Array:
@@ -108,25 +108,29 @@ def _compound_at_its_mean(y: Array, power: Array, dispersion: Array) -> Array:
     wide every few terms give the same sum as all of them.
     """
     shape, rate = (2 - power) / (power - 1), y ** (2 - power) / (dispersion * (2 - power))
-    peak = lax.stop_gradient(jnp.maximum(jnp.round(rate), 1))
-    stride = lax.stop_gradient(jnp.maximum(jnp.floor(jnp.sqrt(peak / (1 + shape)) / 2.5), 1))
+    peak = stop_gradient(xp.maximum(xp.round(rate), 1))
+    stride = stop_gradient(xp.maximum(xp.floor(xp.sqrt(peak / (1 + shape)) / 2.5), 1))
 
-    def log_term(steps: Array) -> Array:
-        j = jnp.maximum(peak + steps * stride, 1)
-        gap = jnp.log(rate / j)
-        value = jnp.log(j * shape) - stirling(j * shape) - stirling(j) - (1 + shape) * j * exp_excess(gap)
-        return jnp.where(peak + steps * stride >= 1, value, -jnp.inf)
+    def log_term(terms: tuple[Array, Array], steps: Array) -> Array:
+        (shape, rate), j = terms, xp.maximum(peak + steps * stride, 1)
+        gap = xp.log(rate / j)
+        value = xp.log(j * shape) - stirling(j * shape) - stirling(j) - (1 + shape) * j * exp_excess(gap)
+        return xp.where(peak + steps * stride >= 1, value, -xp.inf)
 
-    def grow(total: Array, k: Array) -> Array:
-        return jax.nn.logsumexp(jnp.stack([total, log_term(k), log_term(-k)]), 0)
+    def grow(terms: tuple[Array, Array], total: Array, k: Array) -> Array:
+        return xp.logsumexp(xp.stack([total, log_term(terms, k), log_term(terms, -k)]), 0)
 
     def growing(state: tuple[Array, Array, Array]) -> Array:
         k, total, previous = state
-        return (k <= SERIES_TERMS) & jnp.any(total - previous > epsilon(y))
+        return (k <= SERIES_TERMS) & (total - previous > epsilon(y)).any()
+
+    def whole() -> Array:
+        return scan(jax.checkpoint(lambda total, k: (grow((shape, rate), total, k), None)), first, steps)[0]
 
     # The value stops when the terms do. Reverse mode needs a loop of fixed length.
-    first, steps = log_term(jnp.zeros_like(peak)), jnp.arange(1, SERIES_TERMS + 1, dtype=y.dtype)
-    whole = lax.scan(jax.checkpoint(lambda total, k: (grow(total, k), None)), first, steps)[0]
-    shape, rate, first = lax.stop_gradient((shape, rate, first))
-    value = lax.while_loop(growing, lambda s: (s[0] + 1, grow(s[1], s[0]), s[1]), (steps[0], first, first - jnp.inf))[1]
-    return with_value(whole, value) + jnp.log(stride / y)
+    first, steps = log_term((shape, rate), xp.zeros_like(peak)), 1 + xp.arange(SERIES_TERMS, y, y.dtype)
+    fixed, start = stop_gradient(((shape, rate), first))
+    value = while_loop(growing, lambda s: (s[0] + 1, grow(fixed, s[1], s[0]), s[1]), (steps[0], start, start - xp.inf))[
+        1
+    ]
+    return with_value(whole, value) + xp.log(stride / y)

@@ -2,20 +2,38 @@
 
 import inspect
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, ClassVar, Self
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
 
-from jaxglm.basics.boundary import as_array
+from jaxglm.algebra.cholesky import inverse_cholesky
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import stop_gradient
+from jaxglm.basics.control import map_first, scan, while_loop
+from jaxglm.basics.kernels import over_rows
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.pytree import Function
+from jaxglm.basics.reading import as_array
 from jaxglm.families.base import Family
-from jaxglm.linalg import inverse_cholesky
 
 #: A loss that is still falling after this many Newton steps on its own row has no least value that can be found.
 SATURATION_STEPS = 200
+
+
+def of_one_row(*kinds: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Turns a method that JAX must see a row at a time into one for arrays. Each argument is an `"eta"` or a `"y"`."""
+
+    def decorate(method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def mapped(family: Family, *arrays: Array) -> Any:
+            return over_rows(method, family, arrays, [len(getattr(family, f"{kind}_shape")) for kind in kinds])
+
+        return mapped
+
+    return decorate
 
 
 class UserFamily(Family):
@@ -36,7 +54,8 @@ class UserFamily(Family):
         super().__init__(dispersion)
 
     def evaluate(self, name: str, *row: Any) -> Array:
-        return jnp.asarray(self.functions[name](*row, *self._args_of(name)), row[0].dtype)
+        """One of the user's functions, for one row."""
+        return xp.asarray(self.functions[name](*row, *self._args_of(name)), row[0])
 
     def _args_of(self, name: str) -> tuple[Any, ...]:
         return self.args if name in self.with_args else ()
@@ -63,46 +82,54 @@ class UserFamily(Family):
         return self.bind(jax.ShapeDtypeStruct(self.y_shape or (), eta.dtype))
 
     def supports(self, y: Array) -> Array:
-        return jnp.all(self.evaluate("support", y) != 0) if "support" in self.functions else jnp.array(True)
+        return self._supports(y) if "support" in self.functions else np.True_
+
+    @of_one_row("y")
+    def _supports(self, y: Array) -> Array:
+        return (self.evaluate("support", y) != 0).all()
 
     def guess(self, y: Array, weights: Array) -> Array:
         # The best of what the usual links would make of the average response.
         mean = dot(weights, y.reshape(len(y), -1)[:, 0])
-        log = jnp.log(jnp.abs(mean))
-        candidates = jnp.stack([0, 1, -1, 0.5, -0.5, mean, -mean, log, -log, 1 / mean, -1 / mean, -0.5 / mean**2])
-        etas = jnp.broadcast_to(jnp.expand_dims(candidates, range(1, 1 + len(self.eta_shape))), (12, *self.eta_shape))
+        log = xp.log(xp.abs(mean))
+        candidates = xp.asarray([0, 1, -1, 0.5, -0.5, mean, -mean, log, -log, 1 / mean, -1 / mean, -0.5 / mean**2], y)
+        etas = xp.broadcast_to(candidates.reshape(12, *[1] * len(self.eta_shape)), (12, *self.eta_shape))
 
         def total(eta: Array) -> Array:
-            value, slope = jax.vmap(jax.value_and_grad(self.loss), (None, 0))(eta, y)
-            return jnp.where(jnp.isfinite(eta).all() & jnp.isfinite(slope).all(), dot(weights, value), jnp.nan)
+            finite = xp.isfinite(eta).all() & xp.isfinite(self.row_slope(eta, y)).all()
+            return xp.where(finite, dot(weights, self.loss(eta, y)), xp.nan)
 
-        losses = lax.map(total, etas)
-        return etas[jnp.argmin(jnp.where(jnp.isfinite(losses), losses, jnp.inf))]
+        losses = map_first(total, etas)
+        return etas[xp.where(xp.isfinite(losses), losses, xp.inf).argmin()]
 
-    def margins(self, y: Array, anchor: Array) -> tuple[Array, Array] | None:
-        if self.eta_shape:
-            return None
+    @property
+    def n_margins(self) -> int:
+        return 0 if self.eta_shape else 1
+
+    @of_one_row("y", "eta")
+    def margins(self, y: Array, baseline: Array) -> tuple[Array, Array]:
         # Walk downhill in doubling steps. The way is open if the slope never turns, and dies away before the user's
         # formula overflows.
         slope = jax.grad(self.loss)
-        first = slope(anchor, y)
-        direction = jnp.where(first > 0, -1, 1).astype(y.dtype)
+        first = slope(baseline, y)
+        direction = xp.where(first > 0, -1, 1).astype(y.dtype)
 
         def walk(state: tuple[Array, Array], distance: Array) -> tuple[tuple[Array, Array], None]:
-            (remaining, ended), eta = state, anchor + direction * distance
+            (remaining, ended), eta = state, baseline + direction * distance
             value, sensitivity = jax.jvp(lambda y: slope(eta, y), (y,), (y,))
             # A slope that is only what rounding leaves of a′(η) − y is zero.
-            share = jnp.where(jnp.abs(value) <= 4 * epsilon(y) * jnp.abs(sensitivity), 0, value / first)
-            ended |= ~jnp.isfinite(share + self.loss(eta, y)) | (remaining <= 0)
-            return (jnp.where(ended, remaining, share), ended), None
+            share = xp.where(xp.abs(value) <= 4 * epsilon(y) * xp.abs(sensitivity), 0, value / first)
+            ended |= ~xp.isfinite(share + self.loss(eta, y)) | (remaining <= 0)
+            return (xp.where(ended, remaining, share), ended), None
 
-        distances = 0.7 * 2.0 ** jnp.arange(60, dtype=y.dtype)
-        remaining, _ = lax.scan(walk, (jnp.ones_like(first), first == 0), distances)[0]
+        distances = 0.7 * 2.0 ** xp.arange(60, y, y.dtype)
+        remaining, _ = scan(walk, (xp.ones_like(first), first == 0), distances)[0]
         return direction.reshape(1, 1), ((remaining >= 0) & (remaining < epsilon(y) ** 0.4)).reshape(1)
 
+    @of_one_row("eta", "y")
     def divergence(self, eta: Array, y: Array) -> Array:
-        best, found = lax.stop_gradient(self)._saturate(eta, lax.stop_gradient(y))
-        return jnp.where(found, self.loss(eta, y) - self.loss(best, y), jnp.nan)
+        best, found = stop_gradient(self)._saturate(eta, stop_gradient(y))
+        return xp.where(found, self.loss(eta, y) - self.loss(best, y), xp.nan)
 
     def _saturate(self, eta: Array, y: Array) -> tuple[Array, Array]:
         """The η at which this row's loss is least, by damped Newton steps, and whether it was found."""
@@ -111,18 +138,18 @@ class UserFamily(Family):
             count, eta, length, gained, _ = state
             value, slope = jax.value_and_grad(self.loss)(eta, y)
             curvature = jax.hessian(self.loss)(eta, y).reshape(eta.size, eta.size)
-            curvature = jnp.abs(curvature) if eta.size == 1 else curvature
-            floor = 16 * epsilon(y) * (jnp.trace(curvature) + jnp.abs(slope).sum()) + jnp.finfo(y.dtype).tiny
-            root = inverse_cholesky(curvature + floor * jnp.eye(eta.size, dtype=y.dtype))
+            curvature = xp.abs(curvature) if eta.size == 1 else curvature
+            floor = 16 * epsilon(y) * (xp.trace(curvature) + xp.abs(slope).sum()) + np.finfo(y.dtype).tiny
+            root = inverse_cholesky(curvature + floor * xp.eye(eta.size, y))
             move = -length * dot(root, dot(slope.ravel(), root)).reshape(eta.shape)
             gain = value - self.loss(eta + move, y)
-            better = jnp.isfinite(gain) & (gain > 0)
-            done = jnp.abs((slope * move).sum()) <= epsilon(y) * (jnp.abs(value) + gained)
-            length = jnp.where(better, jnp.minimum(2 * length, 1), length / 8)
-            return count + 1, jnp.where(better, eta + move, eta), length, gained + jnp.where(better, gain, 0), done
+            better = xp.isfinite(gain) & (gain > 0)
+            done = xp.abs((slope * move).sum()) <= epsilon(y) * (xp.abs(value) + gained)
+            length = xp.where(better, xp.minimum(2 * length, 1), length / 8)
+            return count + 1, xp.where(better, eta + move, eta), length, gained + xp.where(better, gain, 0), done
 
-        initial = jnp.array(0), eta, jnp.ones((), y.dtype), jnp.zeros((), y.dtype), jnp.array(False)
-        _, best, _, _, found = lax.while_loop(lambda state: (state[0] < SATURATION_STEPS) & ~state[4], step, initial)
+        initial = 0, eta, xp.asarray(1, y), xp.asarray(0, y), np.False_
+        _, best, _, _, found = while_loop(lambda state: (state[0] < SATURATION_STEPS) & ~state[4], step, initial)
         return best, found
 
     def __repr__(self) -> str:

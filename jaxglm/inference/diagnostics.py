@@ -7,25 +7,23 @@ offset in it if the fit did.
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-from jax import Array
-
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import ratio, safe_sqrt
-from jaxglm.basics.boundary import check_choice
-from jaxglm.basics.precision import einsum, epsilon
+from jaxglm.basics.precision import dot, epsilon
+from jaxglm.basics.reading import check_choice
+from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.predicting import read_rows, row_roots
 from jaxglm.inference.rows import Fitted, on_rows
-from jaxglm.predicting import read_rows, row_roots
-from jaxglm.result import FitResult
 
 
-def _rows(result: FitResult, X: Any, y: Any, weights: Any, freq_weights: Any, offset: Any) -> Any:
+def _rows(result: Estimates, X: Any, y: Any, weights: Any, freq_weights: Any, offset: Any) -> Any:
     repeats = {} if freq_weights is None else {"freq_weights": freq_weights}
     return read_rows(result, X, y=y, weights=weights, offset=offset, **repeats)
 
 
 def residuals(
-    result: FitResult,
+    result: Estimates,
     X: Any,
     y: Any = None,
     *,
@@ -47,7 +45,7 @@ def residuals(
 
 def _residuals(fitted: Fitted, kind: str) -> Array:
     family = fitted.result.family
-    response, slopes = fitted.each(family.row_residual), fitted.each(jax.grad(family.loss))
+    response, slopes = fitted.each(family.row_residual), fitted.each(family.row_slope)
     if kind == "response":
         return response
     if kind == "working":
@@ -55,18 +53,18 @@ def _residuals(fitted: Fitted, kind: str) -> Array:
     if kind == "pearson":
         variance = fitted.each(lambda eta, y: family.row_variance(eta))
         return fitted.weighted(
-            ratio(response, safe_sqrt(jnp.diagonal(variance, 0, 1, 2) if family.eta_shape else variance)), 0.5
+            ratio(response, safe_sqrt(variance.diagonal(0, 1, 2) if family.eta_shape else variance)), 0.5
         )
     sign = (
         1
         if family.eta_shape
-        else jnp.sign(-slopes if family.y_shape else jnp.where(jnp.isnan(response), -slopes, response))
+        else xp.sign(-slopes if family.y_shape else xp.where(xp.isnan(response), -slopes, response))
     )
-    return fitted.weighted(sign * safe_sqrt(jnp.maximum(fitted.each(family.row_deviance), 0)), 0.5)
+    return fitted.weighted(sign * safe_sqrt(xp.maximum(fitted.each(family.row_deviance), 0)), 0.5)
 
 
 def deviance(
-    result: FitResult, X: Any, y: Any = None, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+    result: Estimates, X: Any, y: Any = None, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
 ) -> Any:
     """The model's total deviance on these rows."""
     return on_rows(
@@ -79,7 +77,7 @@ def _deviance(fitted: Fitted) -> Array:
 
 
 def leverage(
-    result: FitResult, X: Any, y: Any = None, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+    result: Estimates, X: Any, y: Any = None, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
 ) -> Any:
     """The hat values wᵢxᵢᵀ(XᵀWX)⁻¹xᵢ, (n,), where XᵀWX is the fit's. For a vector η, the trace of each row's block."""
     result.require_information()
@@ -89,13 +87,13 @@ def leverage(
 def _leverage(fitted: Fitted) -> Array:
     result, information = fitted.result, fitted.each(fitted.result.family.row_information)
     covariances = row_roots(
-        result, fitted.data.X, result.information_root, lambda roots: einsum("nkq,nlq->nkl", roots, roots)
+        result, fitted.data.X, result.information_root, lambda roots: dot(roots, roots.swapaxes(1, 2))
     )
     return fitted.weighted((information.reshape(covariances.shape) * covariances).sum((1, 2)))
 
 
 def cooks_distance(
-    result: FitResult, X: Any, y: Any = None, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+    result: Estimates, X: Any, y: Any = None, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
 ) -> Any:
     """Cook's distance as R computes it, (n,). It is NaN for a row of leverage 1."""
     result.require_information()
@@ -107,6 +105,6 @@ def cooks_distance(
 def _cooks_distance(fitted: Fitted) -> Array:
     result, hat = fitted.result, _leverage(fitted)
     family = result.family
-    pearson = fitted.weighted(ratio(fitted.each(jax.grad(family.loss)) ** 2, fitted.each(family.row_information)))
+    pearson = fitted.weighted(ratio(fitted.each(family.row_slope) ** 2, fitted.each(family.row_information)))
     distance = pearson * hat / (1 - hat) ** 2 / (result.dispersion * (~result.aliased).sum())
-    return jnp.where(jnp.abs(1 - hat) > epsilon(hat) ** 0.5, distance, jnp.nan)
+    return xp.where(xp.abs(1 - hat) > epsilon(result.params) ** 0.5, distance, xp.nan)

@@ -1,16 +1,15 @@
 """The comparison of two nested fits."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxglm.basics.precision import epsilon
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
 from jaxglm.basics.status import Status, settled
 from jaxglm.families.user import UserFamily
+from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.per_model import per_model
 from jaxglm.inference.tests import Test, refer, refuse_penalised, same_rows
-from jaxglm.per_model import per_model
-from jaxglm.result import FitResult
 
 REFUSALS = (
     "The two models were fitted to different rows, responses or weights, so their likelihoods can't be compared.",
@@ -21,7 +20,7 @@ REFUSALS = (
 )
 
 
-def likelihood_ratio_test(smaller: FitResult, larger: FitResult) -> Test:
+def likelihood_ratio_test(smaller: Estimates, larger: Estimates) -> Test:
     """Test a model against a larger one that contains it, as R's `anova` does. It holds under separation too.
 
     The statistic is the difference in deviance over the dispersion. Where the overdispersion was estimated it is twice
@@ -51,35 +50,35 @@ def likelihood_ratio_test(smaller: FitResult, larger: FitResult) -> Test:
     return test
 
 
-def _kind(result: FitResult) -> tuple[object, ...]:
+def _kind(result: Estimates) -> tuple[object, ...]:
     family = result.family
     # Two copies of a user's function can't be told from two different functions.
     opaque = isinstance(family, UserFamily) or getattr(getattr(family, "link", None), "name", None) == "custom"
     return type(family) if opaque else jax.tree.structure(family), result.spec.estimated_overdispersion
 
 
-def _compare(larger: FitResult, smaller: FitResult, dtype: np.dtype) -> tuple[Test, Array]:
+def _compare(larger: Estimates, smaller: Estimates, dtype: np.dtype) -> tuple[Test, Array]:
     pairs = zip(*map(jax.tree.leaves, (smaller.family, larger.family)))
-    df = ((~larger.aliased).sum() - (~smaller.aliased).sum()) * _free_share(larger)
-    eps = epsilon(jnp.zeros((), dtype))
+    df = ((~larger.aliased).sum() - (~smaller.aliased).sum()).astype(larger.params.dtype) * _free_share(larger)
+    eps = float(np.finfo(dtype).eps)
     if larger.spec.estimated_overdispersion:
-        worse, better, same_family = -2 * smaller.log_likelihood, -2 * larger.log_likelihood, jnp.array(True)
+        worse, better, same_family = -2 * smaller.log_likelihood, -2 * larger.log_likelihood, np.True_
     else:
         worse, better = smaller.deviance, larger.deviance
-        same_family = jnp.array([jnp.allclose(a, b, 4 * eps, 0) for a, b in pairs], bool).all()
+        same_family = xp.asarray([xp.allclose(a, b, 4 * eps, 0) for a, b in pairs], worse, bool).all()
     checks = [
         same_rows(smaller.checksum, larger.checksum, dtype),
         same_family,
         df >= 0,
-        ~(better - worse > eps**0.5 * (jnp.abs(worse) + larger.dispersion)),
+        ~(better - worse > eps**0.5 * (xp.abs(worse) + larger.dispersion)),
     ]
     valid = (smaller.status != Status.INVALID_INPUT) & (larger.status != Status.INVALID_INPUT)
-    refused = jnp.append(valid & ~jnp.array(checks), ~(settled(smaller.status) & settled(larger.status)))
-    chi_squared = jnp.where(refused.any(), jnp.nan, jnp.maximum(worse - better, 0) / larger.dispersion)
-    return refer(larger, chi_squared, jnp.round(df)), refused
+    refused = xp.append(valid & ~xp.asarray(checks, worse, bool), ~(settled(smaller.status) & settled(larger.status)))
+    chi_squared = xp.where(refused.any(), xp.nan, xp.maximum(worse - better, 0) / larger.dispersion)
+    return refer(larger, chi_squared, xp.round(df)), refused
 
 
-def _free_share(result: FitResult) -> float:
+def _free_share(result: Estimates) -> float:
     """The share of a row of `params` that is free: all but the reference class."""
     coding = result.family.coding
     return 1 if coding is None else coding.shape[1] / len(coding)

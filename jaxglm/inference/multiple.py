@@ -2,12 +2,14 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from jaxglm.basics.boundary import Mode, as_array, check_choice
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.control import vmap
+from jaxglm.basics.mode import Mode
 from jaxglm.basics.programs import USES
+from jaxglm.basics.reading import as_array, check_choice
 
 
 def adjust_pvalues(p: Any, method: str = "bh", *, axis: int | None = None) -> Any:
@@ -25,22 +27,25 @@ def adjust_pvalues(p: Any, method: str = "bh", *, axis: int | None = None) -> An
     """
     check_choice("method", method, ("bh", "holm"))
     p = as_array(p, "p")
-    mode = Mode.of(p, p)
+    mode = Mode.of(p, p).for_batch(1 if axis is None else p.size // max(p.shape[axis], 1))
     if not mode.traced and (outside := np.flatnonzero((np.asarray(p) < 0) | (np.asarray(p) > 1))).size:
         raise ValueError(f"p must be between 0 and 1, but entry {outside[0]} is {np.ravel(p)[outside[0]]}.")
     return mode.run(_adjust, mode.cast(p), method=method, axis=axis)
 
 
-@USES.jit
+@USES.add
 def _adjust(p: Array, *, method: str, axis: int | None) -> Array:
     def family(p: Array) -> Array:
         tested = (p >= 0) & (p <= 1)
-        order = jnp.argsort(jnp.where(tested, p, 2))
-        rank, count = jnp.arange(1, len(p) + 1, dtype=p.dtype), tested.sum(dtype=p.dtype)
+        order = xp.argsort(xp.where(tested, p, 2))
+        rank, count = 1 + xp.arange(len(p), p, p.dtype), tested.sum(dtype=p.dtype)
         if method == "bh":
-            adjusted = lax.cummin(jnp.where(rank <= count, p[order] * count / rank, 1), reverse=True)
+            adjusted = xp.cummin(xp.where(rank <= count, p[order] * count / rank, 1)[::-1])[::-1]
         else:
-            adjusted = lax.cummax(jnp.where(rank <= count, p[order] * (count - rank + 1), 1))
-        return jnp.where(tested, jnp.empty_like(p).at[order].set(jnp.minimum(adjusted, 1)), jnp.nan)
+            adjusted = xp.cummax(xp.where(rank <= count, p[order] * (count - rank + 1), 1))
+        return xp.where(tested, xp.set_at(p, order, xp.minimum(adjusted, 1)), xp.nan)
 
-    return family(p.ravel()).reshape(p.shape) if axis is None else jnp.apply_along_axis(family, axis, p)
+    if axis is None or not p.size:
+        return family(p.ravel()).reshape(p.shape)
+    p = xp.moveaxis(p, axis, -1)
+    return xp.moveaxis(vmap(family)(p.reshape(-1, p.shape[-1])).reshape(p.shape), -1, axis)

@@ -3,21 +3,22 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxglm.basics.blocks import map_blocks
-from jaxglm.basics.boundary import as_array
-from jaxglm.basics.precision import dot, einsum, epsilon
+from jaxglm.algebra.cholesky import inverse_cholesky
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.blocks import map_blocks, where_rows
+from jaxglm.basics.control import vmap
+from jaxglm.basics.precision import contract, dot, einsum, epsilon
+from jaxglm.basics.reading import as_array
 from jaxglm.basics.sizes import sizes
 from jaxglm.basics.status import settled
+from jaxglm.data.arguments import check_indexes
+from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.predicting import read_rows, row_roots
 from jaxglm.inference.rows import Fitted, on_rows
 from jaxglm.inference.tests import Test, refer, refuse_penalised
-from jaxglm.inputs import check_indexes
-from jaxglm.linalg import inverse_cholesky
-from jaxglm.predicting import read_rows, row_roots
-from jaxglm.result import FitResult
 
 #: The fit's own columns score zero on its own rows. A χ² above this shows that the rows are not the fit's.
 STRAY_SCORE = 1e-2
@@ -26,7 +27,7 @@ SPANNED = 1_000
 
 
 def score_test(
-    smaller: FitResult, X: Any, y: Any, extra: Any, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+    smaller: Estimates, X: Any, y: Any, extra: Any, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
 ) -> Test:
     """Test the addition of each column of `extra`, one at a time, without fitting any of the larger models.
 
@@ -62,32 +63,32 @@ def _score_test(fitted: Fitted, extra: Array) -> tuple[Test, Array, Array]:
     if extra.ndim not in (1, 2) or len(extra) != n:
         raise ValueError(f"extra has shape {extra.shape}, but X has {n} rows, so it must have shape ({n}, candidates).")
     family, present = result.family, fitted.present
-    roots = jnp.where(
-        present[:, None, None], row_roots(result, fitted.data.X, result.information_root, lambda roots: roots), 0
-    )
+    roots = where_rows(present, row_roots(result, fitted.data.X, result.information_root, lambda roots: roots), 0)
     size, free = roots.shape[1], family.coding
-    coding = jnp.asarray(np.eye(size) if free is None else free, dtype)
-    slopes = fitted.weighted(fitted.each(jax.grad(family.loss)), repeated=True).reshape(n, size)
+    coding = xp.asarray(np.eye(size) if free is None else free, roots)
+    slopes = fitted.weighted(fitted.each(family.row_slope), repeated=True).reshape(n, size)
     information = fitted.weighted(fitted.each(family.row_information), repeated=True).reshape(n, size, size)
     stray = einsum("nk,nkq->q", slopes, roots)
     information = dot(coding.T, information)
     slopes, shared, own = dot(slopes, coding), dot(information, roots), dot(information, coding)
-    shares = jnp.abs(jnp.trace(own, axis1=1, axis2=2))
+    shares = xp.abs(xp.trace(own, axis1=1, axis2=2))
 
-    def one(column: Array) -> tuple[Array, Array]:
-        column = jnp.where(present, column.astype(dtype), 0)
-        finite = jnp.isfinite(column).all()
-        column -= dot(column, shares / shares.sum()) * result.spec.intercept
-        column /= jnp.abs(jnp.where(present, column, 0)).max()
-        overlap, total = einsum("n,nkq->kq", column, shared), einsum("n,nkl->kl", column**2, own)
-        root = inverse_cholesky(total - dot(overlap, overlap.T))
-        chi_squared = (dot(dot(column, slopes) - dot(overlap, stray), root) ** 2).sum()
-        distinct = SPANNED * epsilon(root) * ((root**2).sum(1) * jnp.diagonal(total)).max() < 1
-        return jnp.where(distinct, chi_squared, jnp.nan), finite
+    candidates, width = extra.reshape(n, -1), coding.shape[1]
 
-    candidates = extra.reshape(n, -1)
-    block = max(1, sizes().transfer // n)
-    chi_squared, finite = map_blocks(jax.vmap(lambda j: one(candidates[:, j])), jnp.arange(candidates.shape[1]), block)
+    def of_block(index: Array) -> tuple[Array, Array]:
+        columns = where_rows(present, candidates[:, index].astype(dtype), 0)
+        finite = xp.isfinite(columns).all(0)
+        if result.spec.intercept:
+            columns = where_rows(present, columns - dot(shares / shares.sum(), columns), 0)
+        columns = columns / xp.abs(columns).max(0)
+        overlap, total = contract(columns, shared, 0, 0), contract(columns**2, own, 0, 0)
+        left = total - dot(overlap, overlap.swapaxes(1, 2))
+        root = xp.rsqrt(left) if width == 1 else vmap(inverse_cholesky)(left)
+        chi_squared = (((dot(columns.T, slopes) - dot(overlap, stray))[:, :, None] * root).sum(1) ** 2).sum(1)
+        distinct = SPANNED * epsilon(result.params) * ((root**2).sum(2) * total.diagonal(0, 1, 2)).max(1) < 1
+        return xp.where(distinct, chi_squared, xp.nan), finite
+
+    chi_squared, finite = map_blocks(of_block, xp.arange(candidates.shape[1], roots), max(1, sizes().transfer // n))
     own_rows = settled(result.status) & ~((stray**2).sum() > STRAY_SCORE * result.dispersion)
-    chi_squared = jnp.where(own_rows, chi_squared / result.dispersion, jnp.nan).reshape(extra.shape[1:])
-    return refer(result, chi_squared, coding.shape[1]), own_rows, finite
+    chi_squared = xp.where(own_rows, chi_squared / result.dispersion, xp.nan).reshape(extra.shape[1:])
+    return refer(result, chi_squared, width), own_rows, finite

@@ -6,10 +6,11 @@ JAX's `betainc` underflows in the tail, and in float32 has no digits left at the
 import math
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
-
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import custom_jvp, stop_gradient
+from jaxglm.basics.blocks import map_in_cache
+from jaxglm.basics.control import fori_loop, possibly, while_loop
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.special import exp_excess, log1mexp, log_ndtr, stirling
 
@@ -20,8 +21,8 @@ MAX_TERMS = 5_000
 
 def _log_kernel(a: Array, b: Array, odds: Array) -> Array:
     """log[xᵃ(1 − x)ᵇ/B(a, b)] for (1 − x)/x = odds, with no term larger than the result."""
-    gap_a, gap_b = jnp.log1p(b / a) - jnp.log1p(odds), jnp.log(odds / (1 + odds) * (a + b) / b)
-    constant = stirling(a + b) - stirling(a) - stirling(b) + jnp.log(b) - jnp.log1p(b / a)
+    gap_a, gap_b = xp.log1p(b / a) - xp.log1p(odds), xp.log(odds / (1 + odds) * (a + b) / b)
+    constant = stirling(a + b) - stirling(a) - stirling(b) + xp.log(b) - xp.log1p(b / a)
     return constant - a * exp_excess(gap_a) - b * exp_excess(gap_b)
 
 
@@ -35,53 +36,64 @@ def _fraction(a: Array, b: Array, x: Array, y: Array) -> Array:
         top = (a + m - 1) / below * ((a + b + m - 1) * x / below) * spread
         bottom = m + spread / below + (a + m) / (below + 2) * (excess + m * (1 + y))
         c, d = bottom + top / c, 1 / (bottom + top * d)
-        return m + 1, jnp.where(settled, value, value * c * d), c, d, settled | ~(jnp.abs(c * d - 1) > epsilon(x))
+        return m + 1, xp.where(settled, value, value * c * d), c, d, settled | ~(xp.abs(c * d - 1) > epsilon(x))
 
     first = a / (a + 1) * excess
-    initial = jnp.ones((), x.dtype), first, first, jnp.zeros_like(first), jnp.zeros(first.shape, bool)
-    return lax.while_loop(lambda state: (state[0] < MAX_TERMS) & ~state[4].all(), term, initial)[1]
+    initial = xp.asarray(1, x), first, first, xp.zeros_like(first), xp.zeros(first.shape, first, bool)
+    return while_loop(lambda state: (state[0] < MAX_TERMS) & ~state[4].all(), term, initial)[1]
 
 
-@jax.custom_jvp
+@custom_jvp
 def _log_beta_tail(a: Array, b: Array, odds: Array) -> Array:
     x, y = 1 / (1 + odds), odds / (1 + odds)
     # The fraction converges quickly on the side of the mean where the tail is small.
     small = a * y - b * x > (x - y) / 2
     pairs = (a, b), (b, a), (x, y), (y, x)
-    tail = _log_kernel(a, b, odds) - jnp.log(_fraction(*(jnp.where(small, *pair) for pair in pairs)))
-    return jnp.select([odds == 0, odds == jnp.inf, small], [0, -jnp.inf, tail], log1mexp(tail))
+    tail = _log_kernel(a, b, odds) - xp.log(_fraction(*(xp.where(small, *pair) for pair in pairs)))
+    return xp.select([odds == 0, odds == xp.inf, small], [0, -xp.inf, tail], log1mexp(tail))
 
 
 @_log_beta_tail.defjvp
 def _log_beta_tail_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     value, odds = _log_beta_tail(*primals), primals[2]
-    inside = (odds > 0) & (odds < jnp.inf)
-    return value, jnp.where(inside, -jnp.exp(_log_kernel(*primals) - value), 0) * (
-        tangents[2] / jnp.where(inside, odds, 1)
+    inside = (odds > 0) & (odds < xp.inf)
+    return value, xp.where(inside, -xp.exp(_log_kernel(*primals) - value), 0) * (
+        tangents[2] / xp.where(inside, odds, 1)
     )
 
 
-def log_tail(chi_squared: Array, df: Any, df_resid: Any = jnp.inf) -> Array:
+def log_tail(chi_squared: Array, df: Any, df_resid: Any = xp.inf) -> Array:
     """log P(F > χ²/df) on df and df_resid degrees of freedom, which derivatives treat as constants."""
-    df, df_resid = (jnp.asarray(value, chi_squared.dtype) for value in (df, jnp.minimum(df_resid, INFINITE_DF)))
-    a, b = lax.stop_gradient((df_resid / 2, df / 2))
-    return jnp.where((a > 0) & (b > 0), _log_beta_tail(*jnp.broadcast_arrays(a, b, chi_squared / (2 * a))), jnp.nan)
+    df, df_resid = (xp.asarray(value, chi_squared) for value in (df, df_resid))
+    a, b = stop_gradient((xp.minimum(df_resid, INFINITE_DF) / 2, df / 2))
+    arrays = xp.broadcast_arrays(a, b, chi_squared / (2 * a))
+    tails = map_in_cache(lambda flat: _log_beta_tail(*flat), [array.ravel() for array in arrays])
+    return xp.where((a > 0) & (b > 0), tails.reshape(arrays[0].shape), xp.nan)
 
 
 def log_two_sided(z: Array, df_resid: Array | None) -> Array:
     """log P(|T| > |z|), for Student's t, or with `None` for the normal."""
-    return math.log(2) + log_ndtr(-jnp.abs(z)) if df_resid is None else log_tail(z**2, 1, df_resid)
+    return math.log(2) + log_ndtr(-xp.abs(z)) if df_resid is None else log_tail(z**2, 1, df_resid)
 
 
 def critical_value(level: Array, df_resid: Array | None) -> Array:
     """The z with P(|T| ≤ z) = level."""
-    z = -jax.scipy.special.ndtri((1 - level) / 2)
+    z = -xp.ndtri((1 - level) / 2)
     if df_resid is None:
         return z
 
-    def improve(_: int, log_z: Array) -> Array:
-        # The log of the tail is concave in log z, so Newton's method converges from any start.
-        value, slope = jax.jvp(lambda log_z: log_two_sided(jnp.exp(log_z), df_resid), (log_z,), (jnp.ones_like(log_z),))
-        return log_z - (value - jnp.log1p(-level)) / slope
+    a = stop_gradient(xp.minimum(xp.asarray(df_resid, z), INFINITE_DF) / 2)
 
-    return jnp.exp(lax.fori_loop(0, 10, improve, jnp.log(z) + jnp.log1p((z**2 + 1) / (4 * df_resid))))
+    def improve(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        # The log of the tail is concave in log z, so Newton's method converges from any start.
+        log_z, last = state
+        if not possibly((xp.abs(last) > epsilon(z) ** 0.6).any()):
+            return state
+        z_now = xp.exp(log_z)
+        value = log_two_sided(z_now, df_resid)
+        slope = -2 * xp.exp(_log_kernel(a, xp.full_like(a, 0.5), z_now**2 / (2 * a)) - value)
+        step = (value - xp.log1p(-level)) / slope
+        return log_z - step, step
+
+    first = xp.where(a > 0, xp.log(z) + xp.log1p((z**2 + 1) / (4 * df_resid)), xp.nan)
+    return xp.exp(fori_loop(0, 10, improve, (first, xp.ones_like(first)))[0])

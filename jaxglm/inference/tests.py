@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
-from jaxglm.basics.precision import epsilon
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.tails import log_tail
-from jaxglm.result import FitResult
 
 
 class Test(NamedTuple):
@@ -26,18 +26,18 @@ class Test(NamedTuple):
     log_pvalue: Any
 
 
-def reference_df(result: FitResult) -> Array | None:
+def reference_df(result: Estimates) -> Array | None:
     """The denominator's degrees of freedom in t and F, or `None` where the normal and χ² apply."""
     return result.df_resid if result.family.estimates_dispersion or result.spec.estimated_overdispersion else None
 
 
-def refer(result: FitResult, chi_squared: Array, df: Any) -> Test:
-    df_resid, df = reference_df(result), jnp.full(chi_squared.shape, df, chi_squared.dtype)
-    log_pvalue = log_tail(chi_squared, df, jnp.inf if df_resid is None else df_resid)
-    return Test(chi_squared if df_resid is None else chi_squared / df, df, jnp.exp(log_pvalue), log_pvalue)
+def refer(result: Estimates, chi_squared: Array, df: Any) -> Test:
+    df_resid, df = reference_df(result), xp.full(chi_squared.shape, df, chi_squared)
+    log_pvalue = log_tail(chi_squared, df, xp.inf if df_resid is None else df_resid)
+    return Test(chi_squared if df_resid is None else chi_squared / df, df, xp.exp(log_pvalue), log_pvalue)
 
 
-def refuse_penalised(result: FitResult, test: str, allowed: tuple[str, ...] = ()) -> None:
+def refuse_penalised(result: Estimates, test: str, allowed: tuple[str, ...] = ()) -> None:
     if result.spec.penalty not in (None, *allowed):
         raise ValueError(
             f"The {test} test does not hold under a {result.spec.penalty} penalty, since the estimates do not "
@@ -47,4 +47,4 @@ def refuse_penalised(result: FitResult, test: str, allowed: tuple[str, ...] = ()
 
 def same_rows(checksum: Array, other: Array, dtype: Any) -> Array:
     """Whether two checksums agree, to what sums in this dtype can."""
-    return jnp.all(jnp.abs(checksum - other) <= epsilon(jnp.zeros((), dtype)) ** 0.7 * (checksum + other))
+    return (xp.abs(checksum - other) <= float(np.finfo(dtype).eps) ** 0.7 * (checksum + other)).all()

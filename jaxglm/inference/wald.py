@@ -3,19 +3,20 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import norm
-from jaxglm.basics.boundary import Mode, as_array
+from jaxglm.basics.mode import Mode
 from jaxglm.basics.precision import dot, epsilon
-from jaxglm.basics.programs import USES
-from jaxglm.covariance import params_root
+from jaxglm.basics.programs import USES, Program
+from jaxglm.basics.reading import as_array
+from jaxglm.inference.covariance import params_root
+from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.per_model import per_model
 from jaxglm.inference.tails import critical_value, log_two_sided
 from jaxglm.inference.tests import Test, refer, reference_df, refuse_penalised
-from jaxglm.per_model import per_model
-from jaxglm.result import FitResult
 
 
 def _read_level(level: Any) -> Any:
@@ -25,28 +26,35 @@ def _read_level(level: Any) -> Any:
     return level
 
 
-def _interval(estimate: Array, se: Array, level: Array, df_resid: Array | None) -> Array:
-    half = critical_value(level, df_resid) * se
-    return jnp.stack([estimate - half, estimate + half], -1)
+@USES.add
+def _interval(estimate: Array, se: Array, df_resid: Array | None, level: Array) -> Array:
+    half = _against(critical_value(level, df_resid), se) * se
+    return xp.stack([estimate - half, estimate + half], -1)
 
 
-def conf_int(result: FitResult, level: Any) -> Any:
-    result.require_cov()
-    return per_model(_conf_int, result, None, (_read_level(level), 0))
+@USES.add
+def _pvalues(estimate: Array, se: Array, df_resid: Array | None, *, log: bool) -> Array:
+    values = log_two_sided(estimate / se, None if df_resid is None else _against(df_resid, se))
+    return values if log else xp.exp(values)
 
 
-def _conf_int(result: FitResult, level: Array) -> Array:
-    return _interval(result.params, result.se, level, reference_df(result))
+def _against(values: Array, like: Array) -> Array:
+    """A value for each model, ready to broadcast against its parameters."""
+    return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
 
-def pvalues(result: FitResult, log: bool) -> Any:
-    result.require_cov()
-    return per_model(_pvalues, result, log=log)
+def _elementwise(program: Program, estimate: Any, *others: Any, **static: Any) -> Any:
+    """These take all the models of a batch at once."""
+    mode = Mode.of((estimate, others), estimate)
+    return mode.run(program, *mode.cast((estimate, *others)), **static)
 
 
-def _pvalues(result: FitResult, log: bool) -> Array:
-    values = log_two_sided(result.params / result.se, reference_df(result))
-    return values if log else jnp.exp(values)
+def conf_int(result: Estimates, level: Any) -> Any:
+    return _elementwise(_interval, result.params, result.se, reference_df(result), _read_level(level))
+
+
+def pvalues(result: Estimates, log: bool) -> Any:
+    return _elementwise(_pvalues, result.params, result.se, reference_df(result), log=log)
 
 
 def _by_name(names: tuple[str, ...], weights: Any, name: str, rank: int) -> np.ndarray:
@@ -57,7 +65,7 @@ def _by_name(names: tuple[str, ...], weights: Any, name: str, rank: int) -> np.n
     return np.stack(np.broadcast_arrays(*(weights.get(key, 0) for key in names)), -1 - rank)
 
 
-def _read_combinations(result: FitResult, values: Any, name: str) -> Any:
+def _read_combinations(result: Estimates, values: Any, name: str) -> Any:
     """Weights on the parameters as (size,) or (m, size)."""
     shape = result.params.shape[len(result.batch_shape) :]
     named = hasattr(values, "keys") and all(isinstance(key, str) for key in values.keys())  # noqa: SIM118
@@ -74,9 +82,9 @@ def _read_combinations(result: FitResult, values: Any, name: str) -> Any:
     return values * 1.0
 
 
-def _combine(result: FitResult, weights: Array) -> tuple[Array, Array, Array]:
+def _combine(result: Estimates, weights: Array) -> tuple[Array, Array, Array]:
     """The combinations' estimates, the root of their covariance, and whether each uses only determined parameters."""
-    known = ~jnp.any((weights != 0) & jnp.isnan(result.se).ravel(), -1)
+    known = ~((weights != 0) & xp.isnan(result.se).ravel()).any(-1)
     return dot(weights, result.params.ravel()), dot(weights, params_root(result)), known
 
 
@@ -101,14 +109,10 @@ class Contrast(NamedTuple):
 
     def conf_int(self, level: Any = 0.95) -> Any:
         """The interval's ends, in a last axis of length 2."""
-        level = _read_level(level)
-        return Mode.of((self, level), self.estimate).run(_jitted_interval, self.estimate, self.se, level, self.df_resid)
+        return _elementwise(_interval, self.estimate, self.se, self.df_resid, _read_level(level))
 
 
-_jitted_interval = USES.jit(_interval)
-
-
-def contrast(result: FitResult, c: Any) -> Contrast:
+def contrast(result: Estimates, c: Any) -> Contrast:
     """The combination cᵀθ, with its standard error, interval and p-value.
 
     `c` is shaped like one model's `params`, or has a first axis for several combinations. A dict or a pandas object
@@ -124,15 +128,15 @@ def contrast(result: FitResult, c: Any) -> Contrast:
     return per_model(_contrast, result, None, (_read_combinations(result, c, "c"), 0))
 
 
-def _contrast(result: FitResult, weights: Array) -> Contrast:
+def _contrast(result: Estimates, weights: Array) -> Contrast:
     (estimate, root, known), df_resid = _combine(result, weights), reference_df(result)
-    se = jnp.where(known, norm(root), jnp.nan)
+    se = xp.where(known, norm(root), xp.nan)
     log_pvalue = log_two_sided(estimate / se, df_resid)
-    df = jnp.full_like(se, jnp.inf if df_resid is None else df_resid)
-    return Contrast(estimate, se, estimate / se, df, jnp.exp(log_pvalue), log_pvalue)
+    df = xp.full_like(se, xp.inf if df_resid is None else df_resid)
+    return Contrast(estimate, se, estimate / se, df, xp.exp(log_pvalue), log_pvalue)
 
 
-def wald_test(result: FitResult, R: Any, r: Any = 0) -> Test:
+def wald_test(result: Estimates, R: Any, r: Any = 0) -> Test:
     """Test Rθ = r with the fit's covariance, which may be a robust one.
 
     Args:
@@ -151,23 +155,23 @@ def wald_test(result: FitResult, R: Any, r: Any = 0) -> Test:
 
 def _unit_rows(matrix: Array) -> tuple[Array, Array]:
     lengths = norm(matrix)
-    lengths = jnp.where(lengths > 0, lengths, 1)
+    lengths = xp.where(lengths > 0, lengths, 1)
     return matrix / lengths[:, None], lengths
 
 
-def _wald_test(result: FitResult, R: Array, r: Array) -> Test:
+def _wald_test(result: Estimates, R: Array, r: Array) -> Test:
     estimate, root, known = _combine(result, R)
-    tolerance = 16 * len(R) * epsilon(R)
+    tolerance = 16 * len(R) * epsilon(result.params)
     # The restrictions' own rank, in units of each parameter's standard error.
-    scaled, lengths = _unit_rows(R * jnp.nan_to_num(result.se).ravel())
-    own, sizes, _ = jnp.linalg.svd(scaled, full_matrices=False)
+    scaled, lengths = _unit_rows(R * xp.nan_to_num(result.se).ravel())
+    own, sizes = xp.left_singular(scaled)
     own, df = own * (sizes > tolerance), (sizes > tolerance).sum()
-    target = jnp.broadcast_to(r, estimate.shape) / lengths
+    target = xp.broadcast_to(r, estimate.shape) / lengths
     consistent = norm(target - dot(own, dot(target, own))) <= tolerance**0.5 * norm(target)
     root, lengths = _unit_rows(root)
-    axes, sizes, _ = jnp.linalg.svd(root, full_matrices=False)
-    counted = jnp.arange(len(sizes)) < df
-    chi_squared = jnp.where(counted, (dot((estimate - r) / lengths, axes) / sizes) ** 2, 0).sum()
+    axes, sizes = xp.left_singular(root)
+    counted = xp.arange(len(sizes), sizes) < df
+    chi_squared = xp.where(counted, (dot((estimate - r) / lengths, axes) / sizes) ** 2, 0).sum()
     # A covariance from fewer clusters than restrictions is singular.
     holds = known.all() & consistent & (df <= (sizes > tolerance).sum())
-    return refer(result, jnp.where(holds, chi_squared, jnp.nan), df)
+    return refer(result, xp.where(holds, chi_squared, xp.nan), df)

@@ -2,14 +2,14 @@
 
 from typing import Any, ClassVar, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from jaxglm.algebra.designs import Design, Scaling
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import safe_sqrt
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.pytree import Setting, number
-from jaxglm.designs import Design, Scaling
 
 
 class Shrinkage(NamedTuple):
@@ -66,10 +66,10 @@ class ColumnPenalty(Penalty):
 
     def strengths(self, design: Design, scaling: Scaling, weights: Array) -> tuple[Array, Array]:
         """For each standardised column: alpha times its factor, and the penalised quantity per unit of θ."""
-        factors = jnp.ones_like(scaling.scale[scaling.intercept :]) if self.factors is None else self.factors
+        factors = xp.ones_like(scaling.scale[scaling.intercept :]) if self.factors is None else self.factors
         units = scaling.scale
         if self.standardize:
             # What rounding leaves of a constant column's variance must not count as a penalty.
             mean, variance = design.moments(weights)
-            units = safe_sqrt(jnp.where(variance > (64 * epsilon(mean) * mean) ** 2, variance, 0))
-        return self.alpha * jnp.pad(factors, (int(scaling.intercept), 0)), units
+            units = safe_sqrt(xp.where(variance > (64 * epsilon(mean) * mean) ** 2, variance, 0))
+        return self.alpha * xp.pad(factors, int(scaling.intercept), 0), units

@@ -1,9 +1,8 @@
 from typing import Any
 
-from jax import Array
-
+from jaxglm.algebra.designs import Design, Scaling
+from jaxglm.basics.arrays import Array
 from jaxglm.basics.pytree import number
-from jaxglm.designs import Design, Scaling
 from jaxglm.penalties.base import ColumnPenalty, Shrinkage
 
 

@@ -1,6 +1,5 @@
-from jax import Array
-
-from jaxglm.designs import Design, Scaling
+from jaxglm.algebra.designs import Design, Scaling
+from jaxglm.basics.arrays import Array
 from jaxglm.penalties.base import ColumnPenalty, Shrinkage
 
 

@@ -1,11 +1,11 @@
 from typing import Any, ClassVar
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from jaxglm.algebra.designs import Design, Scaling
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
 from jaxglm.basics.pytree import number
-from jaxglm.designs import Design, Scaling
 from jaxglm.penalties.base import Penalty
 
 
@@ -47,7 +47,8 @@ class Quadratic(Penalty):
             )
 
     def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> Array:
-        matrix = jnp.pad(self.matrix + self.matrix.T, (int(scaling.intercept), 0)) / 2
+        front = int(scaling.intercept)
+        matrix = xp.pad(xp.pad(self.matrix + self.matrix.T, front, 0), front, 0, axis=1) / 2
         return self.alpha * matrix * scaling.scale * scaling.scale[:, None]
 
 

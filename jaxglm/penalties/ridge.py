@@ -1,7 +1,6 @@
-import jax.numpy as jnp
-from jax import Array
-
-from jaxglm.designs import Design, Scaling
+from jaxglm.algebra.designs import Design, Scaling
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
 from jaxglm.penalties.base import ColumnPenalty
 
 
@@ -16,4 +15,4 @@ class Ridge(ColumnPenalty):
 
     def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> Array:
         strength, units = self.strengths(design, scaling, weights)
-        return jnp.diag(strength * units * units)
+        return xp.diag(strength * units * units)

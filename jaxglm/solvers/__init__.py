@@ -1,4 +1,4 @@
-"""Solvers, and everything between an objective and its checked optimum."""
+"""The public solvers, each a way to step from a Newton model, and their line search."""
 
 from jaxglm.solvers.base import Solver
 from jaxglm.solvers.gradient_descent import GradientDescent

@@ -3,14 +3,14 @@
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.pytree import Setting, number
 from jaxglm.solvers.line_search import Search
-from jaxglm.solvers.review import Review
+from jaxglm.solvers.newton_model import NewtonModel
 
 
 class Iterate(NamedTuple):
@@ -18,7 +18,7 @@ class Iterate(NamedTuple):
     steps: Array
     """The steps taken so far."""
     pace: Array
-    """A step length that the solver keeps from one review to the next."""
+    """A step length that the solver keeps from one model to the next."""
     stuck: Array
     """Whether the last step found no way down."""
     blocked: Array
@@ -26,22 +26,22 @@ class Iterate(NamedTuple):
     decrement: Array
     """The solver's estimate of the Newton decrement at θ."""
     memory: Any = None
-    """The solver's own, until the next review."""
+    """The solver's own, until the next model is formed."""
 
     def after(self, search: Search, step: Array) -> "Iterate":
-        theta = jnp.where(search.stuck, self.theta, self.theta + search.length * step)
+        theta = xp.where(search.stuck, self.theta, self.theta + search.length * step)
         return self._replace(theta=theta, stuck=search.stuck, blocked=self.blocked + search.blocked)
 
 
 class Solver(Setting):
     """A way to step towards the optimum. The driver owns the loop, the stopping rule and the status.
 
-    The driver reviews the point exactly, calls `init`, and then `step` until the solver's own estimate says that it
-    has arrived or `steps_per_review` are taken.
+    The driver forms an exact `NewtonModel` of the point, calls `init`, and then `step` until the solver's own estimate says that it
+    has arrived or `steps_per_model` are taken.
     """
 
-    steps_per_review: ClassVar[int] = 100
-    #: Whether it is second-order, so that a review's Newton step is its own and a rough warm start is too.
+    steps_per_model: ClassVar[int] = 100
+    #: Whether it is second-order, so that a model's Newton step is its own and a rough warm start is too.
     second_order: ClassVar[bool] = False
 
     def __init__(self, max_iter: Any, tol: Any) -> None:
@@ -68,9 +68,9 @@ class Solver(Setting):
         """This solver, with the tracers in a user's functions as leaves."""
         return self
 
-    def init(self, review: Review, free: Array) -> Any:
-        """The memory for a run of steps from the reviewed point."""
+    def init(self, model: NewtonModel, free: Array) -> Any:
+        """The memory for a run of steps from the model's point."""
         return None
 
-    def step(self, review: Review, state: Iterate) -> Iterate:
+    def step(self, model: NewtonModel, state: Iterate) -> Iterate:
         raise NotImplementedError

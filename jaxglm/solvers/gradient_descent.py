@@ -1,15 +1,15 @@
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
 from jaxglm.basics.precision import dot
 from jaxglm.basics.pytree import number
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.first_order import checked, descend, unwhitened, user_coordinates, whitened
 from jaxglm.solvers.line_search import Line
-from jaxglm.solvers.review import Review
+from jaxglm.solvers.newton_model import NewtonModel
 
 
 class GradientDescent(Solver):
@@ -34,21 +34,23 @@ class GradientDescent(Solver):
     def textbook(self) -> bool:
         return self.learning_rate is not None
 
-    def init(self, review: Review, free: Array) -> tuple[Array, Array | None]:
-        return review.gradient, user_coordinates(review, free) if self.textbook else None
+    def init(self, model: NewtonModel, free: Array) -> tuple[Array, Array | None]:
+        return model.gradient, user_coordinates(model, free) if self.textbook else None
 
-    def step(self, review: Review, state: Iterate) -> Iterate:
-        objective, (gradient, coordinates) = review.objective, state.memory
+    def step(self, model: NewtonModel, state: Iterate) -> Iterate:
+        objective, (gradient, coordinates) = model.objective, state.memory
         if self.textbook:
             theta = state.theta - self.learning_rate * dot(coordinates, dot(coordinates.T, gradient))
             gradient = objective.gradient(theta)
-            decrement = (whitened(review, gradient) ** 2).sum()
-            state = checked(state, theta, jnp.isfinite(decrement))._replace(decrement=decrement)
+            decrement = (whitened(model, gradient) ** 2).sum()
+            state = checked(state, theta, xp.isfinite(decrement))._replace(decrement=decrement)
         else:
-            line = Line.along(objective, state.theta, -unwhitened(review, whitened(review, gradient)))
+            line = Line.along(objective, state.theta, -unwhitened(model, whitened(model, gradient)))
             # The first trial is the minimum of the local parabola along the line.
-            length = state.decrement / (objective.weighted(line.rows(0.0)[2]).sum() + line.penalty()[1])
-            length = jnp.where((length > 0) & (length < jnp.inf), length, 1)
+            length = state.decrement / (
+                objective.mean(line.curvatures(objective.curvatures(line.eta))) + line.penalty()[1]
+            )
+            length = xp.where((length > 0) & (length < xp.inf), length, 1)
             line = line._replace(step=length * line.step, delta=length * line.delta)
-            state, gradient, _ = descend(review, state, line, gradient)
+            state, gradient, _ = descend(model, state, line, gradient)
         return state._replace(memory=(gradient, coordinates))

@@ -2,12 +2,14 @@
 
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
 
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.blocks import row_sums
+from jaxglm.basics.control import while_loop
 from jaxglm.basics.precision import epsilon
-from jaxglm.objective import Objective
+from jaxglm.objective.passes import Objective
 
 #: The share of the predicted decrease that a step must achieve. A step that has been cut must achieve more, or it
 #: could land as far beyond the optimum as it began before it.
@@ -41,14 +43,19 @@ class Line(NamedTuple):
     def along(cls, objective: Objective, theta: Array, step: Array) -> "Line":
         return cls(objective, theta, objective.predictor(theta), step, objective.move(step))
 
-    def rows(self, length: Array | float) -> tuple[Array, Array, Array]:
-        """Each row's loss and its first two derivatives in t, (n,) each."""
+    def _free_delta(self) -> Array:
+        return self.objective.encode(self.delta)
 
-        def first(eta: Array) -> tuple[Array, Array]:
-            return jax.jvp(self.objective.losses, (eta,), (self.delta,))
+    def slopes(self, slopes: Array) -> Array:
+        """The derivative in t of each row's loss, (n,), from those in η."""
+        return row_sums(slopes * self._free_delta())
 
-        (loss, slope), (_, curvature) = jax.jvp(first, (self.eta + length * self.delta,), (self.delta,))
-        return loss, slope, curvature
+    def curvatures(self, curvatures: Array) -> Array:
+        """The second derivative likewise."""
+        delta = self._free_delta()
+        return row_sums(
+            curvatures * delta**2 if delta.ndim == 1 else curvatures * delta[:, :, None] * delta[:, None, :]
+        )
 
     def penalty(self) -> tuple[Array, Array]:
         """The penalty's slope and curvature in t at zero."""
@@ -59,9 +66,9 @@ class Line(NamedTuple):
 
     def search(self, slope: Array, first: Array, noise: Array, wanted: Array | bool = True) -> Search:
         """Halve `first` until the loss falls enough. `slope` is the derivative at zero, and `noise` the loss's."""
-        weighted, (penalty_slope, penalty_curvature) = self.objective.weighted, self.penalty()
+        mean, (penalty_slope, penalty_curvature) = self.objective.mean, self.penalty()
         start = self.objective.losses(self.eta)
-        noise = noise + 4 * epsilon(noise) * weighted(jnp.abs(start)).sum()
+        noise = noise + 4 * epsilon(noise) * mean(xp.abs(start))
 
         def rejected(state: Any) -> Array:
             return wanted & ~state[1] & (state[0] < MAX_HALVINGS)
@@ -69,19 +76,20 @@ class Line(NamedTuple):
         def trial(state: Any) -> Any:
             count, _, length, _, blocked = state
             length = length / 2
-            losses, slopes, _ = self.rows(length)
+            eta = self.eta + length * self.delta
+            losses, slopes = self.objective.losses(eta), self.slopes(self.objective.slopes(eta))
             # Subtracting row by row keeps the change in a few small rows from drowning in the large ones.
-            change = weighted(losses - start).sum() + length * (penalty_slope + length * penalty_curvature / 2)
-            remaining = (weighted(slopes).sum() + penalty_slope + length * penalty_curvature) / slope
-            needed = jnp.where(length < first, CUT_STEP_SHARE, FULL_STEP_SHARE) * jnp.minimum(length, 1) * slope
+            change = mean(losses - start) + length * (penalty_slope + length * penalty_curvature / 2)
+            remaining = (mean(slopes) + penalty_slope + length * penalty_curvature) / slope
+            needed = xp.where(length < first, CUT_STEP_SHARE, FULL_STEP_SHARE) * xp.minimum(length, 1) * slope
             # Near the optimum the loss's rounding hides its change, and the slope has to judge.
             good = (change <= needed - noise) | ((change <= needed + noise) & (remaining >= -0.8))
-            finite = jnp.isfinite(change) & jnp.isfinite(remaining)
-            return count + 1, good & finite, length, remaining, jnp.where(count == 0, ~finite, blocked)
+            finite = xp.isfinite(change) & xp.isfinite(remaining)
+            return count + 1, good & finite, length, remaining, xp.where(count == 0, ~finite, blocked)
 
-        no = jnp.array(False)
-        _, good, length, remaining, blocked = lax.while_loop(rejected, trial, (0, no, 2 * first, first, no))
+        no = np.False_
+        _, good, length, remaining, blocked = while_loop(rejected, trial, (0, no, 2 * first, first, no))
         # A step cut until its gain is noise, while the slope still says to go on, has found no way down.
         futile = (length < first) & (-length * slope <= noise) & (remaining > 0.9)
-        good &= (slope < 0) & ~futile
-        return Search(jnp.where(good, length, 0), remaining, ~good, blocked)
+        good = good & (slope < 0) & ~futile
+        return Search(xp.where(good, length, 0), remaining, ~good, blocked)

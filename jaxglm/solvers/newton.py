@@ -1,15 +1,16 @@
 from typing import Any
 
-import jax.numpy as jnp
+import numpy as np
 
+from jaxglm.basics import arrays as xp
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.line_search import Search
-from jaxglm.solvers.review import Review
+from jaxglm.solvers.newton_model import NewtonModel
 
 #: Steps grow only from this iteration on, which ordinary fits hardly reach, and to at most this many Newton steps.
 STRETCH_FROM, MAX_STRETCH = 3, 16
 #: While no curvature changes by more than e to this power, a full step must lower the loss: eˣ − 1 − x < x².
-SAFE_REACH = 1.6
+SAFE_CHANGE = 1.6
 
 
 class Newton(Solver):
@@ -21,28 +22,28 @@ class Newton(Solver):
             η by more than this many residual deviations. The default is 5e-7 in float64 and 3.5e-4 in float32.
     """
 
-    steps_per_review, second_order = 1, True
+    steps_per_model, second_order = 1, True
 
     def __init__(self, max_iter: Any = 100, tol: Any = None) -> None:
         super().__init__(max_iter, tol)
 
-    def step(self, review: Review, state: Iterate) -> Iterate:
+    def step(self, model: NewtonModel, state: Iterate) -> Iterate:
         late = state.steps >= STRETCH_FROM
-        unsure = ~state.stuck & ~((review.reach <= jnp.where(late, 0.5, SAFE_REACH)) & (state.pace == 1))
-        full = Search(jnp.ones_like(state.pace), jnp.zeros_like(state.pace), jnp.array(False), jnp.array(False))
+        unsure = ~state.stuck & ~((model.change_bound <= xp.where(late, 0.5, SAFE_CHANGE)) & (state.pace == 1))
+        full = Search(xp.ones_like(state.pace), xp.zeros_like(state.pace), np.False_, np.False_)
 
         def searched() -> Search:
-            line, concordance = review.line(), review.objective.family.concordance
-            # The reach is only a bound, and the largest move itself costs less than a trial.
+            line, concordance = model.line(), model.objective.family.concordance
+            # That was only a bound, and the largest move itself costs less than a trial.
             safe = (
                 concordance is not None
-                and (concordance * jnp.abs(line.delta).max() <= SAFE_REACH) & (state.pace == 1) & ~late
+                and (concordance * xp.abs(line.delta).max() <= SAFE_CHANGE) & (state.pace == 1) & ~late
             )
-            wanted = unsure & jnp.logical_not(safe)
-            return review.rarely(wanted, lambda: line.search(-review.decrement, state.pace, review.noise, wanted), full)
+            wanted = unsure & xp.logical_not(safe)
+            return model.rarely(wanted, lambda: line.search(-model.decrement, state.pace, model.noise, wanted), full)
 
-        search = review.rarely(unsure, searched, full)
+        search = model.rarely(unsure, searched, full)
         # Down an exponential slope a Newton step gains only a factor of e, however far there is to go.
         crawling = late & (search.length >= 1) & (search.remaining > 0.3**search.length)
-        pace = jnp.where(crawling, jnp.minimum(2 * search.length, MAX_STRETCH), 1)
-        return state.after(search, review.step)._replace(pace=pace)
+        pace = xp.where(crawling, xp.minimum(2 * search.length, MAX_STRETCH), 1)
+        return state.after(search, model.step)._replace(pace=pace)

@@ -3,17 +3,20 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
-import optax
-from jax import Array, lax
+import numpy as np
 
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.blocks import where_rows
+from jaxglm.basics.control import fori_loop
 from jaxglm.basics.precision import dot
 from jaxglm.basics.pytree import Function
-from jaxglm.objective import Objective
+from jaxglm.objective.passes import Objective
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.first_order import checked, descend, unwhitened, user_coordinates, whitened
 from jaxglm.solvers.line_search import Line
-from jaxglm.solvers.review import Review
+from jaxglm.solvers.newton_model import NewtonModel
+from jaxglm.solvers.optimizer import Optimizer
 
 #: A step size halved to below this share of its first value is no longer what holds an epoch back.
 SLOWEST_PACE = 1e-9
@@ -37,7 +40,7 @@ class StochasticGradient(Solver):
 
     def __init__(
         self,
-        optimizer: optax.GradientTransformation | None = None,
+        optimizer: Any = None,
         batch_size: int = 32,
         epochs: Any = 200,
         shuffle: bool = True,
@@ -62,55 +65,61 @@ class StochasticGradient(Solver):
         memory = jax.eval_shape(lambda params: init(params), params)
         return self.replace(optimizer=(init.hoist(params), update.hoist(params, memory, params)))
 
-    def init(self, review: Review, free: Array) -> Any:
+    def init(self, model: NewtonModel, free: Array) -> Any:
         if self.optimizer is None:
-            return review.gradient
-        params = review.objective.scaling.to_params(review.theta)
-        return user_coordinates(review, free), params, self.optimizer[0](params)
+            return model.gradient
+        params = model.objective.scaling.to_params(model.theta)
+        return user_coordinates(model, free), *Optimizer(*self.optimizer).begin(params)
 
-    def step(self, review: Review, state: Iterate) -> Iterate:
-        return (self._optax_epoch if self.textbook else self._reduced_epoch)(review, state)
+    def step(self, model: NewtonModel, state: Iterate) -> Iterate:
+        return (self._optax_epoch if self.textbook else self._reduced_epoch)(model, state)
 
     def _epoch(self, objective: Objective, epoch: Array, update: Callable[[Any, Objective], Any], carry: Any) -> Any:
         """Fold `update(carry, minibatch)`, where each minibatch's objective estimates the whole one."""
         n = objective.design.n_rows
         size = min(self.batch_size, n)
-        key = jax.random.fold_in(jax.random.key(self.seed), epoch)
-        order = jax.random.permutation(key, n) if self.shuffle else jnp.arange(n)
+        order = (
+            _permutation(self.seed, epoch, objective.baseline, n) if self.shuffle else xp.arange(n, objective.baseline)
+        )
 
         def body(i: Array, carry: Any) -> Any:
-            places = i * size + jnp.arange(size)
-            batch = objective.select(lambda array: array[order[jnp.minimum(places, n - 1)]])
-            weights = jnp.where(places < n, batch.rows.weights, 0) * n / (places < n).sum(dtype=batch.anchor.dtype)
+            places = i * size + xp.arange(size, order)
+            rows, counted = order[xp.minimum(places, n - 1)], places < n
+            batch = objective.select(lambda array: array[rows])
+            weights = where_rows(counted, batch.rows.weights, 0) * n / counted.sum(dtype=batch.baseline.dtype)
             return update(carry, batch._replace(rows=batch.rows._replace(weights=weights)))
 
-        return lax.fori_loop(0, -(-n // size), body, carry)
+        return fori_loop(0, -(-n // size), body, carry)
 
-    def _optax_epoch(self, review: Review, state: Iterate) -> Iterate:
+    def _optax_epoch(self, model: NewtonModel, state: Iterate) -> Iterate:
         assert self.optimizer is not None
-        objective, (coordinates, *carry), optimise = review.objective, state.memory, self.optimizer[1]
+        objective, (coordinates, *carry), optimizer = model.objective, state.memory, Optimizer(*self.optimizer)
 
         def update(carry: Any, batch: Objective) -> Any:
-            params, memory = carry
-            changes, memory = optimise(dot(coordinates.T, batch.gradient(dot(coordinates, params))), memory, params)
-            return [optax.apply_updates(params, changes), memory]
+            gradient = dot(coordinates.T, batch.gradient(dot(coordinates, carry[0][: len(coordinates)])))
+            return list(optimizer.step(gradient, *carry))
 
         carry = self._epoch(objective, state.steps, update, carry)
-        theta = dot(coordinates, carry[0])
-        return checked(state, theta, jnp.isfinite(theta).all())._replace(memory=(coordinates, *carry))
+        theta = dot(coordinates, carry[0][: len(coordinates)])
+        return checked(state, theta, xp.isfinite(theta).all())._replace(memory=(coordinates, *carry))
 
-    def _reduced_epoch(self, review: Review, state: Iterate) -> Iterate:
-        objective, gradient = review.objective, state.memory
+    def _reduced_epoch(self, model: NewtonModel, state: Iterate) -> Iterate:
+        objective, gradient = model.objective, state.memory
         # After whitening, one row's curvature is about Q times the whole objective's.
         rate = state.pace * self.batch_size / (self.batch_size + 8 * gradient.size)
 
         def update(theta: Array, batch: Objective) -> Array:
             estimate = batch.gradient(theta) - batch.gradient(state.theta) + gradient
-            return theta - rate * unwhitened(review, whitened(review, estimate))
+            return theta - rate * unwhitened(model, whitened(model, estimate))
 
-        step = jnp.nan_to_num(
-            self._epoch(objective, state.steps, update, state.theta) - state.theta, posinf=0, neginf=0
-        )
-        moved, gradient, length = descend(review, state, Line.along(review.objective, state.theta, step), gradient)
-        pace = jnp.where(length < 1, state.pace / 2, jnp.minimum(1.2 * state.pace, 1))
+        step = xp.nan_to_num(self._epoch(objective, state.steps, update, state.theta) - state.theta, posinf=0, neginf=0)
+        moved, gradient, length = descend(model, state, Line.along(model.objective, state.theta, step), gradient)
+        pace = xp.where(length < 1, state.pace / 2, xp.minimum(1.2 * state.pace, 1))
         return moved._replace(pace=pace, stuck=pace < SLOWEST_PACE, memory=gradient)
+
+
+def _permutation(seed: Any, epoch: Array, like: Array, n: int) -> Array:
+    """Each route has its own, since JAX's would compile for each n."""
+    if on_host(like):
+        return np.random.default_rng([int(seed) % 2**64, int(epoch)]).permutation(n)
+    return jax.random.permutation(jax.random.fold_in(jax.random.key(seed), epoch), n)

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from oracles import policies
 
 import jaxglm
-from jaxglm.tables import Formula, apply, learn
+from jaxglm.data.tables import Formula, apply, learn
 
 FRAME, POISSON = policies(), jaxglm.Poisson()
 USED = FRAME.assign(cover=FRAME.cover.cat.remove_unused_categories())

@@ -1,0 +1,1 @@
+"""Linear algebra: designs, whitening and curvature."""

@@ -1,0 +1,101 @@
+"""A curvature of the coefficients: small matrices, one for each row, contracted through the design."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxglm.algebra.designs import Design, Scaling
+from jaxglm.algebra.designs.grams import triangle_index
+from jaxglm.algebra.whitening import Whitening, accurate, whiten
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import stop_gradient, with_value
+from jaxglm.basics.control import when
+from jaxglm.basics.precision import dot, einsum, epsilon
+
+
+def with_penalty(matrix: Array, penalty: Array | None) -> Array:
+    """A curvature (Q, Q) plus that of a penalty (P, P), which treats every class alike."""
+    if penalty is None:
+        return matrix
+    width = len(matrix) // len(penalty)
+    return matrix + (penalty if width == 1 else xp.kron(penalty, xp.eye(width, matrix)))
+
+
+class Curvature(NamedTuple):
+    """Σᵢ zᵢzᵢᵀ ⊗ Wᵢ + M ⊗ I, for coefficients (P, K) flattened to Q = P·K."""
+
+    design: Design
+    weights: Array
+    """Wᵢ, (n,) or (n, K, K). With `factors` Aᵢ (n, m, K), the diagonal D (n, m) of Wᵢ = AᵢᵀDAᵢ."""
+    penalty: Array | None = None
+    """M, (P, P)."""
+    factors: Array | None = None
+
+    @property
+    def width(self) -> int:
+        """K."""
+        return 1 if self.weights.ndim == 1 else (self.weights if self.factors is None else self.factors).shape[-1]
+
+    def matrix(self) -> Array:
+        """(Q, Q)."""
+        k, weights = self.width, self.weights
+        if self.factors is not None:
+            weights = (weights[:, :, None, None] * self.factors[:, :, :, None] * self.factors[:, :, None, :]).sum(1)
+        if k == 1:
+            total = self.design.gram(weights.reshape(-1))
+        else:
+            grams = self.design.gram(weights[:, *np.triu_indices(k)])[triangle_index(k)]
+            total = grams.transpose(2, 0, 3, 1).reshape(k * grams.shape[-1], -1)
+        return with_penalty(total, self.penalty)
+
+    def between(self, vectors: Array) -> Array:
+        """VᵀHV for V (Q, R), with its digits even where the columns of V nearly cancel in every row."""
+        if self.design.costly_gram:
+            return self._between_rows(vectors)
+        # A compact design's matrix costs far less than a dense product in every row, and mostly has the digits.
+        fixed, held = stop_gradient((self, vectors))
+        matrix = fixed.matrix()
+        quick = dot(held.T, dot(matrix, held))
+        enough = accurate(held, xp.abs(quick.diagonal()), xp.abs(matrix.diagonal())).all()
+        return with_value(lambda: self._between_rows(vectors), when(~enough, lambda: fixed._between_rows(held), quick))
+
+    def _between_rows(self, vectors: Array) -> Array:
+        """Each row is multiplied by V first, so what cancels does so before it is squared."""
+        stacked = vectors.reshape(-1, self.width, vectors.shape[1])
+
+        def contract(stacked: Array, block: Design, factors: Any, weights: Array) -> Array:
+            rows = block.matvec(stacked.reshape(len(stacked), -1)).reshape(-1, *stacked.shape[1:])
+            if factors is not None:
+                rows = _apply(factors, rows)
+            weighted = _apply(weights, rows) if factors is None else weights[:, :, None] * rows
+            return einsum("nkq,nkr->qr", weighted, rows)
+
+        total = self.design.sum_blocks(contract, stacked, self.factors, self.weights, stacked[0].size)
+        if self.penalty is None:
+            return total
+        return total + einsum("pkq,pkr->qr", stacked, einsum("pj,jkr->pkr", self.penalty, stacked))
+
+    def rounding(self, matrix: Array, scaling: Scaling) -> Array:
+        """(Q,): the norm of each column's rounding error."""
+        norms = xp.sqrt(xp.abs(matrix.diagonal())).reshape(-1, self.width)
+        # Only a design with an intercept is centred, and then the first norm is that of a column of ones.
+        rounding = scaling.rank_tolerance * (norms + scaling.centre_size[:, None] * norms[0])
+        if self.penalty is not None:
+            # A penalty is known only as a matrix, so where it couples columns it cancels with half the digits.
+            coupled = (self.penalty != 0).sum(1) > 1
+            rounding = rounding + xp.sqrt(2 * epsilon(matrix) * coupled * xp.abs(self.penalty.diagonal()))[:, None]
+        return rounding.ravel()
+
+    def whiten(self, free: Array, thorough: bool, scaling: Scaling | None = None) -> tuple[Whitening, Array]:
+        """The whitening of the `free` coefficients (Q,), and the matrix.
+
+        With the design's `scaling` it decides the rank. Unless `thorough`, a whitening that would need refinement is NaN.
+        """
+        matrix = self.matrix()
+        rounding = None if scaling is None else self.rounding(matrix, scaling)
+        return whiten(matrix, self.between if thorough else None, free, rounding), matrix
+
+
+def _apply(matrices: Array, rows: Array) -> Array:
+    return matrices.reshape(-1, 1, 1) * rows if matrices.size == len(matrices) else dot(matrices, rows)

@@ -1,0 +1,230 @@
+"""A dense design. It is centred and scaled inside each product, so X is never copied."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jax import lax
+from jax.custom_batching import custom_vmap
+
+from jaxglm.algebra.designs.base import Design, Scaling
+from jaxglm.algebra.designs.grams import narrow_grams
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.autodiff import stop_gradient
+from jaxglm.basics.blocks import column_ranges, every, where_rows
+from jaxglm.basics.control import possibly, when
+from jaxglm.basics.mode import Mode
+from jaxglm.basics.placement import to_device
+from jaxglm.basics.precision import contract, dot
+
+#: No standardised row that counts is longer than `FAR_ROW`. An entry above `LARGEST_ENTRY` could overflow a product.
+FAR_ROW, LARGEST_ENTRY = 2.0**10, 2.0**40
+#: A tall design's columns are centred and scaled by about this many of its rows.
+SURVEY_ROWS = 4096
+#: A design of one block with at most this many columns is stored by columns.
+NARROW = 16
+
+
+class Dense(Design):
+    """The matrix `(rows − centre)·scale`, where `origin` (2, p) has already been subtracted from the user's X."""
+
+    static = ("intercept",)
+
+    def __init__(self, rows: Any, origin: Any = None) -> None:
+        self.rows, self.origin = rows, origin
+        self.centre: Array | None = None
+        self.scale: Array | None = None
+        self.intercept = False
+
+    def cast(self, mode: Mode) -> "Dense":
+        if not isinstance(self.rows, np.ndarray) or self.origin is not None:
+            return mode.cast(self)
+        if mode.dtype != np.float32 or self.dtype == np.float32:
+            return Dense(to_device(self.rows, mode.dtype))
+        # Centred before it is rounded, so that timestamps keep their digits.
+        X, dtype = np.asarray(self.rows, float), mode.dtype
+        finite = np.isfinite(X)
+        low, high = X.min(-2, where=finite, initial=np.inf), X.max(-2, where=finite, initial=-np.inf)
+        centre = _safe_centre(np.where(low > high, 0, low), np.where(low > high, 0, high))
+        leading = centre.astype(dtype)
+        origin = np.stack([leading, (centre - leading).astype(dtype)], -2)
+        return Dense((X - origin.sum(-2, keepdims=True, dtype=X.dtype)).astype(dtype), origin)
+
+    @property
+    def n_rows(self) -> int:
+        return self.rows.shape[-2]
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.rows.shape[:-2]
+
+    @property
+    def n_columns(self) -> int:
+        return self.rows.shape[-1] + self.intercept
+
+    def expand(self) -> Array:
+        block = self.rows if self.centre is None else self.rows - self.centre
+        if self.scale is not None:
+            block = block * self.scale
+            block = xp.where(xp.abs(block) < LARGEST_ENTRY, block, 0)
+        return xp.pad(block, 1, 0, 1, axis=1) if self.intercept else block
+
+    def _centre(self, low: Array, high: Array) -> Array:
+        return _safe_centre(low, high)
+
+    def _squared_lengths(self, centre: Array, scale: Array) -> Array:
+        """Those of the rows, once standardised so."""
+        return (((self.rows - centre) * scale) ** 2).sum(1)
+
+    def finite_rows(self) -> Array:
+        return xp.isfinite(dot(self.rows, xp.full(self.n_columns, 2.0**-30, self.like)))
+
+    def standardised(self, present: Array, intercept: bool) -> tuple[Design, Scaling, Array]:
+        fixed, like = stop_gradient(self), self.like
+        (n, p), used = self.rows.shape, rows_in_use(fixed.rows, present)
+        origin = xp.zeros((2, p), like) if fixed.origin is None else fixed.origin
+
+        def transform(low: Array, high: Array) -> tuple[Array, Array]:
+            low, high = xp.where(low > high, 0, low), xp.where(low > high, 0, high)
+            centre = self._centre(low, high) if intercept else -origin.sum(0)
+            return centre, power_of_two_below_reciprocal(xp.maximum(high - centre, centre - low))
+
+        def from_all_rows() -> tuple[Array, ...]:
+            return *transform(*column_ranges(fixed.rows, used)), fixed.finite_rows(), xp.asarray(p**0.5, like)
+
+        def from_sample(low: Array, high: Array) -> tuple[Array, ...]:
+            # A sample's ranges will do if no column is constant in it and no row lies far outside them.
+            centre, scale = transform(low, high)
+            squares = fixed._squared_lengths(centre, scale)
+            finite = squares < xp.inf
+            row_norm = xp.sqrt(where_rows(used, where_rows(finite, squares, xp.inf), 0).max())
+            return when((low >= high).any() | (row_norm > FAR_ROW), from_all_rows, (centre, scale, finite, row_norm))
+
+        sampled = n >= 8 * SURVEY_ROWS and column_ranges(*every(n // SURVEY_ROWS, (fixed.rows, used)))
+        promising = sampled and possibly((sampled[0] < sampled[1]).all())
+        centre, scale, finite, row_norm = from_sample(*sampled) if sampled and promising else from_all_rows()
+        if intercept:
+            # What `cast` took away in float64 left only float64's rounding behind.
+            shift = _split(origin[0], origin[1] + centre)
+            centre_size = (xp.abs(centre) + xp.abs(origin[0]) * 2.0**-29) * scale
+        else:
+            shift, centre_size = xp.zeros_like(origin), xp.zeros_like(scale)
+        scaling = Scaling(shift, scale, centre_size, row_norm, intercept, self.dtype)
+        return self.replace(centre=centre, scale=scale, intercept=intercept, origin=None), scaling, finite
+
+    def centred(self, centre: Array) -> Design:
+        shift = centre if self.origin is None else centre - self.origin
+        return self.replace(centre=shift[0] + shift[1], origin=None)
+
+    def cached(self) -> Design:
+        if self.n_rows > self.block_size():
+            return self
+        return Columns(self.expand().T) if self.n_columns <= NARROW else self.unpacked()
+
+    def unpacked(self) -> Design:
+        return Dense(self.expand())
+
+    def by_columns(self) -> Design:
+        return Columns(self.expand().T)
+
+    def take_columns(self, index: Array) -> Design:
+        if self.centre is None or self.scale is None or len(index) == self.n_columns:
+            return Dense(self.expand()[:, index])
+        own = index - self.intercept
+        part = self.replace(rows=self.rows[:, own], centre=self.centre[own], scale=self.scale[own], intercept=False)
+        return Dense(xp.where(own < 0, 1, part.expand()))
+
+
+class Columns(Design):
+    """A design stored as Zᵀ (P, n), so that columns are quick to take, and every product runs along the rows."""
+
+    def __init__(self, columns: Array) -> None:
+        self.columns = lax.optimization_barrier(columns)
+
+    @property
+    def rows(self) -> Array:
+        return self.columns.T
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.columns)
+
+    @property
+    def n_rows(self) -> int:
+        return self.columns.shape[1]
+
+    @property
+    def like(self) -> Array:
+        return self.columns
+
+    def expand(self) -> Array:
+        return self.columns.T
+
+    def map_rows(self, function: Callable[[Array], Array]) -> Design:
+        return Dense(function(self.rows))
+
+    def each_block(self, function: Callable[[Any, Any], Array], shared: Any, width: int = 0) -> Array:
+        return function(shared, self)
+
+    def sum_blocks(self, function: Callable[..., Any], shared: Any, rows: Any, weights: Array, width: int = 0) -> Any:
+        return function(shared, self, rows, weights)
+
+    def matvec(self, coefficients: Array) -> Array:
+        return contract(coefficients, self.columns, 0, 0).T
+
+    def rmatvec(self, values: Array) -> Array:
+        return contract(values, self.columns, 0, 1).T
+
+    def gram(self, weights: Array) -> Array:
+        if self.n_columns <= NARROW and self.n_rows <= self.block_size():
+            return narrow_grams(self.columns, weights.T)
+        if weights.ndim > 1:
+            return Dense(self.rows).gram(weights)
+        return contract(self.columns * weights, self.columns, 1, 1)
+
+    def squares(self, weights: Array) -> Array:
+        return contract(weights, self.columns**2, 0, 1)
+
+    def by_columns(self) -> Design:
+        return self
+
+    def take_columns(self, index: Array) -> Design:
+        return Columns(self.columns[index])
+
+
+def _safe_centre(low: Array, high: Array) -> Array:
+    """The point nearest the middle of a column's range that brings no entry farther from zero.
+
+    Subtracting it can lose no digits under any weights, so models that share X can share it, and indicators stay
+    exact. Whitening does the rest of the centring.
+    """
+    return 2 * xp.clip(low / 4 + high / 4, xp.minimum(high, 0), xp.maximum(low, 0))
+
+
+def power_of_two_below_reciprocal(magnitude: Array) -> Array:
+    limit = np.finfo(magnitude.dtype).maxexp - 2
+    return xp.ldexp(xp.ones_like(magnitude), -xp.clip(xp.frexp(magnitude)[1], -limit, limit))
+
+
+def _split(a: Array, b: Array) -> Array:
+    """a + b as two terms, of which the first has a float32's digits."""
+    leading = xp.to_single_digits(a + b)
+    return xp.stack([leading, (a - leading) + b])
+
+
+def rows_in_use(values: Array, present: Array) -> Array:
+    """`present`, but for models that share X the rows that any of them uses, so that they share its centre too."""
+    return present if on_host(present) else _rows_in_use(values, present)
+
+
+@custom_vmap
+def _rows_in_use(values: Array, present: Array) -> Array:
+    return present
+
+
+@_rows_in_use.def_vmap
+def _rows_in_use_vmap(size: int, batched: list[bool], values: Array, present: Array) -> tuple[Array, bool]:
+    if batched[0]:
+        return present, batched[1]
+    return _rows_in_use(values, present.any(0)), False

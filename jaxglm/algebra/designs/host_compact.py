@@ -1,0 +1,102 @@
+"""The products of categorical and sparse designs on the host, by SciPy's compressed sparse rows."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import numpy as np
+import scipy.sparse
+
+from jaxglm.algebra.designs.base import Design
+from jaxglm.algebra.designs.categorical import Categorical
+from jaxglm.algebra.designs.compact import Compact
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+
+
+class HostCompact(Compact):
+    """The entries lie in memory in the order of their rows, so that SciPy reads them where they are.
+
+    Attributes:
+        starts: (n + 1,), where each row's entries begin.
+        ones: One for each entry, in place of `values` that are `None`.
+    """
+
+    starts: Any
+    ones: Any = None
+
+    def _matrix(self, values: Array | None) -> Any:
+        """(n, `n_codes`), with these values in place of the entries' own."""
+        data = (
+            values.T.ravel() if values is not None else np.ones(self.columns.size) if self.ones is None else self.ones
+        )
+        return scipy.sparse.csr_array((data, self.columns.T.ravel(), self.starts), (self.n_rows, self.n_codes))
+
+    def _entry_product(self, by_code: Array) -> Array:
+        return self._matrix(self.values) @ by_code
+
+    def _code_sums(self, weights: Array, values: Array | None, across: Design | None = None) -> Array:
+        if across is not None:
+            weights = weights[:, None] * xp.pad(across.expand(), 1, 0, 1, axis=1)
+        return self._matrix(values).T @ weights
+
+
+class HostCategorical(HostCompact, Categorical):
+    @classmethod
+    def twin_of(cls, design: Compact) -> "HostCategorical":
+        columns, n = np.asfortranarray(design.columns), design.n_rows
+        values = None if design.values is None else np.asfortranarray(design.values, float)
+        starts = np.arange(n + 1, dtype=np.int32 if columns.size < 2**31 else int) * len(columns)
+        own = cls(design.dense, design.places, columns, values, design.size)
+        ones = np.ones(columns.size) if values is None else None
+        return own.replace(members=design.members, shift=design.shift, starts=starts, ones=ones)
+
+    def map_rows(self, function: Callable[[Array], Array]) -> Design:
+        columns, values = jax.tree.map(lambda array: function(array.T).T, (self.columns, self.values))
+        return self.twin_of(self.replace(dense=self.dense.map_rows(function), columns=columns, values=values))
+
+    def pair_sums(self, weights: Array) -> Array:
+        size, columns = self.n_codes, np.ascontiguousarray(self.columns, int)
+        total = np.zeros(size**2)
+        for a in range(len(columns) - 1):
+            rows, own = columns[a] * size, weights if self.values is None else weights * self.values[a]
+            for b in range(a + 1, len(columns)):
+                np.add.at(total, rows + columns[b], own if self.values is None else own * self.values[b])
+        return total.reshape(size, size)
+
+
+class HostSparse(HostCompact):
+    @classmethod
+    def twin_of(cls, design: Any) -> "HostSparse":
+        # Only a compiled program needs the padding.
+        count = design.starts[-1]
+        own = cls(
+            design.dense, design.places, design.columns[:, :count], design.values[:, :count].astype(float), design.size
+        )
+        return own.replace(owners=design.owners[:count], starts=design.starts)
+
+    def per_row(self, strips: Array) -> Array:
+        return np.bincount(self.owners, strips, self.n_rows)
+
+    def _with_entries(self, index: Array, lengths: Array) -> Self:
+        """Some of the entries, of which each row has so many."""
+        return self.replace(
+            columns=self.columns[:, index],
+            values=self.values[:, index],
+            owners=np.repeat(np.arange(len(lengths), dtype=self.owners.dtype), lengths),
+            starts=np.append(0, np.cumsum(lengths)).astype(self.starts.dtype),
+        )
+
+    def map_rows(self, function: Callable[[Array], Array]) -> Design:
+        starts = function(self.starts[:-1])
+        lengths = function(self.starts[1:]) - starts
+        index = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+        return self._with_entries(index, lengths).replace(dense=self.dense.map_rows(function))
+
+    def take_columns(self, index: Array) -> Self:
+        taken = super().take_columns(index)
+        kept = np.flatnonzero(taken.columns[0] < taken.size)
+        return taken._with_entries(kept, np.bincount(self.owners[kept], minlength=self.n_rows))
+
+    def pair_sums(self, weights: Array) -> Array:
+        return np.triu((self._matrix(self.values).T @ self._matrix(self.values * weights[self.owners])).toarray(), 1)

@@ -1,0 +1,59 @@
+"""A `vmap` over models that runs a chunk of them at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+
+from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.autodiff import partial_jvp
+from jaxglm.basics.blocks import map_blocks
+from jaxglm.basics.sizes import sizes
+
+#: With fewer models in a chunk, they share too little of the work on a shared design.
+MIN_CHUNK = 8
+
+
+@custom_vmap
+def _true_for_each(arguments: Any) -> Array:
+    """True, and batched if any of the arguments is."""
+    return jnp.array(True)
+
+
+_true_for_each.def_vmap(lambda size, batched, arguments: (jnp.broadcast_to(_true_for_each(arguments), size), True))
+
+
+def in_chunks(function: Callable[..., Any], footprint: int, *arguments: Any) -> Any:
+    """`function(*arguments)`, whose `vmap` runs a chunk of models at a time, unless it is being differentiated.
+
+    A chunk stays in cache and stops iterating on its own. `footprint` is the working set of one model, in elements.
+    """
+    if on_host(arguments):
+        return function(*arguments)
+    chunked = custom_vmap(function)
+
+    @chunked.def_vmap
+    def rule(size: int, batched: list[Any], *args: Any) -> tuple[Any, Any]:
+        leaves, structure = jax.tree.flatten(args)
+        mapped = {i: leaves[i] for i, flag in enumerate(jax.tree.leaves(batched)) if flag}
+
+        def one(own: dict[int, Array]) -> Any:
+            return function(*jax.tree.unflatten(structure, (dict(enumerate(leaves)) | own).values()))
+
+        each = footprint + sum(leaf.size for leaf in mapped.values()) // max(size, 1)
+        output = map_blocks(jax.vmap(one), mapped, max(MIN_CHUNK, sizes().chunk // each))
+        return output, jax.tree.map(lambda _: True, output)
+
+    def plain(args: Any) -> Any:
+        # JAX takes a function and its derivative rule to agree on which outputs are batched.
+        flag = _true_for_each(lax.stop_gradient(args))
+        return jax.tree.map(lambda leaf: jnp.where(flag, leaf, leaf), function(*args))
+
+    # Reverse mode can't pass through a custom batching rule, so derivatives go round it.
+    wrapped = jax.custom_jvp(lambda *args: chunked(*args))
+    wrapped.defjvp(partial(partial_jvp, plain), symbolic_zeros=True)
+    return wrapped(*arguments)

@@ -1,0 +1,149 @@
+"""Control flow for both routes: Python's own on the host, and in a compiled program what stays cheap under `vmap`."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_batching import custom_vmap
+
+from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.autodiff import with_value
+
+
+def while_loop(unfinished: Callable[[Any], Array], step: Callable[[Any], Any], state: Any) -> Any:
+    """The route is that of `state`, so it must hold one of the route's own arrays. So too for the loops below."""
+    if not on_host(state):
+        return lax.while_loop(unfinished, step, state)
+    while unfinished(state):
+        state = step(state)
+    return state
+
+
+def fori_loop(first: Any, end: Any, step: Callable[[Any, Any], Any], state: Any) -> Any:
+    if not on_host(state):
+        return lax.fori_loop(first, end, step, state)
+    for i in range(first, end):
+        state = step(i, state)
+    return state
+
+
+def scan(step: Callable[[Any, Array], tuple[Any, Any]], state: Any, inputs: Array) -> tuple[Any, Any]:
+    if not on_host(inputs):
+        return lax.scan(step, state, inputs)
+    outputs = []
+    for item in inputs:
+        state, output = step(state, item)
+        outputs.append(output)
+    return state, stacked(outputs)
+
+
+def map_first(function: Callable[[Array], Any], inputs: Array) -> Any:
+    """`function` of each entry along the first axis, one after another."""
+    return scan(lambda _, item: (None, function(item)), None, inputs)[1]
+
+
+def vmap(function: Callable[..., Any], axes: Any = 0) -> Callable[..., Any]:
+    """`jax.vmap` over first axes, which on the host is a loop."""
+
+    def mapped(*args: Any) -> Any:
+        if not on_host(args):
+            return jax.vmap(function, axes)(*args)
+        leaves, structure = jax.tree.flatten(args)
+        flags = jax.tree.map(
+            lambda axis, part: [axis is not None] * len(jax.tree.leaves(part)), axes, args, is_leaf=_is_none
+        )
+        batched = jax.tree.leaves(flags)
+        size = len(leaves[batched.index(True)])
+        return stacked(
+            [
+                function(*structure.unflatten([x[i] if own else x for x, own in zip(leaves, batched)]))
+                for i in range(size)
+            ]
+        )
+
+    return mapped
+
+
+def _is_none(axis: Any) -> bool:
+    return axis is None
+
+
+def stacked(trees: list[Any]) -> Any:
+    """Pytrees on the host as one, whose arrays have a new first axis."""
+    return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
+
+
+@custom_vmap
+def for_any_model(flag: Array) -> Array:
+    """`flag`, but under `vmap` one unbatched answer for the whole batch."""
+    return flag
+
+
+@for_any_model.def_vmap
+def _for_any_model_vmap(size: int, batched: list[bool], flag: Array) -> tuple[Array, bool]:
+    return for_any_model(flag.any(0)), False
+
+
+def possibly(condition: Array) -> bool:
+    """False only if the condition is known to fail, as it can be on the host. It guards work that changes nothing then."""
+    return not on_host(condition) or bool(condition)
+
+
+def select(condition: Array, chosen: Any, otherwise: Any) -> Any:
+    """One of two pytrees."""
+    if on_host(condition):
+        return chosen if condition else otherwise
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def when(condition: Array, compute: Callable[[], Any], otherwise: Any) -> Any:
+    """`compute() if condition else otherwise`. Unlike `lax.cond`, a batch skips it when no model needs it."""
+    if on_host(condition):
+        return compute() if condition else otherwise
+    return lax.cond(for_any_model(condition), lambda: select(condition, compute(), otherwise), lambda: otherwise)
+
+
+def either(hard: Array, general: Callable[[], Any], quick: Callable[[], Any]) -> Any:
+    """One of two ways to the same values. The quick one fails in `hard` cases, so a batch takes it only if all can."""
+    if on_host(hard):
+        return general() if hard else quick()
+    return lax.cond(for_any_model(hard), general, quick)
+
+
+def update_when(condition: Array, update: Callable[[Any], Any], state: Any) -> Any:
+    """`update(state) if condition else state`, as a loop, which unlike a branch copies nothing when it is not taken."""
+    if on_host(condition):
+        return update(state) if condition else state
+    return lax.while_loop(lambda c: c[0], lambda c: (jnp.array(False), update(c[1])), (condition, state))[1]
+
+
+def if_needed(needed: Array, function: Callable[..., Array], *args: Any) -> Array:
+    """`function(*args)`, which is known to be zero unless `needed`. A batch skips it when no member needs it."""
+    if on_host(needed):
+        return function(*args) if needed else np.zeros(())
+    fixed, whole = lax.stop_gradient(args), function(*args)
+    return with_value(lambda: whole, when(needed, lambda: function(*fixed), jnp.zeros_like(whole)))
+
+
+def where_needed(needed: Array, function: Callable[[Array], Array], x: Array) -> Array:
+    """An elementwise `function(x)` where it is `needed`, and zero elsewhere. The host computes only those."""
+    if not on_host(needed):
+        return jnp.where(needed, function(x), 0)
+    values = np.zeros(np.shape(x))
+    values[needed] = function(x[needed])
+    return values
+
+
+def room(needed: Array, limit: int) -> int:
+    """The length of an array for `needed` things. A compiled program can't know that, so it has room for the limit."""
+    return min(max(int(needed), 1), limit) if on_host(needed) else limit
+
+
+def traced_once(function: Callable[..., Any], static: tuple[str, ...] = ()) -> Callable[..., Any]:
+    """`function`, whose trace a compiled program reuses wherever it is called with the same shapes."""
+    jitted = jax.jit(function, static_argnames=static)
+    return wraps(function)(lambda *args, **options: (function if on_host(args) else jitted)(*args, **options))

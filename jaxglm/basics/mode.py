@@ -1,0 +1,106 @@
+"""Which route a call takes, and in what precision. Every public function decides that here.
+
+NumPy in, float64 NumPy out; JAX in, JAX's dtypes and JAX out.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxglm.basics import placement
+from jaxglm.basics.programs import Program
+from jaxglm.basics.threads import host_scope
+
+#: Host data go to an accelerator from this many multiplications in one Hessian, rows × parameters². The host then needs
+#: about as long as the compiler does.
+ACCELERATOR_WORK = 2e11
+#: They must also take no more than this share of its memory.
+ACCELERATOR_SHARE = 0.25
+#: The host takes the models of a batch one at a time. For more than this many, compiling is quicker.
+MAX_HOST_MODELS = 1_000
+
+
+class Mode(NamedTuple):
+    """Where and in what precision one call computes."""
+
+    numpy: bool
+    """No argument is a JAX array, so results go back as NumPy arrays."""
+    traced: bool
+    """The call is under a transformation, so no value can raise."""
+    compiled: bool
+    """The call runs as one jitted program. If not, it runs on the host."""
+    dtype: Any
+    """That of the results."""
+
+    @classmethod
+    def of(cls, arguments: Any, leading: Any = ()) -> "Mode":
+        """The mode for a pytree of arguments. It is float32 if all the `leading` arrays and designs are."""
+        leaves = [leaf for leaf in jax.tree.leaves(arguments) if not isinstance(leaf, np.ndarray)]
+        # Under `jit` even an operation on constants is traced. This one compiles nothing.
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in (*leaves, jax.device_put(False)))
+        numpy = not traced and not any(isinstance(leaf, jax.Array) for leaf in leaves)
+        floats = [leaf.dtype for leaf in jax.tree.leaves(leading, is_leaf=lambda x: hasattr(x, "dtype"))]
+        single = bool(floats) and all(dtype == np.float32 for dtype in floats)
+        return cls(
+            numpy, traced, not numpy, np.dtype(np.float32 if single else float if numpy else jnp.result_type(float))
+        )
+
+    def for_fit(self, work: float, elements: int) -> "Mode":
+        """The mode of a fit with so many multiplications in a Hessian, and so many numbers in its design."""
+        if self.compiled or work < ACCELERATOR_WORK:
+            return self
+        memory = placement.accelerator_memory(self.dtype)
+        return self._replace(compiled=elements * self.dtype.itemsize <= ACCELERATOR_SHARE * memory)
+
+    def for_batch(self, models: float = np.inf) -> "Mode":
+        """The mode of the same work on so many models."""
+        return self._replace(compiled=self.compiled or not 0 < models <= MAX_HOST_MODELS)
+
+    @property
+    def working_dtype(self) -> Any:
+        """The host always computes in float64."""
+        return self.dtype if self.compiled else np.dtype(float)
+
+    def cast(self, tree: Any) -> Any:
+        """Every array of a pytree in the working dtype."""
+        return jax.tree.map(self._cast, tree)
+
+    def cast_floats(self, tree: Any) -> Any:
+        """`cast`, but integers, masks and random keys stay as they are."""
+
+        def cast(leaf: Any) -> Any:
+            dtype = leaf.dtype if hasattr(leaf, "dtype") else np.result_type(leaf)
+            leaf = self._cast(leaf) if dtype != self.working_dtype and jnp.issubdtype(dtype, jnp.floating) else leaf
+            # JAX 0.10 remembers the dtype that it last gave a NumPy object, whatever `jax_enable_x64` says now.
+            return leaf.view() if isinstance(leaf, np.ndarray) else leaf
+
+        return jax.tree.map(cast, tree)
+
+    def _cast(self, leaf: Any) -> Any:
+        return leaf.astype(self.working_dtype) if isinstance(leaf, jax.Array) else np.asarray(leaf, self.working_dtype)
+
+    def scope(self) -> Any:
+        """The context in which to call JAX. It leaves JAX's global settings alone."""
+        return jax.enable_x64(self.numpy or jax.enable_x64.value)
+
+    def run(self, program: Program, /, *args: Any, like: Any = None, **static: Any) -> Any:
+        """Run a program on this route. Its arguments must have been cast. `like` is as for `placement.call`."""
+        with self.scope():
+            if self.compiled:
+                output = placement.call(lambda *args: program(*args, **static), self.cast_floats(args), like)
+            else:
+                with host_scope():
+                    output = program.function(*args, **static)
+        return jax.tree.map(self._to_numpy, output) if self.numpy else output
+
+    def inspect(self, function: Callable[..., Any], /, *args: Any) -> Any:
+        """Call a function on this route without jitting it, so that it can look at values."""
+        with self.scope(), host_scope():
+            return function(*(jax.device_put(self.cast_floats(args)) if self.compiled else args))
+
+    def _to_numpy(self, leaf: Any) -> np.ndarray:
+        """A copy, so that no result shares memory with an argument."""
+        return np.array(leaf, self.dtype if np.result_type(leaf).kind == "f" else None)

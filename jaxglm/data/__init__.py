@@ -1,0 +1,1 @@
+"""Arguments and tables, read into designs and checked."""

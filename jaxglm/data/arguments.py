@@ -1,0 +1,148 @@
+"""From the arrays that users pass to arrays of known shapes."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy.sparse
+
+from jaxglm.algebra.designs import Dense, Design, Sparse, for_host
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import stop_gradient
+from jaxglm.basics.blocks import row_sums
+from jaxglm.basics.mode import Mode
+from jaxglm.basics.reading import as_array, missing_objects
+from jaxglm.families import Family
+
+
+class Data(NamedTuple):
+    """Everything that has a row for each observation. What was not given is `None`."""
+
+    X: Any
+    y: Any = None
+    weights: Any = None
+    freq_weights: Any = None
+    offset: Any = None
+    clusters: Any = None
+
+    @classmethod
+    def read(cls, X: Any, **others: Any) -> "Data":
+        """The arguments as arrays, in their own dtypes and shapes, with X as a design."""
+        check_indexes(X=X, **others)
+        return cls(read_design(X), **{name: read_argument(value, name) for name, value in others.items()})
+
+    def cast(self, mode: Mode) -> "Data":
+        """For the mode's route and dtype. In a batch, X may be `None`."""
+        X = self.X and (self.X.cast(mode) if mode.compiled else for_host(self.X))
+        return Data._make((X, *mode.cast(self[1:-1]), self.clusters))
+
+    def arranged(self, family: Family) -> "Data":
+        """One model's data with y (n, *y_shape), weights (n,) and offset (n, *eta_shape), or an error."""
+        if self.X.batch_shape:
+            raise ValueError("X has too many axes: one model's is (rows, columns). For a batch, use fit_many.")
+        n = self.X.n_rows
+        return Data(
+            self.X,
+            _one_per_row(self.y, "y", n, family.y_shape, repeat=False),
+            _one_per_row(self.weights, "weights", n),
+            _one_per_row(self.freq_weights, "freq_weights", n),
+            _one_per_row(self.offset, "offset", n, family.eta_shape),
+            _one_per_row(self.clusters, "clusters", n, repeat=False),
+        )
+
+    def missing(self) -> Array:
+        """(n,): the rows of arranged data that hold a NaN."""
+        fixed = stop_gradient(self)
+        arrays = [fixed.X.probe(), *jax.tree.leaves(fixed[1:])]
+        return xp.stack([row_sums(xp.isnan(array)) > 0 for array in arrays]).any(0)
+
+    def without(self, rows: Array) -> "Data":
+        """Arranged data with these rows made absent. The others keep their numbers, and no shape changes."""
+        counts = xp.asarray(1, self.X.like) if self.freq_weights is None else self.freq_weights
+        weights, counts = jax.tree.map(lambda w: xp.where(rows, 0, w), (self.weights, counts))
+        return self._replace(weights=weights, freq_weights=counts)
+
+
+def is_table(X: Any) -> bool:
+    """Whether X has named columns, or is one, as far as can be told without the optional packages."""
+    named = hasattr(type(X), "columns") or hasattr(type(X), "to_frame")
+    return named or (isinstance(X, dict) and not scipy.sparse.issparse(X))
+
+
+def read_design(X: Any) -> Design:
+    if isinstance(X, Design):
+        return X
+    if isinstance(X, str):
+        raise ValueError("X must be an array or a table. For a formula, call fit_formula.")
+    if scipy.sparse.issparse(X):
+        return Sparse.of(X)
+    X = as_array(X, "X")
+    if X is None or X.ndim == 0:
+        raise ValueError("X must have a row for each observation. For an intercept alone, pass np.empty((n, 0)).")
+    return Dense(X[:, None] if X.ndim == 1 else X)
+
+
+def read_argument(value: Any, name: str) -> Any:
+    """An argument with a value for each row, as numbers. Clusters may have any labels, and missing ones are NaN."""
+    if isinstance(value, str):
+        raise ValueError(f"{name}={value!r} would name a column, but the model's X is not a table. Pass the values.")
+    if name != "clusters" or value is None or isinstance(value, jax.Array):
+        return as_array(value, name)
+    labels, missing = read_labels(value)
+    codes = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
+    return np.where(missing, np.nan, codes) if missing.any() else codes
+
+
+def read_labels(labels: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Host labels in a form that can be sorted, and which are missing."""
+    labels = np.asarray(labels)
+    return (labels.astype(str), missing_objects(labels)) if labels.dtype == object else (labels, labels != labels)
+
+
+def check_indexes(**arguments: Any) -> None:
+    """Rows are matched by position, so raise if pandas objects label theirs differently."""
+    labelled = {name: x for name, x in arguments.items() if hasattr(getattr(x, "index", None), "equals")}
+    # A frame of several columns, other than X, may be a batch, whose columns are the rows.
+    wide = [name for name, x in labelled.items() if name != "X" and x.ndim == 2 and x.shape[1] > 1]
+    names = sorted(labelled, key=wide.__contains__)
+    for name in names[1:]:
+        first, x = names[0], labelled[name]
+        own = labelled[first].axes if first in wide else [labelled[first].index]
+        if name in wide:
+            # There only the same labels in another order are sure to be wrong.
+            matches = [[axis.equals(index) for axis in x.axes if set(axis) == set(index)] for index in own]
+        else:
+            matches = [[x.index.equals(own[0])]]
+        if any(found and not any(found) for found in matches):
+            raise ValueError(
+                f"{first} and {name} have different indexes, so it is unclear which rows belong together. Align them "
+                f"with {name}.loc[{first}.index], or pass {name}.to_numpy() to match the rows by position."
+            )
+
+
+def _one_per_row(array: Any, name: str, n: int, shape: tuple[int, ...] = (), repeat: bool = True) -> Any:
+    if array is None:
+        return None
+    if array.ndim == 0 and repeat:
+        return xp.broadcast_to(array, (n, *shape))
+    if array.shape in ((n, *shape), (n, *shape, 1)) or (shape == (1,) and array.shape == (n,)):
+        return array.reshape(n, *shape)
+    message = f"{name} has shape {array.shape}, but X has {n} rows, so it must have shape {(n, *shape)}."
+    if name == "y" and array.ndim == 2 and len(array) == n:
+        message += (
+            " For successes and failures, pass y=successes/trials and weights=trials; for one-hot classes,"
+            " y.argmax(axis=1); for several responses, y.T to fit_many."
+        )
+    elif array.ndim == 1 + len(shape):
+        message += " X must have one row for each observation; it may need transposing."
+    raise ValueError(message)
+
+
+def bind(family: Family, row_shape: tuple[int, ...], mode: Mode) -> Family:
+    """The family, ready for responses whose rows have this shape. A single column is a vector of responses."""
+    if not isinstance(family, Family):
+        raise TypeError(f"family must be an object such as jaxglm.Poisson(), not {family!r}.")
+    with mode.scope():
+        shape = () if row_shape == (1,) or family.y_shape == () else row_shape
+        return mode.cast_floats(family).bind(jax.ShapeDtypeStruct(shape, mode.working_dtype))

@@ -1,0 +1,10 @@
+"""From pandas, Polars and Arrow tables, and formulas over them, to designs. It needs the `dataframes` extra."""
+
+from jaxglm.basics.optional import extra
+
+with extra("dataframes"):
+    from jaxglm.data.tables.applying import apply
+    from jaxglm.data.tables.learning import learn
+    from jaxglm.data.tables.models import Formula
+
+__all__ = ["Formula", "apply", "learn"]

@@ -1,0 +1,105 @@
+"""A table encoded as the training table was."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.algebra.designs import Design
+from jaxglm.data.encoding import Encoding, Variable
+from jaxglm.data.tables.assembly import assemble
+from jaxglm.data.tables.columns import Factor, Table, as_factor, as_numbers, listed
+from jaxglm.data.tables.expressions import Scope, Values
+from jaxglm.data.tables.rows import RowReader
+
+REMEDY = 'Fill it in, or remove such rows. A model fitted with missing="drop" gives NaN for them.'
+
+
+def locate(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments, with those that name a column as variables."""
+    return {role: Variable.column(value) if isinstance(value, str) else value for role, value in arguments.items()}
+
+
+def apply(
+    encoding: Encoding, X: Any, arguments: dict[str, Any], unseen: str, drop: bool
+) -> tuple[Design, dict[str, Any]]:
+    """The design of a table, and the row-wise arguments as arrays. For `None` it looks where the fit did."""
+    table = Table(dict(X) if _is_one_row(X, encoding.columns) else X)
+    offsets = _offset_terms(encoding, arguments)
+    arguments = {role: encoding.arguments.get(role) if x is None else x for role, x in locate(arguments).items()}
+    for role, variable in [*arguments.items(), *(("offset", term) for term in offsets)]:
+        if isinstance(variable, Variable) and (lacking := [x for x in variable.columns if x not in table.names]):
+            remedy = "offset=0 for rates" if role == "offset" else f"{role}="
+            raise ValueError(
+                f"The table has no column {lacking[0]!r} for the model's {role}. Add it, or pass {remedy}."
+            )
+    rows = RowReader(table, Scope(encoding.context, encoding.modules), arguments, offsets, drop)
+    rows.note_columns(encoding.predictors.values())
+    complete = rows.complete.copy()
+    values = {name: rows.evaluate(variable, complete) for name, variable in encoding.predictors.items()}
+    rows.refuse_missing(REMEDY)
+    return encode(encoding, rows, values, rows.complete, unseen)
+
+
+def _is_one_row(X: Any, columns: list[str]) -> bool:
+    """Whether X is a pandas series that holds a row of a table, and not one of its columns."""
+    return isinstance(X, pd.Series) and X.name not in columns and bool(columns) and all(x in X.index for x in columns)
+
+
+def _offset_terms(encoding: Encoding, arguments: dict[str, Any]) -> tuple[Variable, ...]:
+    """The formula's offsets that still apply.
+
+    A single number stands for the whole offset. Anything else takes the place of the fit's `offset` argument, or if it
+    had none, of the formula's terms.
+    """
+    offset = arguments.get("offset")
+    if "offset" not in arguments or (offset is None and encoding.arguments.get("offset", True) is None):
+        return ()
+    if offset is None or ("offset" in encoding.arguments and (isinstance(offset, str) or np.ndim(offset))):
+        return encoding.offsets
+    return ()
+
+
+def encode(
+    encoding: Encoding, rows: RowReader, values: dict[str, Values], usable: np.ndarray, unseen: str
+) -> tuple[Design, dict[str, Any]]:
+    """The design and arguments from the variables' values, which are known in the `usable` rows."""
+    arrays, coded, unknown = dict(rows.arrays), {}, ~usable
+    for name, variable in encoding.predictors.items():
+        column = values[name].column
+        if variable.levels is None:
+            numbers = as_numbers(column, name)
+            numbers = numbers[:, None] if numbers.ndim == 1 else numbers
+            if not usable.any():
+                # An expression that had no row to see has not shown how many columns it gives.
+                kept = (j for term in encoding.terms for part in term if part.variable == name for j in part.kept)
+                numbers = np.zeros((len(usable), max(kept, default=0) + 1))
+            coded[name] = numbers if usable.all() else np.where(usable[:, None], numbers, 0)
+            continue
+        codes = coded[name] = as_factor(column).recoded(variable.levels)
+        if not (new := usable & (codes < 0)).any():
+            continue
+        if unseen == "raise":
+            remedy = 'Correct it, or pass unseen="reference" or unseen="nan" to predict.'
+            _refuse_unseen(name, as_factor(column), new & rows.present, variable.levels, remedy)
+        if unseen != "reference":
+            unknown = unknown | new
+        elif variable.reference is not None:
+            codes[new] = variable.reference
+    if encoding.classes is not None and "y" in rows.names:
+        y = as_factor(arrays["y"])
+        codes = y.recoded(encoding.classes)
+        _refuse_unseen(rows.names["y"], y, usable & rows.present & (codes < 0), encoding.classes, "Remove those rows.")
+        arrays["y"] = np.where(codes < 0, np.nan, codes)
+    elif isinstance(arrays.get("y"), Factor):
+        arrays["y"] = as_numbers(arrays["y"], rows.names["y"])
+    # Without exposure the mean is zero, whatever the row holds.
+    return assemble(encoding, coded, unknown & rows.exposed), arrays
+
+
+def _refuse_unseen(name: str, factor: Factor, rows: np.ndarray, levels: tuple[str, ...], remedy: str) -> None:
+    if rows.any():
+        raise ValueError(
+            f"{name!r} holds {listed(factor.seen(rows))}, first in row {rows.argmax()}, but the model's levels are "
+            f"{listed(levels)}. {remedy}"
+        )

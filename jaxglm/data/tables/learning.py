@@ -1,0 +1,150 @@
+"""The encoding of a training table: its levels, references and knots."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import encode_contrasts
+
+from jaxglm.algebra.designs import Design
+from jaxglm.data.encoding import Encoding, Part, Variable
+from jaxglm.data.tables.applying import encode, locate
+from jaxglm.data.tables.columns import Factor, Table, as_predictor, label, listed, refuse_numbers_as_text, suggestion
+from jaxglm.data.tables.expressions import Values
+from jaxglm.data.tables.models import Model
+from jaxglm.data.tables.rows import RowReader
+from jaxglm.families import Family, Multinomial
+from jaxglm.penalties import Penalty
+
+REMEDY = 'Fill it in, or pass missing="drop" to leave such rows out.'
+
+
+def learn(
+    X: Any,
+    arguments: dict[str, Any],
+    family: Family,
+    penalty: Penalty | None,
+    intercept: bool,
+    reference: Any,
+    drop: bool,
+) -> tuple[Design, dict[str, Any], Encoding]:
+    """The design of a table or `Model`, the row-wise arguments as arrays, and what new tables will need.
+
+    Only the rows that count are learnt from, so the fit is that of the table without the others.
+    """
+    taken = [value for value in arguments.values() if isinstance(value, str)]
+    model = X if isinstance(X, Model) else Model(Table(X), taken, intercept)
+    if model.table.n_rows == 0:
+        raise ValueError("The table has no rows.")
+    arguments = locate(arguments)
+    rows = RowReader(model.table, model.scope, arguments, model.offsets, drop)
+    rows.note_columns(model.predictors.values())
+    rows.refuse_missing(REMEDY)
+    counted = rows.present & rows.complete
+    values = {name: rows.evaluate(variable, counted) for name, variable in model.predictors.items()}
+    rows.refuse_missing(REMEDY)
+    if not (counted := counted & rows.complete).any():
+        raise ValueError("No row counts: each has a missing value, a weight of zero or no exposure.")
+    values = {name: own._replace(column=as_predictor(own.column, name)) for name, own in values.items()}
+
+    full_rank = penalty is None or not penalty.keeps_levels
+    chosen = _read_reference(reference, model, values)
+    predictors = {
+        name: _with_levels(variable, values[name], counted, chosen.get(name), full_rank)
+        for name, variable in model.predictors.items()
+    }
+    spanning = {name for name, own in values.items() if _spans_intercept(own)}
+    terms = tuple(
+        tuple(_part(predictors[name], values[name], reduced) for name, reduced in term)
+        for term in model.layout(spanning, full_rank)
+    )
+    found = {role: x if isinstance(x, Variable) else None for role, x in arguments.items() if x is not None}
+    classes = _classes(rows, family, counted)
+    encoding = Encoding(predictors, terms, found, model.offsets, classes, *model.scope, model.table.backend)
+    return *encode(encoding, rows, values, counted, "raise"), encoding
+
+
+def _spans_intercept(values: Values) -> bool:
+    return isinstance(values.column, Factor) if values.spans_intercept is None else values.spans_intercept
+
+
+def _read_reference(reference: Any, model: Model, values: dict[str, Values]) -> dict[str, str]:
+    """The chosen level of each factor. A column's name stands for the factors made from it too, such as `C(column)`."""
+    if not isinstance(reference, Mapping | None):
+        raise TypeError(f"reference must be a dict such as {{'region': 'north'}}, not {reference!r}.")
+    factors = [variable for name, variable in model.predictors.items() if isinstance(values[name].column, Factor)]
+    chosen: dict[str, str] = {}
+    for key, level in (reference or {}).items():
+        names = [x.name for x in factors if x.name == str(key)] or [x.name for x in factors if x.columns == (str(key),)]
+        if not names:
+            advice = suggestion(str(key), [x.name for x in factors])
+            raise ValueError(f"reference names {key!r}, which is not one of the model's factors. {advice}")
+        chosen |= dict.fromkeys(names, label(level))
+    return chosen
+
+
+def _with_levels(variable: Variable, values: Values, rows: np.ndarray, chosen: str | None, full_rank: bool) -> Variable:
+    if not isinstance(values.column, Factor):
+        return variable
+    levels = values.labels or values.column.seen(rows)
+    if chosen is not None and values.contrasts is not None:
+        raise ValueError(f"{variable.name} has its own contrasts, so leave it out of reference.")
+    if chosen is not None and chosen not in levels:
+        raise ValueError(
+            f"reference names {chosen!r}, which is no level of {variable.name!r}. {suggestion(chosen, levels)}"
+        )
+    reference = levels.index(chosen) if chosen is not None else 0 if full_rank else None
+    if values.contrasts is not None and (base := _base(_contrasts(variable.name, values, levels)[1])) is not None:
+        reference = base
+    return variable._replace(levels=levels, reference=reference)
+
+
+def _contrasts(name: str, values: Values, levels: tuple[str, ...]) -> tuple[tuple[str, ...], np.ndarray]:
+    """Formulaic's labels and matrix (levels, columns) for the contrasts that `C` was given."""
+    assert isinstance(values.column, Factor)
+    original = dict(zip(values.column.labels, values.column.values))
+    own = [original.get(level, level) for level in levels]
+    try:
+        coded = encode_contrasts(pd.Series(own), values.contrasts, levels=own, reduced_rank=True, output="pandas")
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"The contrasts of {name} do not suit its levels, {listed(levels)}: {error}") from None
+    pattern = coded.__formulaic_metadata__.get_format()
+    return tuple(pattern.format(name="", field=label(x))[1:-1] for x in coded.columns), coded.to_numpy(float)
+
+
+def _base(contrasts: np.ndarray) -> int | None:
+    """The reference level, if these are the indicators of all the others."""
+    base = int(np.argmin(contrasts.any(1)))
+    return base if np.array_equal(contrasts, np.delete(np.eye(len(contrasts)), base, 1)) else None
+
+
+def _part(variable: Variable, values: Values, reduced: bool) -> Part:
+    labels = variable.levels or values.labels
+    if labels is None:
+        return Part(variable.name)
+    if reduced and values.contrasts is not None:
+        names, matrix = _contrasts(variable.name, values, labels)
+        if _base(matrix) is None:
+            return Part(variable.name, names, tuple(range(len(names))), contrasts=matrix)
+    kept = tuple(i for i in range(len(labels)) if not reduced or i != (variable.reference or 0))
+    return Part(variable.name, tuple(labels[i] for i in kept), kept, "T." if reduced and variable.levels else "")
+
+
+def _classes(rows: RowReader, family: Family, counted: np.ndarray) -> tuple[str, ...] | None:
+    """The levels of a categorical response. Only `Multinomial` takes one, since it treats them all alike."""
+    y, name = rows.arrays["y"], rows.names.get("y", "y")
+    if not isinstance(y, Factor) or (y.numeric and not (y.declared and isinstance(family, Multinomial))):
+        return None
+    refuse_numbers_as_text(y, name)
+    classes = y.seen(counted)
+    if not isinstance(family, Multinomial):
+        raise ValueError(
+            f"The response {name!r} holds the levels {listed(classes)}, not numbers. To model one of them, compare "
+            f"with it, as I({name} == {classes[-1]!r}) does in a formula. For all, use Multinomial({len(classes)})."
+        )
+    if len(classes) != family.n_classes:
+        raise ValueError(
+            f"The response {name!r} has {len(classes)} levels, {listed(classes)}, but the family is {family!r}."
+        )
+    return classes

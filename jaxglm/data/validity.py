@@ -1,0 +1,94 @@
+"""Which rows count, and which values are invalid. A traced fit makes that a status, an eager one an error."""
+
+import operator
+from functools import reduce
+
+import numpy as np
+
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.blocks import everywhere
+from jaxglm.basics.pytree import Setting
+from jaxglm.data.arguments import Data
+from jaxglm.data.encoding import Encoding
+from jaxglm.families import Family
+
+LEAVE_OUT = 'Fill it in, remove the row, or give the row weight 0. Fitting with missing="drop" leaves out NaN.'
+
+
+def finite_rows(array: Array) -> Array:
+    return xp.isfinite(array) if array.ndim == 1 else xp.isfinite(array).all(tuple(range(1, array.ndim)))
+
+
+def _weighted(data: Data) -> Array:
+    weighted = everywhere(data.X.n_rows, True, data.X.like, bool)
+    for weights in data.weights, data.freq_weights:
+        if weights is not None:
+            weighted = weighted & xp.isfinite(weights) & (weights > 0)
+    return weighted
+
+
+def present_rows(data: Data) -> Array:
+    """(n,): the rows with a positive weight and some exposure. The others may hold anything."""
+    unexposed = data.offset is not None and data.offset.ndim == 1 and data.offset == -xp.inf
+    return _weighted(data) & xp.logical_not(unexposed)
+
+
+def _find_faults(data: Data, family: Family, finite_X: Array) -> dict[str, Array]:
+    """For each kind of fault in arranged data, the rows that have it, (n,)."""
+    weighted, present = _weighted(data), present_rows(data)
+    weights = {name: getattr(data, name) for name in ("weights", "freq_weights")}
+    faults = {name: ~(xp.isfinite(w) & (w >= 0)) for name, w in weights.items() if w is not None}
+    faults["y"] = weighted & ~finite_rows(data.y)
+    if data.offset is not None:
+        faults["offset"] = weighted & ~finite_rows(data.offset)
+        if data.offset.ndim == data.y.ndim == 1:
+            # An offset of −∞ means no exposure only if it sends the mean to zero.
+            vanishes = ~(xp.abs(family.row_mean(xp.asarray(-xp.inf, data.y))) > 0)
+            faults["offset"] = faults["offset"] & (present | ~vanishes)
+            faults["exposure"] = weighted & ~present & (data.y != 0)
+    faults["support"] = present & ~family.supports(data.y)
+    faults["X"] = present & ~finite_X
+    if data.clusters is not None:
+        faults["clusters"] = present & xp.isnan(data.clusters)
+    return faults
+
+
+def faultless(data: Data, family: Family, finite_X: Array) -> Array:
+    return ~reduce(operator.or_, _find_faults(data, family, finite_X).values()).any()
+
+
+def holds(setting: Setting | None) -> Array:
+    """Whether a family's, penalty's or solver's numbers obey its rules."""
+    rules = {} if setting is None else setting.rules()
+    return reduce(operator.and_, [rule.all() if hasattr(rule, "all") else rule for rule in rules.values()], np.True_)
+
+
+def explain(data: Data, family: Family, encoding: Encoding | None = None) -> None:
+    """Raise for the first fault of concrete, arranged data, if it has one."""
+    present = present_rows(data)
+    for kind, flags in _find_faults(data, family, data.X.finite_rows()).items():
+        if count := int(flags.sum()):
+            row, others = int(flags.argmax()), f" (and {count - 1:,} more)" if count > 1 else ""
+            raise ValueError(_describe(kind, data, family, encoding, row, f"row {row}{others}"))
+    if not present.any():
+        raise ValueError("No row counts: the weights or freq_weights are all zero, or no row has any exposure.")
+
+
+def _describe(kind: str, data: Data, family: Family, encoding: Encoding | None, row: int, where: str) -> str:
+    if kind == "X":
+        values = np.asarray(data.X.map_rows(lambda array: array[row : row + 1]).expand())[0]
+        column = int(np.argmax(~np.isfinite(values)))
+        label = column if encoding is None else repr(encoding.names[column])
+        return f"X is {values[column]} in column {label} of {where}. {LEAVE_OUT}"
+    if kind == "support":
+        return f"y is {data.y[row]} in {where}, but for {type(family).__name__} it must be {family.support}."
+    if kind == "exposure":
+        return (
+            f"offset is -inf in {where}, which means no exposure, yet y is {data.y[row]} there. "
+            "Correct the exposure, or remove the row."
+        )
+    value = np.squeeze(getattr(data, kind)[row])
+    if kind.endswith("weights"):
+        return f"{kind} is {value} in {where}. Weights must be finite and not negative; 0 leaves a row out."
+    return f"{kind} is {value} in {where}. {LEAVE_OUT}"

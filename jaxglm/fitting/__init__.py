@@ -1,0 +1,1 @@
+"""The functions that fit: one model, many, a path, a formula."""

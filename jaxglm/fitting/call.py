@@ -1,0 +1,81 @@
+"""One call's request, run on its route: the steps that `fit`, paths and cross-validation share."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import stop_gradient
+from jaxglm.basics.control import possibly
+from jaxglm.basics.mode import Mode
+from jaxglm.basics.programs import Program
+from jaxglm.basics.status import Status
+from jaxglm.data import validity
+from jaxglm.data.encoding import Encoding
+from jaxglm.families import Family
+from jaxglm.fitting.request import Request
+from jaxglm.inference.estimates import Spec
+from jaxglm.objective.posing import Problem, pose
+from jaxglm.optimum.driver import CROWDED
+from jaxglm.optimum.effort import Effort
+from jaxglm.results.result import FitResult
+from jaxglm.solvers import Solver
+
+
+class _Invalid(Exception):
+    """The host has met invalid input, and goes no further."""
+
+
+class Call(NamedTuple):
+    request: Request
+    """Bound, and cast for the mode."""
+    spec: Spec
+    encoding: Encoding | None
+    mode: Mode
+
+    def run(self, program: Program, *args: Any, **static: Any) -> FitResult:
+        """`program(request, *args, spec=, effort=)`. In an eager call, invalid input raises."""
+        request, spec, encoding, mode = self
+        effort = Effort.full(mode, request.selects, *request.sizes(spec))
+        with suppress(_Invalid):
+            result = mode.run(program, request, *args, spec=spec, effort=effort, **static)
+            if not effort.last and (result.status == CROWDED).any():
+                result = mode.run(program, request, *args, spec=spec, effort=effort.after(CROWDED), **static)
+            if mode.traced or not (np.asarray(result.status) == Status.INVALID_INPUT).all():
+                return result.replace(encoding=encoding)
+        raise ValueError(mode.inspect(self._fault, request))
+
+    def _fault(self, request: Request) -> str:
+        """Raises for a fault of the settings or data. What remains is the start."""
+        request = request.arranged(self.spec)
+        for setting in request.settings:
+            setting.check()
+        validity.explain(request.data, request.family, self.encoding)
+        row = int(np.argmax(~np.isfinite(request.start).all(1)))
+        return f"start is not finite in row {row}. Give finite values, or leave it out."
+
+
+def prepare(request: Request, spec: Spec) -> tuple[Problem, Problem, Solver, Array | None]:
+    """An arranged request's problem, and as constants for the solver: the problem, the solver and the start's θ."""
+    data, family, penalty, solver, start = request
+    if family.unknown:
+        family = family.replace(**{family.unknown: xp.zeros((), data.y)})
+    problem = pose(data, family, penalty, spec.intercept)
+    fixed, solver, start = stop_gradient((problem, solver, start))
+    objective, valid = fixed.objective, fixed.valid & validity.holds(solver)
+    if start is not None:
+        valid = valid & xp.isfinite(start).all()
+        start = objective.scaling.from_params(objective.encode(start))
+    if not possibly(valid):
+        raise _Invalid
+    return problem, fixed._replace(valid=valid), solver, start
+
+
+def with_estimates(problem: Problem, found: Family, spec: Spec) -> Problem:
+    """The problem with what the solver estimated of its family."""
+    if not spec.estimated_overdispersion:
+        return problem
+    family = problem.objective.family.replace(overdispersion=vars(found)["overdispersion"])
+    return problem._replace(objective=problem.objective._replace(family=family))

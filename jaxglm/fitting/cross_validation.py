@@ -1,0 +1,176 @@
+"""The choice of a penalty's strength by cross-validation."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxglm.algebra.designs import Design
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.blocks import where_rows
+from jaxglm.basics.precision import dot
+from jaxglm.basics.programs import USES
+from jaxglm.basics.progress import Progress, showing
+from jaxglm.basics.status import arrived
+from jaxglm.data.arguments import Data, check_indexes, read_labels
+from jaxglm.data.validity import present_rows
+from jaxglm.families import Family
+from jaxglm.fitting.path import DEFAULT_PENALTY, Path
+from jaxglm.fitting.request import read_call
+from jaxglm.inference.predicting import apply_to_rows
+from jaxglm.penalties import Penalty
+from jaxglm.results import messages
+from jaxglm.results.result import FitResult
+from jaxglm.solvers import Solver
+
+
+class CrossValidation(NamedTuple):
+    """What `fit_cv` found.
+
+    Attributes:
+        alphas: The strengths, (A,).
+        mean_deviance: The held-out deviance per unit of weight, (A,). It is NaN where a fold's fit failed.
+        se_deviance: Its standard error over the folds, as in glmnet.
+        alpha_min: The strength with the least mean deviance.
+        alpha_1se: The largest strength within one standard error of that least deviance.
+        best: The fit to all rows at `alpha_min`.
+        path: The fits to all rows at every strength.
+    """
+
+    alphas: Any
+    mean_deviance: Any
+    se_deviance: Any
+    alpha_min: Any
+    alpha_1se: Any
+    best: FitResult
+    path: FitResult
+
+    def __repr__(self) -> str:
+        chosen = f"alpha_min={self.alpha_min:.4g}, alpha_1se={self.alpha_1se:.4g}"
+        return f"CrossValidation({len(self.alphas)} strengths, {chosen})"
+
+
+# Saved under its public name, so that moving it breaks no pickle.
+CrossValidation.__module__ = "jaxglm"
+
+
+def fit_cv(
+    X: Any,
+    y: Any,
+    family: Family,
+    *,
+    penalty: Penalty = DEFAULT_PENALTY,
+    alphas: Any = 100,
+    folds: Any = 5,
+    seed: int = 0,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    solver: Solver | None = None,
+    start: Any = None,
+    cov: str | None = "auto",
+    clusters: Any = None,
+    reference: dict[str, Any] | None = None,
+    missing: str = "raise",
+    progress: bool | None = None,
+) -> CrossValidation:
+    """Cross-validate a path. It runs eagerly.
+
+    A fold is left out by giving its rows weight zero, so all folds share one X, and
+    `standardize` sees only each fold's training rows.
+
+    Args:
+        folds: How many to draw at random, or a label for each row, for grouped or time-ordered data.
+        seed: Seeds the random folds.
+
+    The other arguments are those of `fit_path`.
+
+    Warns:
+        FitWarning: If the best strength is the first or last that was tried, or a fit did not converge.
+    """
+    rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
+    options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
+    check_indexes(X=X, y=y, folds=folds)
+    path = Path.read(*read_call(X, y, family, penalty, solver, start, **options, **rows), alphas)
+    request, spec, _, mode = path.call
+    if mode.traced:
+        raise ValueError("fit_cv runs eagerly. Under a transformation, call fit_path with each fold's weights.")
+    if spec.estimated_overdispersion:
+        raise ValueError("Deviances at different overdispersions can't be compared. Give NegativeBinomial a value.")
+    data = mode.inspect(lambda request: request.arranged(spec).data, request)
+    present = np.asarray(mode.inspect(present_rows, data))
+    labels = _read_folds(folds, present, seed)
+    counts = np.ones(len(present), mode.working_dtype) if data.freq_weights is None else np.asarray(data.freq_weights)
+    totals = np.where(present, counts * (1 if data.weights is None else np.asarray(data.weights)), 0)
+
+    def follow(alphas: Any, counts: np.ndarray) -> FitResult:
+        call = path.call._replace(request=request._replace(data=data._replace(freq_weights=counts)))
+        return jax.device_get(path._replace(call=call, alphas=alphas).follow())
+
+    held_out, sizes = [], np.bincount(labels[present], totals[present])
+    with showing(Progress(path.count * (len(sizes) + 1), "fit", progress)):
+        whole = follow(path.alphas, counts)
+        for fold in range(len(sizes)):
+            fits = follow(mode.cast(whole.alphas), counts * (labels != fold)).replace(encoding=None)
+            scores = np.asarray(mode.run(_score, fits, request.family, data, totals * (labels == fold)))
+            # A mean outside its range scores infinity.
+            held_out.append(np.where(arrived(fits.status), np.where(np.isnan(scores), np.inf, scores), np.nan))
+    result, message = _choose(whole, np.array(held_out) / sizes[:, None], sizes / sizes.sum())
+    messages.warn(" ".join(filter(None, [message, messages.describe(result.best)])))
+    return result if mode.numpy else jax.device_put(result)
+
+
+def _read_folds(folds: Any, present: np.ndarray, seed: int) -> np.ndarray:
+    """Each row's fold, numbered from 0."""
+    (folds, missing), n = read_labels(folds), int(present.sum())
+    if folds.ndim == 0:
+        if folds.dtype.kind not in "iu" or not 2 <= folds <= n:
+            raise ValueError(
+                f"folds must be a whole number from 2 to the {n} rows, so that no fold is empty, not {folds}."
+            )
+        labels = np.zeros(len(present), int)
+        labels[present] = np.random.default_rng(seed).permutation(n) % int(folds)
+        return labels
+    if folds.shape != present.shape or missing[present].any():
+        raise ValueError(f"folds must be a count, or a label for each of the {len(present)} rows with none missing.")
+    names, labels = np.unique(folds[~missing]), np.zeros(len(present), int)
+    labels[~missing] = np.searchsorted(names, folds[~missing])
+    if len(names) < 2:
+        raise ValueError("folds has only one label, which would leave the training rows empty.")
+    if (empty := np.setdiff1d(np.arange(len(names)), labels[present])).size:
+        raise ValueError(f"Fold {names[empty[0]]} is empty: none of its rows has any weight.")
+    return labels
+
+
+@USES.add
+def _score(fits: FitResult, family: Family, data: Data, weights: Array) -> Array:
+    """Each fit's deviance on the rows with these weights, (A,), in one pass."""
+    first, coefficients = fits[0], xp.moveaxis(fits.centred_params, 0, 1)
+
+    def of_block(_: None, block: Design, rows: tuple[Array, Array], weights: Array) -> Array:
+        eta = apply_to_rows(first, block, coefficients.reshape(len(coefficients), -1))
+        eta, (y, offset) = eta.reshape(-1, len(fits), *family.eta_shape), rows
+        deviances = family.row_deviance(eta if offset is None else eta + offset[:, None], y[:, None])
+        return dot(weights, where_rows(weights > 0, deviances, 0))
+
+    return data.X.sum_blocks(of_block, None, (data.y, data.offset), weights, coefficients[0].size)
+
+
+def _choose(whole: FitResult, means: np.ndarray, shares: np.ndarray) -> tuple[CrossValidation, str]:
+    """From each fold's mean deviances (folds, A) and share of the weight. Also returns what the user should know."""
+    alphas = whole.alphas
+    with np.errstate(invalid="ignore"):
+        mean = shares @ means
+        se = np.sqrt(shares @ (means - mean) ** 2 / (len(shares) - 1))
+    if not np.isfinite(mean).any():
+        raise ValueError("No strength has a finite deviance in every fold. Look at fit_path's warnings on these data.")
+    best, notes = int(np.nanargmin(mean)), []
+    if len(alphas) > 1 and alphas[best] in (alphas.min(), alphas.max()):
+        end, beyond = ("smallest", "smaller") if alphas[best] == alphas.min() else ("largest", "larger")
+        notes.append(f"The best strength is the {end} on the grid, so a {beyond} one may be as good or better.")
+    if failed := int(np.isnan(mean).sum()):
+        notes.append(f"At {failed} strengths a fold's fit did not converge, so their mean deviance is NaN.")
+    within = alphas[mean <= mean[best] + se[best]].max()
+    return CrossValidation(alphas, mean, se, alphas[best], within, whole[best], whole), " ".join(notes)

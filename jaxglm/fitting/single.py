@@ -1,0 +1,106 @@
+"""`fit`: one model."""
+
+from functools import partial
+from typing import Any
+
+from jaxglm.basics.chunks import in_chunks
+from jaxglm.basics.control import traced_once
+from jaxglm.basics.programs import FITS
+from jaxglm.basics.progress import Passes, showing
+from jaxglm.basics.sizes import footprint
+from jaxglm.families import Family
+from jaxglm.fitting.call import Call, prepare, with_estimates
+from jaxglm.fitting.request import Request, read_call
+from jaxglm.fitting.statistics import build_result
+from jaxglm.inference.estimates import Spec
+from jaxglm.optimum.effort import Effort
+from jaxglm.optimum.methods import method_for
+from jaxglm.penalties import Penalty
+from jaxglm.results import messages
+from jaxglm.results.result import FitResult
+from jaxglm.solvers import Solver
+
+
+def fit(
+    X: Any,
+    y: Any,
+    family: Family,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    penalty: Penalty | None = None,
+    solver: Solver | None = None,
+    start: Any = None,
+    cov: str | None = "auto",
+    clusters: Any = None,
+    reference: dict[str, Any] | None = None,
+    missing: str = "raise",
+    progress: bool | None = None,
+) -> FitResult:
+    """Fit one generalised linear model. It works eagerly and under `jit`, `vmap`, `grad` and `scan`.
+
+    NumPy input is fitted on the host, where nothing is compiled for its shape and X is not copied. It gives NumPy
+    results, in float64 unless X is float32. JAX input is fitted by one jitted program, in JAX's dtypes.
+
+    Args:
+        X: The design, (n, p), without a column for the intercept. A vector is one column. It may be a SciPy
+            sparse matrix, or a pandas, Polars or Arrow table, whose text and categorical columns become factors.
+            With a table, y and the other row-wise arguments may name its columns, which then are not predictors.
+        y: The responses, (n,).
+        family: Their distribution, such as `Poisson()`.
+        weights: R's prior weights, (n,). For `Binomial` they are the trials, and y is a proportion.
+        freq_weights: How many times each row occurs, (n,). A row whose weight of either kind is 0 is absent.
+        offset: Added to η: (n,), or (n, K) for a vector η.
+        intercept: Whether to fit one.
+        penalty: Such as `Ridge(0.1)` or `Lasso(0.1)`.
+        solver: `Newton()` by default.
+        start: Starting parameters, shaped like `params`. Unless the solver's steps are fixed, one that is far off
+            and worse than the default start gives way to it.
+        cov: `"model"`, `"HC0"` to `"HC3"`, `"cluster"` or `None`. The default is `"model"`, or `None` under a
+            penalty other than `Firth()`.
+        clusters: Each row's cluster, (n,), for `cov="cluster"`.
+        reference: For a table, `{column: level}` where a factor's first level is not to be its reference.
+        missing: With `"drop"`, rows in which any argument is missing are left out. By default they raise.
+        progress: Whether to show the host's passes over the rows. By default a long fit does, in a terminal or notebook.
+
+    Raises:
+        ValueError: For a wrong shape, and in an eager call for an invalid value. Under a transformation an invalid
+            value gives the status `INVALID_INPUT`.
+
+    Warns:
+        FitWarning: In an eager call, for aliased columns or any status but `CONVERGED`.
+
+    Examples:
+        >>> import jaxglm
+        >>> result = jaxglm.fit([0, 0, 1, 1], [1, 3, 5, 7], jaxglm.Poisson())
+        >>> result.predict([0, 1]).round(6)
+        array([2., 6.])
+    """
+    rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
+    options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
+    request, spec, encoding = read_call(X, y, family, penalty, solver, start, **options, **rows)
+    request, mode = request.bound(spec, request.data.y.shape[1:])
+    with showing(Passes(request.data.X.n_rows, "row", progress and not mode.compiled)):
+        result = Call(request.cast(mode), spec, encoding, mode).run(fit_one)
+    if not mode.traced:
+        messages.warn(messages.describe(result))
+    return result
+
+
+@FITS.add
+def fit_one(request: Request, *, spec: Spec, effort: Effort) -> FitResult:
+    """Fit a request whose arrays are in their final dtype. A negative status asks for more effort."""
+    request = request.arranged(spec)
+    return in_chunks(partial(_fit, spec=spec, effort=effort), footprint(*request.sizes(spec)), request)
+
+
+@partial(traced_once, static=("spec", "effort"))
+def _fit(request: Request, spec: Spec, effort: Effort) -> FitResult:
+    (problem, *constants), method = (
+        prepare(request, spec),
+        method_for(request.penalty, spec.estimated_overdispersion, effort),
+    )
+    family, solution = in_chunks(method.find, footprint(*request.sizes(spec)), *constants)
+    return build_result(with_estimates(problem, family, spec), solution, method, spec, request.data.clusters)

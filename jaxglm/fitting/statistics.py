@@ -1,0 +1,181 @@
+"""From the solver's answer to a `FitResult` whose every field can be differentiated."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import hold_unless, norm, ratio, safe_sqrt, stop_gradient
+from jaxglm.basics.blocks import row_sums, sum_in_cache, where_rows
+from jaxglm.basics.control import possibly, select
+from jaxglm.basics.status import Status
+from jaxglm.inference.estimates import Spec
+from jaxglm.inference.sandwich import sandwich_root
+from jaxglm.objective.passes import Objective
+from jaxglm.objective.posing import Problem
+from jaxglm.optimum.methods import Method
+from jaxglm.optimum.methods.likelihood import predictor_at
+from jaxglm.optimum.null import null_predictor
+from jaxglm.optimum.solution import Solution
+from jaxglm.results.result import FitResult
+
+
+def build_result(
+    problem: Problem, solution: Solution, method: Method, spec: Spec, clusters: Array | None, null: Array | None = None
+) -> FitResult:
+    """`null` is the null deviance, if it is already known."""
+    valid, numbers = solution.status != Status.INVALID_INPUT, (solution.theta, solution.root, solution.information_root)
+    healthy = valid & xp.isfinite(sum(array.sum() for array in jax.tree.leaves(numbers)))
+    # A model that failed must hand no NaN back to an X that it shares, so its numbers are zeroed and held constant.
+    theta, root, information_root = select(healthy, numbers, jax.tree.map(xp.zeros_like, numbers))
+    solution = solution._replace(theta=theta, root=root, information_root=information_root)
+    problem = _differentiable(problem, solution, healthy)
+    limit = problem.objective.at_limit(solution.gone)
+    family, theta, root, rank = method.attach(
+        problem._replace(objective=limit._replace(barrier=solution.barrier)), solution
+    )
+    whole, limit, scaling = problem.objective._replace(family=family), limit._replace(family=family), limit.scaling
+    problem, inner = problem._replace(objective=whole), predictor_at(limit, theta, solution)
+    eta = where_rows(limit.rows.live | ~whole.rows.live, inner, solution.eta)
+    n_obs = problem.n_obs
+    df_resid = n_obs * (whole.baseline.size - family.redundant) - rank
+
+    deviances = whole.per_row(family.row_deviance, eta)
+    deviance = _total(problem, deviances)
+    dispersion, likelihood_dispersion = family.dispersion, family.dispersion
+    if family.estimates_dispersion:
+        dispersion = xp.where(
+            df_resid > 0, ratio(_total(problem, whole.per_row(family.row_pearson, eta)), df_resid), xp.nan
+        )
+        likelihood_dispersion = family.likelihood_dispersion(deviance, problem.total_weight, n_obs)
+    quasi = family.estimates_dispersion and not family.scalable
+    log_likelihood = (
+        xp.full_like(deviance, xp.nan) if quasi else _log_likelihood(problem, eta, deviances, likelihood_dispersion)
+    )
+    n_parameters = rank + family.estimates_dispersion + spec.estimated_overdispersion
+
+    def shaped(array: Array) -> Array:
+        return array.reshape(len(array), *family.eta_shape)
+
+    def unless_invalid(value: Array) -> Array:
+        return xp.where(valid, value, xp.nan)
+
+    final = whole.decode(theta + solution.escape)
+    aliased = xp.broadcast_to(solution.aliased[:, None] & valid, final.shape)
+
+    def decoded(root: Array) -> Array:
+        """A root (Q, Q) of θ's covariance as (P, K′, Q)."""
+        return whole.decode(root.reshape(*theta.shape, -1).swapaxes(1, 2)).swapaxes(1, 2)
+
+    information: Any = None
+    units, sandwich, se = scaling.scale[:, None, None], None, None
+    if spec.cov is not None or spec.penalty is None:
+        information = decoded(root * safe_sqrt(ratio(1, problem.total_weight)))
+    if spec.cov == "model":
+        known = xp.isfinite(dispersion)
+        spread = information * safe_sqrt(xp.where(known, dispersion, 0))
+    elif spec.cov is not None:
+        spread, known = sandwich_root(spec.cov, problem._replace(objective=limit), inner, root, df_resid, clusters)
+        spread = decoded(xp.where(known, spread, 0))
+        sandwich = spread * units
+    if spec.cov is not None:
+        known = known & healthy & (solution.status != Status.BOUNDARY)
+        se = shaped(xp.where(known & ~aliased & ~solution.diverging, norm(scaling.to_params(spread)), xp.nan))
+
+    return FitResult(
+        spec=spec,
+        encoding=None,
+        family=family,
+        params=shaped(xp.where(healthy, hold_unless(~solution.diverging, scaling.to_params(final)), xp.nan)),
+        status=solution.status.astype(np.int32),
+        n_iter=solution.n_iter.astype(np.int32),
+        aliased=shaped(aliased),
+        diverging=shaped(solution.diverging),
+        deviance=unless_invalid(deviance),
+        null_deviance=unless_invalid(null_deviance(problem) if null is None else null),
+        log_likelihood=unless_invalid(log_likelihood),
+        aic=unless_invalid(2 * n_parameters - 2 * log_likelihood),
+        bic=unless_invalid(xp.log(xp.where(valid, n_obs, 1)) * n_parameters - 2 * log_likelihood),
+        dispersion=unless_invalid(dispersion),
+        n_obs=n_obs,
+        df_resid=unless_invalid(df_resid),
+        standard_errors=se,
+        centre=scaling.centre,
+        centred_params=xp.where(healthy, final * scaling.scale[:, None], 0),
+        information_root=None if information is None else information * units,
+        sandwich_root=sandwich,
+        alphas=None,
+        checksum=_checksum(problem),
+    )
+
+
+def _differentiable(problem: Problem, solution: Solution, healthy: Array) -> Problem:
+    """The problem, constant unless it is healthy, and with derivatives in the weights of rows that now have none."""
+    objective, live = problem.objective, problem.objective.rows.live
+    if not possibly(~healthy):
+        return problem
+    if problem.intact is not None:
+        frozen, eta = stop_gradient(objective), solution.eta
+        values = frozen.losses(eta) + sum(map(row_sums, frozen.derivatives(eta)[:2]))
+        live = live | (problem.intact & xp.isfinite(values) & ~solution.diverging.any())
+    rows = objective.rows._replace(live=None)  # type: ignore[arg-type]
+    rest = problem._replace(objective=None, intact=None)  # type: ignore[arg-type]
+    family, rows, penalty, rest = hold_unless(healthy, (objective.family, rows, objective.penalty, rest))
+    baseline = xp.where(healthy, objective.baseline, 0)
+    objective = objective._replace(
+        family=family, rows=rows._replace(live=live & healthy), penalty=penalty, baseline=baseline
+    )
+    return rest._replace(objective=objective, valid=healthy)
+
+
+def _total(problem: Problem, values: Array) -> Array:
+    """The sum of the rows' values (n,) over the observations, with their prior weights."""
+    return _weighted_sum(problem.weights * problem.counts, values, problem.objective.rows.live)
+
+
+def _weighted_sum(weights: Array, values: Array, live: Array) -> Array:
+    """A row without weight stays in the sum, for the derivative in its weight, unless its value would spoil it."""
+    return (weights * where_rows(live & ((weights > 0) | xp.isfinite(values)), values, 0)).sum()
+
+
+def _log_likelihood(problem: Problem, eta: Array, deviances: Array, dispersion: Array) -> Array:
+    objective, present = problem.objective, problem.weights > 0
+    exact = dispersion == 0
+    dispersion = xp.where(exact, 1, dispersion)
+
+    def of_rows(rows: tuple[Array, ...]) -> Array:
+        eta, y, weights, counts, deviances, live = rows
+        return _weighted_sum(counts, objective.family.row_log_likelihood(eta, y, weights, dispersion, deviances), live)
+
+    weights, live = where_rows(present, problem.weights, 1), objective.rows.live & present
+    return xp.where(
+        exact, xp.inf, sum_in_cache(of_rows, (eta, objective.rows.y, weights, problem.counts, deviances, live))
+    )
+
+
+def null_deviance(problem: Problem) -> Array:
+    objective: Objective = problem.objective
+    rows, family = objective.rows, objective.family
+    if not objective.scaling.intercept:
+        return _total(problem, objective.per_row(family.row_deviance, objective.offset))
+    formula = family.null_model(rows.y, rows.weights) if rows.offset is None else None
+    if formula is None:
+        present = objective._replace(rows=rows._replace(live=rows.live & (rows.weights > 0)))
+        return _total(
+            problem._replace(objective=present), present.per_row(family.row_deviance, null_predictor(present))
+        )
+    deviance = _total(problem, objective.per_row(formula[0].row_deviance, formula[1]))
+    low, high = where_rows(rows.weights > 0, rows.y, xp.inf).min(), where_rows(rows.weights > 0, rows.y, -xp.inf).max()
+    return xp.where(low == high, 0, deviance)
+
+
+def _checksum(problem: Problem) -> Array:
+    """A few sums that are the same for fits of the same observations, in any order."""
+
+    def sums(rows: tuple[Array, Array]) -> Array:
+        y = where_rows(rows[1] > 0, row_sums(rows[0]), 0)
+        return xp.stack([(rows[1] * values).sum() for values in (xp.abs(y), xp.maximum(y, 0), xp.sqrt(xp.abs(y)))])
+
+    return xp.append(stop_gradient(problem.total_weight), sum_in_cache(sums, stop_gradient(problem.objective.rows[:2])))

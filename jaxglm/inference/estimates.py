@@ -1,0 +1,136 @@
+"""The record of a fit: all that predictions, tests and diagnostics read."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.pytree import Node
+from jaxglm.basics.status import Status
+from jaxglm.data.encoding import Encoding
+from jaxglm.families import Family
+
+
+class Spec(NamedTuple):
+    """How a model was fitted: what all the models of a batch share."""
+
+    intercept: bool
+    cov: str | None
+    given: tuple[str, ...]
+    """Which of weights, freq_weights and offset the fit had."""
+    penalty: str | None = None
+    estimated_overdispersion: bool = False
+    drop_missing: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True, init=False)
+class Estimates(Node):
+    """The fields of a `FitResult`, which describes them. It is a pytree of small arrays."""
+
+    static = ("spec", "encoding")
+
+    spec: Spec
+    encoding: Encoding | None
+    family: Family
+    params: Any
+    status: Any
+    n_iter: Any
+    aliased: Any
+    diverging: Any
+    deviance: Any
+    null_deviance: Any
+    log_likelihood: Any
+    aic: Any
+    bic: Any
+    dispersion: Any
+    n_obs: Any
+    df_resid: Any
+    alphas: Any
+    standard_errors: Any
+    # Predictions and their errors are computed about `centre` (2, P), or an intercept far from the data would cancel
+    # their digits. These three have the intercept at that centre: `centred_params` (P, K′), and the roots S
+    # (P, K′, Q) with SSᵀ the inverse information and any robust covariance.
+    centre: Any
+    centred_params: Any
+    information_root: Any
+    sandwich_root: Any
+    checksum: Any
+
+    def __init__(self, **fields: Any) -> None:
+        vars(self).update(fields)
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """() for one model, (B,) for a batch."""
+        return np.shape(self.status)
+
+    def _parameters(self, index: Any) -> Any:
+        return self.params[(slice(None),) * len(self.batch_shape) + (index,)]
+
+    @property
+    def intercept(self) -> Any:
+        """The intercept, which is zero in a model without one."""
+        first = self._parameters(0)
+        return first if self.spec.intercept else xp.zeros_like(first)
+
+    @property
+    def coef(self) -> Any:
+        """`params` without the intercept."""
+        return self._parameters(slice(int(self.spec.intercept), None))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """A name for each row of `params`."""
+        count = self.params.shape[len(self.batch_shape)] - self.spec.intercept
+        own = tuple(f"x{j}" for j in range(count)) if self.encoding is None else self.encoding.names
+        return ("Intercept",) * self.spec.intercept + own
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """For a vector η, a name for each column of `params`: the levels of a table's response, or else numbers."""
+        if self.encoding is not None and self.encoding.classes is not None:
+            return self.encoding.classes
+        return tuple(str(k) for size in self.family.eta_shape for k in range(size))
+
+    @property
+    def converged(self) -> Any:
+        return self.status == int(Status.CONVERGED)
+
+    def require_cov(self) -> None:
+        if self.spec.cov is None:
+            reason = "it was fitted with cov=None"
+            if self.spec.penalty not in (None, "Firth"):
+                reason = f"a {self.spec.penalty} penalty biases the estimates, so Wald inference does not hold"
+            raise ValueError(f"This fit has no covariance: {reason}.")
+
+    def require_information(self) -> None:
+        if self.information_root is None:
+            self.require_cov()
+
+    @property
+    def se(self) -> Any:
+        """Standard errors, shaped like `params`. They are NaN for aliased and diverging parameters."""
+        self.require_cov()
+        return self.standard_errors
+
+    def __getitem__(self, index: Any) -> Self:
+        if len(index if isinstance(index, tuple) else (index,)) > len(self.batch_shape):
+            raise TypeError("Only a batch of models can be indexed, and only along its batch axes.")
+        if isinstance(index, int | np.integer) and not -len(self) <= index < len(self):
+            raise IndexError(f"There is no model {index} in a batch of {len(self)}.")
+        index = np.asarray(index) if isinstance(index, list | range) else index
+        return jax.tree.map(lambda leaf: leaf[index], self)
+
+    def __len__(self) -> int:
+        if not self.batch_shape:
+            raise TypeError("This is one model, not a batch.")
+        return self.batch_shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(len(self)))

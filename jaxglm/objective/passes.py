@@ -1,0 +1,237 @@
+"""The objective, and the passes over the rows that evaluate it: row kernels, contracted through the design."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxglm.algebra.curvature import Curvature, with_penalty
+from jaxglm.algebra.designs import Design, Scaling
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.blocks import by_row, map_in_cache, sum_in_cache, where_rows
+from jaxglm.basics.control import possibly
+from jaxglm.basics.precision import dot
+from jaxglm.families import Family
+from jaxglm.families.derivatives import Derivatives, differentiate
+
+
+class Rows(NamedTuple):
+    y: Array
+    weights: Array
+    """(n,), summing to one."""
+    offset: Array | None
+    live: Array
+    """(n,). The other rows hold harmless values, and add nothing to any sum or derivative."""
+
+
+def traces(curvatures: Array) -> Array:
+    """The size of each row's curvature, (n,)."""
+    return xp.abs(curvatures if curvatures.ndim == 1 else xp.trace(curvatures, axis1=1, axis2=2))
+
+
+class Objective(NamedTuple):
+    """Σ wᵢ·loss(ηᵢ, yᵢ) + ½θᵀMθ, where η = ZθCᵀ + offset.
+
+    θ (P, K) holds the coefficients of the standardised design Z, and C (K′, K) is the family's coding. For a scalar
+    η, K = K′ = 1 and the rows' arrays are (n,): a last axis of length 1 keeps XLA from vectorising them.
+    """
+
+    design: Design
+    scaling: Scaling
+    family: Family
+    rows: Rows
+    baseline: Array
+    """The baseline η: one value that suits all rows."""
+    penalty: Array | None = None
+    """M, (P, P)."""
+    barrier: Any = None
+    """The weight of the family's barrier in each row's loss."""
+    linear_term: Array | None = None
+    """(P, K): the gradient of a linear term, such as an ℓ₁ penalty whose signs are fixed. Only `gradient` has it."""
+
+    @property
+    def coding(self) -> np.ndarray | None:
+        coding = self.family.coding
+        return None if coding is None else coding.astype(self.baseline.dtype)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of θ."""
+        return self.design.n_columns, self.baseline.size if self.coding is None else self.coding.shape[1]
+
+    @property
+    def baselines(self) -> Array:
+        """The baseline as every row's η."""
+        return xp.broadcast_to(self.baseline, (len(self.rows.live), *self.baseline.shape))
+
+    @property
+    def offset(self) -> Array:
+        return xp.zeros_like(self.baselines) if self.rows.offset is None else self.rows.offset
+
+    def with_offset(self, product: Array) -> Array:
+        return product if self.rows.offset is None else product + self.rows.offset
+
+    def decode(self, free: Array) -> Array:
+        """(..., K) to (..., K′)."""
+        return free if self.coding is None else dot(free, self.coding.T)
+
+    def encode(self, full: Array) -> Array:
+        """(..., K′) to (..., K), dropping what is common to all classes."""
+        if self.coding is None:
+            return full
+        basis = np.c_[self.coding, np.ones(len(self.coding))]
+        return dot(full, np.linalg.inv(basis)[:-1].T.astype(full.dtype))
+
+    def product(self, theta: Array) -> Array:
+        """ZθCᵀ, in every row."""
+        return self.design.matvec(self.decode(theta).reshape(len(theta), *self.baseline.shape))
+
+    def where_live(self, values: Array, otherwise: Any) -> Array:
+        return where_rows(self.rows.live, values, otherwise)
+
+    def move(self, step: Array) -> Array:
+        """The change in η for a change in θ."""
+        return self.where_live(self.product(step), 0)
+
+    def largest_move(self, step: Array) -> Array:
+        """A bound on that change in any row. For a dense design it takes no pass over them."""
+        if not self.design.costly_gram:
+            return xp.abs(self.move(step)).max()
+        return self.scaling.row_norm * xp.sqrt((self.decode(step) ** 2).sum(0).max())
+
+    def predictor(self, theta: Array) -> Array:
+        """η."""
+        return self.where_live(self.with_offset(self.product(theta)), self.baseline)
+
+    def weighted(self, values: Array) -> Array:
+        """Each row's values (n, ...) times its weight."""
+        return by_row(self.rows.weights, values) * self.where_live(values, 0)
+
+    def mean(self, values: Array) -> Array:
+        """The weighted sum of all the rows' values."""
+        if on_host(values) and values.ndim == 1:
+            return self.rows.weights @ self.where_live(values, 0)
+        return self.weighted(values).sum()
+
+    def per_row(self, function: Callable[[Array, Array], Array], eta: Array) -> Array:
+        """One of the family's functions of (η, y), for every row. `eta` may be one η for them all."""
+        if eta.ndim == self.baseline.ndim:
+            return map_in_cache(lambda y: function(eta, y), self.rows.y)
+        return map_in_cache(lambda rows: function(*rows), (eta, self.rows.y))
+
+    def losses(self, eta: Array) -> Array:
+        """(n,), unweighted."""
+        losses = self.per_row(self.family.loss, eta)
+        return losses if self.barrier is None else losses + self.barrier * self.family.barrier(eta)
+
+    def derivatives(self, eta: Array, curvature: bool = True) -> Derivatives:
+        """Those of each row's loss, unweighted."""
+        own = differentiate(self.family, eta, self.rows.y, curvature)
+        if self.barrier is None or own.barrier is None:
+            return own
+        slope, bending = (self.barrier * values for values in own.barrier)
+        return own._replace(slope=own.slope + slope, curvature=own.curvature + bending)
+
+    def slopes(self, eta: Array) -> Array:
+        """The gradient of each row's loss in its η's free coordinates, (n,) or (n, K), unweighted."""
+        return self.derivatives(eta, curvature=False).slope
+
+    def curvatures(self, eta: Array) -> Array:
+        """The Hessian likewise, (n,) or (n, K, K)."""
+        return self.derivatives(eta).curvature
+
+    def penalty_gradient(self, theta: Array) -> Array:
+        return xp.zeros_like(theta) if self.penalty is None else dot(self.penalty, theta)
+
+    def contract(self, theta: Array, slopes: Array) -> Array:
+        """The gradient, (P, K), from the rows' slopes."""
+        return self.design.rmatvec(self.weighted(slopes)).reshape(theta.shape) + self.penalty_gradient(theta)
+
+    def _one_pass(self, function: Callable[["Objective", Array], Any], theta: Array) -> Any:
+        """The sum of `function(block, θ)` over the objectives of blocks of rows, each expanded once."""
+
+        def apply(shared: Any, design: Design, rows: Rows, weights: Array) -> Any:
+            block = shared[0]._replace(design=design.unpacked(), rows=rows._replace(weights=weights))
+            return function(block, shared[1])
+
+        shared = self._replace(design=None, rows=None), theta  # type: ignore[arg-type]
+        return self.design.sum_blocks(apply, shared, self.rows._replace(weights=None), self.rows.weights)
+
+    def gradient(self, theta: Array) -> Array:
+        """(P, K), in one pass over the design."""
+
+        def of_block(block: Objective, theta: Array) -> Array:
+            return block.design.rmatvec(block.weighted(block.slopes(block.predictor(theta))))
+
+        gradient = self._one_pass(of_block, theta).reshape(theta.shape) + self.penalty_gradient(theta)
+        return gradient if self.linear_term is None else gradient + self.linear_term
+
+    def predictor_and_gradient(self, theta: Array) -> tuple[Array, Array]:
+        eta = self.predictor(theta)
+        return eta, self.contract(theta, self.slopes(eta))
+
+    def expansion(self, theta: Array, adjust: Callable[[Array, Array], Array]) -> tuple[Array, Array, Array]:
+        """In one pass: the gradient, the Hessian from `adjust(slopes, curvatures)`, and whether any row is concave."""
+
+        def of_block(block: Objective, theta: Array) -> tuple[Array, Array, Array]:
+            slopes, curvatures, *_ = block.derivatives(block.predictor(theta))
+            hessian = Curvature(block.design, block.weighted(adjust(slopes, curvatures))).matrix()
+            concavity = xp.zeros((), theta) if self.family.convex else block.mean(xp.minimum(curvatures, 0))
+            return block.design.rmatvec(block.weighted(slopes)), hessian, concavity
+
+        gradient, hessian, concavity = self._one_pass(of_block, theta)
+        return (
+            gradient.reshape(theta.shape) + self.penalty_gradient(theta),
+            with_penalty(hessian, self.penalty),
+            concavity < 0,
+        )
+
+    def curvature(self, per_row: Array) -> Curvature:
+        return Curvature(self.design, self.weighted(per_row), self.penalty)
+
+    def hessian(self, eta: Array) -> Curvature:
+        return self.curvature(self.curvatures(eta))
+
+    def information(self, eta: Array) -> Curvature:
+        """The expected Hessian."""
+        return (
+            self.hessian(eta)
+            if self.family.canonical
+            else self.curvature(self.per_row(self.family.row_information, eta))
+        )
+
+    def select(self, function: Callable[[Array], Array]) -> "Objective":
+        """The objective on a selection of the rows, whose weights keep their size."""
+        return self._replace(design=self.design.map_rows(function), rows=jax.tree.map(function, self.rows))
+
+    def at_limit(self, gone: Array | None) -> "Objective":
+        """The objective once the margins marked in `gone` (n, m) are infinite."""
+        if gone is None or not possibly(gone.any()):
+            return self
+        return self._replace(rows=Rows(self.rows.y, *self.family.at_limit(gone, *self.rows[1:])))
+
+
+class Units(NamedTuple):
+    """The sizes of things at the baseline, against which a solver measures, so that the data's units don't matter."""
+
+    curvature: Array
+    """A row's mean curvature."""
+    spread: Array
+    """The mean squared slope over the mean curvature: the dispersion about the baseline, in units of the loss."""
+    resolution: Array
+    """The size of y and the offset in units of η. Their rounding errors are epsilon times this."""
+
+    @classmethod
+    def of(cls, objective: Objective) -> "Units":
+        def sums(rows: Rows) -> tuple[Array, ...]:
+            block = objective._replace(rows=rows)
+            own = block.derivatives(objective.baseline)
+            sizes = traces(own.curvature), own.slope**2, xp.abs(own.sensitivity)
+            return *map(block.mean, sizes), 0 if rows.offset is None else block.mean(xp.abs(rows.offset))
+
+        curvature, squared, sensitivity, offset = (x / objective.shape[1] for x in sum_in_cache(sums, objective.rows))
+        curvature = xp.where(curvature > 0, curvature, xp.where(squared > 0, xp.sqrt(squared), 1))
+        resolution = sensitivity / curvature
+        return cls(curvature, squared / curvature, xp.where(resolution < xp.inf, resolution, 0) + offset)

@@ -1,0 +1,164 @@
+"""The one loop behind every solver, with its stopping rule."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.control import possibly, select, while_loop
+from jaxglm.basics.precision import epsilon
+from jaxglm.basics.status import Status
+from jaxglm.objective.passes import Objective, Units
+from jaxglm.solvers.base import Iterate, Solver
+from jaxglm.solvers.newton_model import NewtonModel, StepCheck, newton_model
+
+#: States that never reach a user: still iterating, stopped to look for separation, and two that ask for more `Effort`.
+RUNNING, SUSPECT, UNFINISHED, CROWDED = -1, -2, -3, -4
+#: With a larger change in curvature than this, the step is not rounding noise but a real move.
+NOISY_CHANGE = 0.03
+#: Newton's method has converged by this step on all but hard problems.
+CHECK_FROM = 7
+#: Separation is suspected once a curvature has fallen to this share of its value at the baseline, or once rows
+#: still run after this many steps.
+FLAT, PATIENCE = 1e-4, 12
+
+
+class Run(NamedTuple):
+    theta: Array
+    status: Array
+    n_iter: Array
+    root: Array
+    """The last Newton model's."""
+
+
+class Setup(NamedTuple):
+    """What stays the same through a run."""
+
+    free: Array
+    """(Q,): the coefficients that may move."""
+    units: Units
+    reference: Array
+    """(Q,): the diagonal of the root at the baseline."""
+    thorough: bool
+    """Whether to refine a factorisation that can't be trusted. If not, it stalls the run."""
+    max_blocked: int = 3
+    """After this many steps that tried to leave the domain of the loss, the run stalls and a barrier takes over."""
+
+
+def converged(model: NewtonModel, check: StepCheck, previous_change: Array, tol: Any) -> Array:
+    """Whether the Newton step is negligible, or has stopped shrinking at the size that rounding explains.
+
+    The change in curvature looks at every row by itself, so a small group that is still on its way keeps the fit going.
+    """
+    change, at_floor = check.curvature_change, model.decrement <= check.noise_floor
+    small = at_floor | (model.decrement <= tol**2 * check.spread)
+    noisy = at_floor & (change <= NOISY_CHANGE) & (change >= previous_change / 4)
+    measured = small & ((change <= tol) | noisy) & xp.isfinite(model.decrement + check.spread)
+    return model.definite & (measured | (model.change_bound <= tol))
+
+
+def _check_step(model: NewtonModel, solver: Solver, count: Array, previous_change: Array, tol: Any) -> StepCheck:
+    """The check of the model's step. Newton's method mostly needs no more than the bound, which costs nothing."""
+    if not solver.second_order:
+        return model.check_step()
+    # Rounding or bad conditioning can keep the bound from shrinking.
+    bound = model.change_bound
+    lingering = (bound < NOISY_CHANGE) & (bound > previous_change / 8)
+    zero = xp.zeros_like(model.decrement)
+    wanted = ~(bound <= tol) & ((count >= CHECK_FROM) | lingering)
+    return model.rarely(wanted, model.check_step, StepCheck(zero + xp.inf, zero, zero))
+
+
+def is_flat(root: Array, setup: Setup, share: float) -> Array:
+    """Whether the curvature in some direction has fallen to this share of its value at the baseline."""
+    return (share * root.diagonal() ** 2 > setup.reference**2).any()
+
+
+def has_barrier(objective: Objective, solver: Solver) -> bool:
+    """Whether a run that the edge of the domain stops can go on behind a barrier."""
+    return not solver.textbook and objective.family.has_barrier
+
+
+def minimise(
+    objective: Objective, solver: Solver, setup: Setup, start: Run, tol: Any, watch: Array | bool = False
+) -> Run:
+    """Iterate while the status is `RUNNING`. With `watch`, stop with `SUSPECT` at signs of separation."""
+    gives_way = has_barrier(objective, solver)
+
+    def body(carry: tuple[Iterate, Array, Array, Array]) -> tuple[Iterate, Array, Array, Array]:
+        state, _, _, previous_change = carry
+        model = newton_model(objective, state.theta, setup.free, setup.units, setup.thorough)
+        check = _check_step(model, solver, state.steps, previous_change, tol)
+        done = converged(model, check, previous_change, tol)
+        stalled = state.stuck | ~xp.isfinite(model.decrement)
+        ending = _finish(model) if objective.family.bounded and possibly(done) else np.int32(Status.CONVERGED)
+        if gives_way:
+            # A last step that would cross the edge is left to the barrier, and behind a barrier it is not the last.
+            edge, unguarded = done & (ending == Status.BOUNDARY), objective.barrier is None or objective.barrier == 0
+            done = done & ~edge
+            stalled = stalled | (unguarded & (edge | (state.blocked >= setup.max_blocked)))
+        flat = ~model.definite | is_flat(model.root, setup, FLAT)
+        running = (state.steps >= PATIENCE) & (check.curvature_change > NOISY_CHANGE) & ~done
+        suspect = watch & ((flat & (done | (state.steps >= 4))) | running | stalled)
+        status = first_status(
+            (suspect, SUSPECT),
+            (done, ending),
+            (stalled, Status.STALLED),
+            (state.steps >= solver.max_iter, Status.MAX_ITER),
+        )
+        if possibly(status == RUNNING):
+            moved = _advance(solver, model, check, state._replace(stuck=status != RUNNING), setup.free, tol)
+            state = select(status == RUNNING, moved, state)
+        if solver.second_order:
+            # The model's step is taken too. It only corrects the last digits, so it counts only if it is the first.
+            last = state._replace(theta=state.theta + model.step, steps=xp.maximum(state.steps, 1))
+            state = select((status == Status.CONVERGED) & (solver.max_iter > 0), last, state)
+        return state, status, model.root, xp.minimum(check.curvature_change, model.change_bound)
+
+    one = xp.asarray(1, start.theta)
+    state = Iterate(start.theta, start.n_iter, one, np.False_, np.int32(0), one)
+    initial = state, start.status, start.root, one * xp.inf
+    state, status, root, _ = while_loop(lambda carry: carry[1] == RUNNING, body, initial)
+    return Run(state.theta, status, state.steps, root)
+
+
+def first_status(*cases: tuple[Array, Any], otherwise: Any = RUNNING) -> Array:
+    """The status of the first case whose condition holds."""
+    conditions, statuses = zip(*cases)
+    if on_host(conditions) and on_host(statuses) and on_host(otherwise):
+        return np.int32(next((status for holds, status in cases if holds), otherwise))
+    return xp.select(conditions, statuses, otherwise).astype(np.int32)
+
+
+def _finish(model: NewtonModel) -> Array:
+    """`CONVERGED`, unless the loss is undefined just beyond the end of the last step."""
+    line, objective = model.line(), model.objective
+    margin = 2 * xp.abs(line.delta) + 16 * epsilon(line.eta) * model.extent / xp.sqrt(model.curvature())
+    nearby = objective.losses(line.eta + margin) + objective.losses(line.eta - margin)
+    undefined = ~xp.isfinite(objective.mean(objective.losses(line.eta)))
+    edge = xp.isnan(objective.weighted(nearby)).any()
+    return first_status((undefined, Status.STALLED), (edge, Status.BOUNDARY), otherwise=Status.CONVERGED)
+
+
+def _advance(solver: Solver, model: NewtonModel, check: StepCheck, state: Iterate, free: Array, tol: Any) -> Iterate:
+    """Step until the next Newton model is due."""
+
+    def step(state: Iterate) -> Iterate:
+        return solver.step(model, state)._replace(steps=state.steps + 1)
+
+    if solver.steps_per_model == 1:
+        return step(state)
+    # Aim below the tolerance, since the solver's estimate uses a Hessian that is out of date.
+    aim = xp.minimum(tol**2 * check.spread, model.decrement * (tol / xp.minimum(check.curvature_change, 1)) ** 2) / 100
+    aim = xp.minimum(xp.maximum(aim, check.noise_floor / 100), model.decrement / 4)
+    first, last = state.steps, solver.max_iter
+    if not solver.textbook:
+        last = xp.minimum(last, first + solver.steps_per_model)
+
+    def unfinished(state: Iterate) -> Array:
+        return ~state.stuck & (state.steps < last) & ((state.decrement > aim) | (state.steps == first))
+
+    state = while_loop(unfinished, step, state._replace(decrement=model.decrement, memory=solver.init(model, free)))
+    # A solver that got somewhere before it stuck may go on from a fresh model.
+    return state._replace(memory=None, stuck=state.stuck & (solver.textbook | (state.steps <= first + 1)))

@@ -1,0 +1,16 @@
+"""Ways to estimate, each built on the solvers: how its optimum is found, and how that depends on the data."""
+
+from jaxglm.optimum.effort import Effort
+from jaxglm.optimum.methods.firth import FirthMethod
+from jaxglm.optimum.methods.lasso import LassoMethod
+from jaxglm.optimum.methods.likelihood import Method
+from jaxglm.optimum.methods.overdispersion import OverdispersionMethod
+from jaxglm.penalties import Firth, Penalty
+
+
+def method_for(penalty: Penalty | None, estimates_overdispersion: bool, effort: Effort) -> Method:
+    if effort.capacity is not None:
+        return LassoMethod(effort)
+    if isinstance(penalty, Firth):
+        return FirthMethod(effort)
+    return OverdispersionMethod(effort) if estimates_overdispersion else Method(effort)

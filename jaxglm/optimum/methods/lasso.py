@@ -1,0 +1,164 @@
+"""The lasso and the elastic net.
+
+The unpenalised columns are fitted first, by the ordinary solver. Only they can be aliased or diverge, and their fit is
+where a path begins. With the nonzero coefficients' signs fixed the problem is smooth, which gives its derivatives.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.autodiff import custom_jvp, partial_jvp, stop_gradient
+from jaxglm.basics.control import room, when
+from jaxglm.basics.status import Status
+from jaxglm.families import Family
+from jaxglm.objective.passes import Objective, Units
+from jaxglm.objective.posing import Problem
+from jaxglm.optimum import implicit
+from jaxglm.optimum.driver import CROWDED, RUNNING, UNFINISHED, first_status
+from jaxglm.optimum.methods.likelihood import Attached, Method, degrees_of_freedom
+from jaxglm.optimum.separation import run_off
+from jaxglm.optimum.solution import Solution, solve
+from jaxglm.optimum.start import unless_far_off
+from jaxglm.optimum.working_set import Point, Shared, WorkingSet, descend, most_wanted
+from jaxglm.penalties import Shrinkage
+from jaxglm.solvers import Solver
+
+
+class Base(NamedTuple):
+    """The fit of the unpenalised columns."""
+
+    shared: Shared
+    solution: Solution
+    """With a row for every column."""
+
+
+class Position(NamedTuple):
+    point: Point
+    guess: Array
+    """The θ at the next strength, if it goes on changing as it did."""
+
+
+def _unpenalised(shrinkage: Shrinkage) -> Array:
+    return (shrinkage.l1 == 0) & (shrinkage.l2 is None or shrinkage.l2 == 0)
+
+
+def _restricted(objective: Objective, index: Array) -> Objective:
+    return objective._replace(
+        design=objective.design.take_columns(index), scaling=objective.scaling.take_columns(index)
+    )
+
+
+def _centred(family: Family, theta: Array, shrinkage: Shrinkage) -> Array:
+    """θ with each unpenalised column's coefficients summing to zero, where only their differences matter."""
+    return theta - _unpenalised(shrinkage)[:, None] * theta.mean(1, keepdims=True) if family.redundant else theta
+
+
+@dataclass(frozen=True)
+class LassoMethod(Method):
+    def begin(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Base, Position]:
+        objective, free = problem.objective, _unpenalised(problem.shrinkage)
+        objective, index = (
+            objective._replace(design=objective.design.by_columns()),
+            most_wanted(free, room(free.sum(), self.capacity)),
+        )
+        part = _restricted(objective, index)._replace(family=objective.family.coded("centred"))
+        found = solve(
+            part, solver, None, problem.valid & (free.sum() <= self.capacity), self.effort.thorough, free[index]
+        )
+
+        def placed(values: Array) -> Array:
+            return xp.set_at(xp.zeros((len(free), *values.shape[1:]), values), index, values)
+
+        theta, aliased = placed(part.decode(found.theta)), placed(found.aliased) & free
+        solution = found._replace(
+            status=first_status((problem.valid & (free.sum() > self.capacity), CROWDED), otherwise=found.status),
+            aliased=aliased,
+            diverging=placed(found.diverging),
+            escape=placed(part.decode(found.escape)),
+            root=None,
+            information_root=None,
+            barrier=None,
+        )
+        limit, units = objective.at_limit(found.gone), Units.of(objective)
+        if start is not None:
+            start = xp.where(aliased[:, None], 0, start)
+            roomy = (2 * (start != 0).any(1).sum() <= self.capacity) | (self.capacity == len(free))
+            theta = xp.where(roomy, unless_far_off(limit, start, theta), theta)
+        norms = xp.sqrt(objective.design.squares(objective.rows.weights) * units.curvature)
+        base = Base(Shared(limit, units, norms, ~aliased), solution._replace(theta=None, eta=None))
+        return base, Position(Point.at(limit, theta), theta)
+
+    def scratch(self, base: Base) -> WorkingSet:
+        return WorkingSet.empty(base.shared.objective, self.capacity)
+
+    def advance(self, problem: Problem, solver: Solver, base: Base, position: Position, scratch: WorkingSet) -> Any:
+        first, objective = base.solution, problem.objective
+        status = xp.where((first.status == UNFINISHED) | (first.status == CROWDED), first.status, RUNNING)
+        status = xp.where(problem.valid, status, Status.INVALID_INPUT)
+        tol = solver.tolerance(position.point.theta)
+        point, scratch, status, steps = descend(
+            base.shared, problem.shrinkage, *position, scratch, self.capacity, solver.max_iter, tol, status
+        )
+        theta, eta, escape = _centred(objective.family, point.theta, problem.shrinkage), point.eta, first.escape
+        separated = first.diverging.any()
+        if problem.intact is not None and not on_host(eta):
+            # Only derivatives in the weights need η in the absent rows.
+            eta = objective.where_live(eta, objective.with_offset(base.shared.objective.product(theta)))
+        if first.gone is not None:
+
+            def at_the_limit() -> tuple[Array, Array]:
+                escape = run_off(objective, first.gone, first.escape, theta)
+                return base.shared.objective.where_live(eta, objective.predictor(theta + escape)), escape
+
+            eta, escape = when(separated, at_the_limit, (eta, escape))
+        status = xp.where(separated & (status == Status.CONVERGED), Status.SEPARATED, status)
+        if self.effort.last:
+            status = xp.where(status == CROWDED, Status.STALLED, status)
+        solution = first._replace(theta=theta, eta=eta, status=status, n_iter=xp.maximum(steps, 1), escape=escape)
+        guess = 2 * point.theta - position.point.theta
+        return objective.family, solution, Position(point, xp.where(guess * point.theta > 0, guess, 0)), scratch
+
+    @property
+    def capacity(self) -> int:
+        assert self.effort.capacity is not None
+        return self.effort.capacity
+
+    def attach(self, problem: Problem, solution: Solution) -> Attached:
+        objective, shrinkage, theta = problem.objective, problem.shrinkage, solution.theta
+        free = ((theta != 0) | (shrinkage.l1 == 0)[:, None]) & ~solution.aliased[:, None]
+        if objective.family.redundant:
+            # Without a ridge, adding a constant to all of a column's coefficients changes nothing.
+            loose = free.all(1) & (shrinkage.l2 is None or shrinkage.l2 == 0)
+            free = xp.set_at(free, (slice(None), 0), free[:, 0] & ~loose)
+        rank = free.sum(dtype=theta.dtype)
+        if on_host(theta) and shrinkage.l2 is None:
+            return Attached(objective.family, theta, None, rank)
+        index = most_wanted(free.any(1), room(free.any(1).sum(), self.capacity))
+        part = _restricted(objective, index)._replace(
+            penalty=None if shrinkage.l2 is None else xp.diag(shrinkage.l2[index]),
+            linear_term=shrinkage.l1[index, None] * xp.sign(theta[index]),
+        )
+        chosen = _optimum(part, theta[index], free[index].ravel())
+        if shrinkage.l2 is not None:
+            information = part.information(part.predictor(chosen))
+            root = stop_gradient(information).whiten(free[index].ravel(), True)[0].basis
+            rank = degrees_of_freedom(rank, part.penalty, implicit.inverse_root(information, root))
+        theta = _centred(objective.family, xp.set_at(theta, index, chosen), shrinkage)
+        return Attached(objective.family, theta, None, rank)
+
+
+@custom_jvp
+def _optimum(objective: Objective, theta: Array, free: Array) -> Array:
+    """As `implicit.optimum`, but the Hessian is formed only if a derivative is taken."""
+    return theta
+
+
+@_optimum.defjvp_with_zeros
+def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    objective, theta, free = primals
+    fixed, theta = stop_gradient((objective, theta))
+    root = fixed.hessian(fixed.predictor(theta)).whiten(free, True, fixed.scaling)[0].basis
+    root = xp.where(xp.isfinite(root).all(), root, 0)
+    return partial_jvp(lambda objective: implicit.optimum(objective, theta, root), objective, tangents[0])

@@ -1,0 +1,105 @@
+"""The minimum of a quadratic plus an ℓ₁ term, by Newton steps on all the coordinates that are or want to be nonzero.
+
+With their signs fixed the problem is smooth, so one factorisation solves it. Coordinates that would change sign stop
+at exactly zero. Where that spoils the step, damping turns the next one towards the gradient.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from scipy.linalg import cho_solve
+
+from jaxglm.algebra.cholesky import cholesky
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.control import for_any_model, when, while_loop
+from jaxglm.basics.precision import dot, epsilon
+
+MAX_STEPS = 200
+#: The multiples of a step that are tried at once, besides those that end at the first change of sign.
+LENGTHS = (1, 0.5, 0.2, 0.05, 0.005)
+#: In a compiled program a factorisation's size is the number of free coordinates, rounded up to one of at most so many sizes.
+SIZES, SMALLEST = 12, 64
+
+
+def excess(x: Array, gradient: Array, l1: Array) -> Array:
+    """The smallest subgradient, which is zero where the optimality conditions hold."""
+    return xp.where(x != 0, gradient + l1 * xp.sign(x), gradient - xp.clip(gradient, -l1, l1))
+
+
+def _solve_marked(matrix: Array, damping: Array, marked: Array, right: Array) -> Array:
+    """The solution of (A + diag damping)·x = right in the marked coordinates, and zero in the others."""
+    if on_host(matrix):
+        chosen = np.flatnonzero(marked)
+        block = matrix.take(chosen, 0).take(chosen, 1)
+        block.flat[:: len(chosen) + 1] += damping[chosen]
+        return xp.set_at(
+            np.zeros_like(right), chosen, cho_solve((cholesky(block), True), right[chosen], check_finite=False)
+        )
+    order = jnp.argsort(~marked, stable=True)
+
+    def solve(size: int) -> Array:
+        chosen = order[:size]
+        used = marked[chosen]
+        block = jnp.where(used & used[:, None], matrix[chosen][:, chosen], 0)
+        block += jnp.where(jnp.eye(size, dtype=bool), jnp.where(used, damping[chosen], 1), 0)
+        # It is symmetric, and its transpose is quicker to put in LAPACK's order.
+        solution = jax.scipy.linalg.cho_solve((cholesky(block.T), True), right[chosen] * used)
+        return jnp.zeros_like(right).at[chosen].set(solution)
+
+    count = int(np.clip(len(right) // SMALLEST, 1, SIZES))
+    sizes = [len(right) * (i + 1) // count for i in range(count)]
+    tier = for_any_model(marked.sum() > jnp.array(sizes[:-1], int)).sum()
+    return lax.switch(tier, [partial(solve, size) for size in sizes])
+
+
+def minimise_model(
+    hessian: Array, l2: Array, gradient: Array, x: Array, l1: Array, allowed: Array, slack: Array, guess: Array
+) -> Array:
+    """Minimise gᵀd + ½dᵀ(H + diag l2)d + Σ l1·|x + d| over the `allowed` coordinates, and return x + d.
+
+    All vectors are (Q,). It stops once no coordinate's `excess` is above its `slack`. It starts from `guess` if that
+    is better than x.
+    """
+    least, diagonal = 256 * epsilon(x), hessian.diagonal() + l2
+
+    def violations(x: Array, gradient: Array) -> Array:
+        return xp.where(allowed, excess(x, gradient, l1), 0)
+
+    def step(state: Any) -> Any:
+        count, x, gradient, damping = state
+        pull = violations(x, gradient)
+        marked = allowed & ((x != 0) | (l1 == 0) | (xp.abs(pull) > slack))
+        signs = xp.where(l1 == 0, 0, xp.where(x != 0, xp.sign(x), -xp.sign(pull)))
+        move = -_solve_marked(hessian, l2 + damping * diagonal + float(np.finfo(x.dtype).tiny), marked, pull)
+        crossings = xp.where((x != 0) & (signs * move < 0), -x / move, xp.inf)
+        lengths = xp.append(xp.asarray(LENGTHS, x), xp.minimum(crossings.min(), 1))[:, None]
+        trials = xp.where((lengths >= crossings) | ((x == 0) & (signs * move < 0)), 0, x + lengths * move)
+
+        def best_of(count: int) -> tuple[Array, ...]:
+            changes = trials[:count] - x
+            shifts = dot(changes, hessian) + changes * l2
+            # No trial changes a sign, so along each the ℓ₁ term is linear.
+            gains = (changes * (xp.where(marked, gradient + l1 * signs, 0) + shifts / 2)).sum(1)
+            best = xp.where(xp.isfinite(gains), gains, xp.inf).argmin()
+            return gains[best], lengths[best, 0], trials[best], shifts[best]
+
+        full = best_of(1)
+        gain, length, trial, shift = when(~(full[0] < (pull * move).sum() / 8), lambda: best_of(len(lengths)), full)
+        better = gain < 0
+        length = xp.where(better, length, 0)
+        damping = xp.select([length < 0.1, length >= 0.5], [xp.maximum(10 * damping, 1e-4), damping / 100], damping)
+        x, gradient = xp.where(better, trial, x), xp.where(better, gradient + shift, gradient)
+        return count + 1, x, gradient, xp.maximum(damping, least)
+
+    def unfinished(state: Any) -> Array:
+        return (state[0] < MAX_STEPS) & (state[3] < 1e6) & (xp.abs(violations(*state[1:3])) > slack).any()
+
+    shift = dot(guess - x, hessian) + (guess - x) * l2
+    better = ((guess - x) * (gradient + shift / 2) + l1 * (xp.abs(guess) - xp.abs(x))).sum() < 0
+    x, gradient = xp.where(better, guess, x), xp.where(better, gradient + shift, gradient)
+    return while_loop(unfinished, step, (0, x, gradient, xp.asarray(least, x)))[1]

@@ -1,0 +1,186 @@
+"""From an objective to its verdict: aliasing, a start, the solver's run, and if need be separation or a barrier."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxglm.algebra.curvature import Curvature
+from jaxglm.algebra.whitening import Whitening, whiten_once
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.control import possibly, traced_once, when, while_loop
+from jaxglm.basics.precision import dot, epsilon
+from jaxglm.basics.status import Status, arrived
+from jaxglm.objective.passes import Objective, Units
+from jaxglm.optimum.barrier import follow_barrier
+from jaxglm.optimum.driver import RUNNING, SUSPECT, UNFINISHED, Run, Setup, first_status, has_barrier, is_flat, minimise
+from jaxglm.optimum.separation import Separation, find_separation, no_separation, run_off
+from jaxglm.optimum.start import approach, default_start, inside_domain, opening_move, unless_far_off
+from jaxglm.optimum.warm_start import draw_sample, stride_of, warm_start
+from jaxglm.solvers.base import Solver
+
+
+class Solution(NamedTuple):
+    """Under separation, all but `escape` describe the limit, with one coefficient pinned for each open direction."""
+
+    theta: Any
+    eta: Any
+    """(n, ...), for the absent rows too. Rows that ran off are at their limit."""
+    status: Array
+    n_iter: Array
+    root: Any
+    """(Q, Q): RRᵀ is the inverse Hessian. `None` under an ℓ₁ penalty."""
+    information_root: Any
+    """The same for the expected Hessian."""
+    aliased: Array
+    """(P,)."""
+    diverging: Array
+    """(P, K′)."""
+    gone: Any
+    """(n, m): the margins that run off."""
+    escape: Array
+    """(P, K): added to θ, it takes those margins to their limit."""
+    barrier: Array | None
+
+
+def blank(
+    solve_at: Callable[[Any, Array], Solution], objective: Objective, start: Array | None, setting: Any
+) -> Solution:
+    """What a loop over `solve_at(setting, theta)` carries into its first round: only the start, which may be NaN."""
+    start = xp.full(objective.shape, xp.nan, objective.baseline) if start is None else start
+    if on_host(start):
+        return Solution._make([None] * len(Solution._fields))._replace(theta=start, n_iter=np.int32(0))
+    shapes = jax.eval_shape(solve_at, setting, start)
+    return jax.tree.map(lambda x: xp.zeros(x.shape, start, x.dtype), shapes)._replace(theta=start)
+
+
+@partial(traced_once, static=("thorough",))
+def solve(
+    objective: Objective,
+    solver: Solver,
+    start: Array | None,
+    valid: Array,
+    thorough: bool,
+    columns: Array | None = None,
+) -> Solution:
+    """Minimise the objective from a given θ, unless that is `None` or NaN. Nothing here can be differentiated.
+
+    Only the `columns` marked (P,) are fitted, if that is given. The others count as aliased.
+    """
+    objective = objective._replace(design=objective.design.cached())
+    width, units, tol = objective.shape[1], Units.of(objective), solver.tolerance(objective.baseline)
+    stride = stride_of(objective) if columns is None else None
+    sample = objective if stride is None else draw_sample(objective, stride)
+    whitening, gram = _whiten_design(objective, sample, units, thorough, columns)
+    reference = whitening.basis.diagonal().repeat(width) / xp.sqrt(units.curvature)
+    setup = Setup(whitening.kept.repeat(width), units, reference, thorough)
+
+    theta = interior = default_start(sample, whitening.basis)
+    if objective.family.bounded:
+        theta = interior = inside_domain(objective, whitening.basis, theta)
+    if start is not None:
+        start = xp.where(whitening.kept[:, None], start, 0)
+        given = ~xp.isnan(start).any()
+        theta = xp.where(given, start, theta) if solver.textbook else unless_far_off(objective, start, theta)
+    elif stride is not None and solver.second_order and not objective.family.bounded:
+        theta = warm_start(objective, sample, theta, setup.free, units, gram, tol)
+    elif solver.second_order and objective.family.concordance and not objective.baseline.shape:
+        theta = opening_move(objective, whitening.basis, theta, units.curvature)
+        theta = approach(objective, whitening.basis, theta, tol)
+
+    status = first_status((~valid, Status.INVALID_INPUT))
+    run = Run(theta, status, np.int32(0), xp.zeros((theta.size, theta.size), theta))
+    if thorough:
+        run, separation, barrier, escape = _run_with_remedies(objective, solver, setup, run, interior)
+        limit = objective.at_limit(separation.gone)
+    else:
+        run = minimise(objective, solver, setup, run, tol, _watches(objective, solver))
+        limit, separation, barrier, escape = (
+            objective,
+            no_separation(objective)._replace(gone=None),
+            None,
+            xp.zeros_like(theta),
+        )
+
+    eta = limit.with_offset(objective.product(run.theta))
+    information_root = run.root
+    if not objective.family.canonical:
+        information = limit.information(limit.where_live(eta, objective.baseline))
+        information_root = information.whiten(setup.free & ~separation.pinned, thorough)[0].basis
+    status = run.status
+    if not objective.family.transparent:
+        # Where the curvature has all but vanished, a slope that rounds to zero proves nothing.
+        vanished = is_flat(run.root, setup, 64 * epsilon(theta))
+        status = first_status((vanished & (status == Status.CONVERGED), Status.STALLED), otherwise=status)
+    if thorough:
+        eta = when(separation.pinned.any(), lambda: limit.where_live(eta, eta + objective.move(escape)), eta)
+    else:
+        troubled = (status == SUSPECT) | (status == Status.STALLED)
+        troubled = troubled | (valid & ~xp.isfinite(whitening.vectors.sum() + information_root.sum()))
+        status = xp.where(troubled, UNFINISHED, status)
+    marks = ~whitening.kept, separation.diverging, separation.gone
+    return Solution(run.theta, eta, status, run.n_iter, run.root, information_root, *marks, escape, barrier)
+
+
+def _run_with_remedies(
+    objective: Objective, solver: Solver, setup: Setup, start: Run, interior: Array
+) -> tuple[Run, Separation, Array | None, Array]:
+    """Returns the run, any separation, the barrier's weight and the escape. `interior` is a θ inside the domain."""
+    run, separation = _to_the_limit(objective, solver, setup, start)
+    barrier, escape, separated = None, xp.zeros_like(run.theta), separation.pinned.any()
+    if has_barrier(objective, solver) and possibly(run.status == Status.STALLED):
+        jammed, limit = run.status == Status.STALLED, objective.at_limit(separation.gone)
+        restart = run._replace(theta=_pin(interior, separation), status=xp.where(jammed, RUNNING, run.status))
+        setup, unchanged = setup._replace(free=setup.free & ~separation.pinned), (run, xp.zeros((), escape))
+        run, barrier = when(jammed, lambda: follow_barrier(limit, solver, setup, restart), unchanged)
+    if _watches(objective, solver):
+        escape = when(separated, lambda: run_off(objective, separation.gone, separation.direction, run.theta), escape)
+    status = first_status((separated & arrived(run.status), Status.SEPARATED), otherwise=run.status)
+    return run._replace(status=status), separation, barrier, escape
+
+
+def _whiten_design(
+    objective: Objective, sample: Objective, units: Units, thorough: bool, columns: Array | None
+) -> tuple[Whitening, Array]:
+    """Whiten the design under the prior weights, which finds the aliased columns. Also returns the Gram matrix."""
+    penalty = None if objective.penalty is None else objective.penalty / units.curvature
+    everything = xp.full(objective.shape[0], True, objective.baseline, bool) if columns is None else columns
+    scaling = objective.scaling
+    full, rough = (Curvature(part.design, part.rows.weights, penalty) for part in (objective, sample))
+    if sample is objective:
+        return full.whiten(everything, thorough, scaling)
+    # Columns that are independent in a sample are independent.
+    gram = rough.matrix()
+    whitening, trusted = whiten_once(gram, everything, rough.rounding(gram, scaling))
+    return when(~trusted, lambda: full.whiten(everything, thorough, scaling), (whitening, gram))
+
+
+def _watches(objective: Objective, solver: Solver) -> bool:
+    """Whether separation can be looked for, and acted on."""
+    return not solver.textbook and objective.family.n_margins > 0
+
+
+def _pin(theta: Array, separation: Separation) -> Array:
+    """θ with its pinned coefficients at zero, and the same η in the rows that stay."""
+    return theta - dot(separation.null, theta.ravel()).reshape(theta.shape)
+
+
+def _to_the_limit(objective: Objective, solver: Solver, setup: Setup, start: Run) -> tuple[Run, Separation]:
+    """Run the solver. If it suspects separation, settle that and let it go on with what remains."""
+    tol, none = solver.tolerance(objective.baseline), no_separation(objective)
+    if not _watches(objective, solver):
+        return minimise(objective, solver, setup, start, tol), none
+
+    def attempt(carry: tuple[Run, Separation]) -> tuple[Run, Separation]:
+        run, _ = carry
+        suspect = run.status == SUSPECT
+        separation = when(suspect, lambda: find_separation(objective, setup.free), none)
+        restart = when(separation.pinned.any(), lambda: _pin(start.theta, separation), run.theta)
+        run = run._replace(theta=restart, status=xp.where(suspect, RUNNING, run.status))
+        remaining = setup._replace(free=setup.free & ~separation.pinned)
+        return minimise(objective.at_limit(separation.gone), solver, remaining, run, tol, ~suspect), separation
+
+    return while_loop(lambda carry: carry[0].status < 0, attempt, (start, none))

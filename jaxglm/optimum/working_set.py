@@ -1,0 +1,209 @@
+"""Minimisation under an ℓ₁ penalty, with no matrix larger than a working set of columns.
+
+Each round takes the columns that are nonzero or nearest to entering, runs proximal Newton steps on those alone, and
+then checks the optimality conditions on all columns. The working set and its Hessian are kept for as long as they
+serve, from one strength of a path to the next.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxglm.algebra.designs import Design
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import ratio
+from jaxglm.basics.control import room, update_when, when, while_loop
+from jaxglm.basics.precision import epsilon
+from jaxglm.basics.status import Status
+from jaxglm.objective.passes import Objective, Units
+from jaxglm.optimum.driver import CROWDED, RUNNING, first_status
+from jaxglm.optimum.orthant import excess, minimise_model
+from jaxglm.penalties import Shrinkage
+from jaxglm.solvers.line_search import Line
+from jaxglm.solvers.newton_model import positive_curvatures
+
+MAX_ROUNDS = 200
+#: Far from the solution, a round aims at a strength this much below the one at which the point is optimal.
+CONTINUATION = 4
+#: A working set is crowded once this share of it is nonzero.
+FULL = 0.85
+#: On the host a new working set has this many times the nonzero columns, and so many more.
+GROWTH, SPARE = 1.25, 32
+#: The Hessian is formed again after a step that leaves more than this share of the violation.
+STALE = 0.06
+
+
+class Shared(NamedTuple):
+    """What the fits at all strengths of the penalty have in common."""
+
+    objective: Objective
+    """Without a penalty, and with its design stored by columns."""
+    units: Units
+    norms: Array
+    """(P,): each column's length at the baseline's curvature."""
+    allowed: Array
+    """(P,): all but the aliased columns."""
+
+
+class Point(NamedTuple):
+    theta: Array
+    eta: Array
+    gradient: Array
+    """(P, K), of the loss alone."""
+
+    @classmethod
+    def at(cls, objective: Objective, theta: Array) -> "Point":
+        return cls(theta, *objective.predictor_and_gradient(theta))
+
+
+class WorkingSet(NamedTuple):
+    columns: Array
+    """(W,): which they are, or −1 before it is first filled."""
+    design: Design
+    hessian: Array
+
+    @classmethod
+    def empty(cls, objective: Objective, capacity: int) -> "WorkingSet":
+        like = objective.baseline
+        index = xp.full(room(xp.zeros((), like), capacity), -1, like, np.int32)
+        hessian = xp.zeros((len(index) * objective.shape[1],) * 2, like)
+        return cls(index, objective.design.take_columns(xp.maximum(index, 0)), hessian)
+
+
+def most_wanted(priority: Array, count: int) -> Array:
+    """The columns of highest priority, in their own order."""
+    if count == len(priority):
+        return xp.arange(count, priority, np.int32)
+    return xp.sort(xp.largest(priority, count))
+
+
+def _hessian(objective: Objective, eta: Array, units: Units) -> Array:
+    return objective.curvature(positive_curvatures(objective, units, *objective.derivatives(eta)[:2])).matrix()
+
+
+def descend(
+    shared: Shared,
+    shrinkage: Shrinkage,
+    point: Point,
+    guess: Array,
+    working: WorkingSet,
+    capacity: int,
+    max_iter: Any,
+    tol: Any,
+    status: Array,
+) -> tuple[Point, WorkingSet, Array, Array]:
+    """Iterate while the status is `RUNNING`. Also returns the status, which may be `CROWDED`, and the steps taken.
+
+    `guess` is where θ may be heading. It is zero wherever θ is. The working set holds at most `capacity` columns.
+    """
+    objective, units = shared.objective, shared.units
+    l1, allowed, norms = shrinkage.l1[:, None], shared.allowed[:, None], shared.norms[:, None]
+    l2 = xp.zeros_like(l1) if shrinkage.l2 is None else shrinkage.l2[:, None]
+    # An unpenalised column is held to the standard of the most weakly penalised one.
+    natural = norms * xp.sqrt(units.spread)
+    weakest = xp.where((l1 > 0) & (natural > 0), l1 / natural, 0.01).min(initial=0.01)
+
+    def slack(theta: Array, boost: Array | float = 1) -> Array:
+        extent = xp.sqrt(((norms * theta) ** 2).sum()) + xp.sqrt(units.curvature) * units.resolution
+        return tol * boost * xp.where(l1 > 0, xp.minimum(l1, natural), weakest * natural) + 8 * epsilon(l1) * (
+            natural + norms * extent
+        )
+
+    def violated(point: Point) -> Array:
+        return allowed & ~(xp.abs(excess(point.theta, point.gradient + l2 * point.theta, l1)) <= slack(point.theta))
+
+    def round_(state: Any) -> Any:
+        count, point, working, _, steps = state
+        held = ((point.theta != 0) | (l1 == 0)).any(1) & shared.allowed
+        pressure = xp.where(held | ~shared.allowed, 0, ratio(xp.abs(point.gradient), l1).max(1))
+        outside = xp.set_at(xp.full(len(held), True, held), working.columns, working.columns < 0)
+        entering = violated(point).any(1) & ~held
+        wanted = (outside & violated(point).any(1)).any()
+        crowded = (capacity < len(held)) & wanted & (held.sum() > FULL * capacity)
+
+        def refill(working: WorkingSet) -> WorkingSet:
+            count = room(GROWTH * held.sum() + xp.minimum(entering.sum(), held.sum()) + SPARE, capacity)
+            index = most_wanted(xp.where(held, xp.inf, pressure), count)
+            design = objective.design if count == len(held) else objective.design.take_columns(index)
+            return WorkingSet(index, design, _hessian(objective._replace(design=design), point.eta, units))
+
+        working = update_when(wanted & ~crowded, refill, working)
+        index, boost = working.columns, xp.maximum(pressure.max() / CONTINUATION, 1)
+        boost = xp.where(boost < xp.inf, boost, 1)
+        terms = (
+            boost * l1[index],
+            l2[index],
+            allowed[index],
+            slack(point.theta, xp.where(boost > 1, 0.01 / tol, 1))[index] / 2,
+            guess[index],
+        )
+        part = Point(point.theta[index], point.eta, point.gradient[index])
+        budget = xp.where(crowded, 0, max_iter)
+        part, hessian, taken, stuck = _newton(
+            objective._replace(design=working.design), units, terms, part, working.hessian, budget
+        )
+        theta = xp.where(crowded, point.theta, xp.set_at(point.theta, index, part.theta))
+        gradient = part.gradient if len(index) == len(held) else objective.contract(theta, objective.slopes(part.eta))
+        point = Point(theta, part.eta, gradient)
+        status = first_status(
+            (crowded, CROWDED),
+            (~violated(point).any(), Status.CONVERGED),
+            (stuck, Status.STALLED),
+            ((taken >= max_iter) | (count >= MAX_ROUNDS), Status.MAX_ITER),
+        )
+        return count + 1, point, working._replace(hessian=hessian), status, steps + taken
+
+    status = first_status(((status == RUNNING) & ~violated(point).any(), Status.CONVERGED), otherwise=status)
+    return while_loop(lambda state: state[3] == RUNNING, round_, (0, point, working, status, np.int32(0)))[1:]
+
+
+def _newton(objective: Objective, units: Units, terms: Any, point: Point, hessian: Array, budget: Array) -> Any:
+    """Proximal Newton steps on a working set. Returns the point, the Hessian, the steps and whether they stuck."""
+    l1, l2, allowed, slack, guess = (xp.broadcast_to(term, point.theta.shape) for term in terms)
+
+    def violation(point: Point) -> Array:
+        return xp.where(
+            allowed, ratio(xp.abs(excess(point.theta, point.gradient + l2 * point.theta, l1)), slack), 0
+        ).max()
+
+    def step(state: Any) -> Any:
+        count, point, hessian, current, best, stale, _ = state
+        hessian = update_when(stale, lambda _: _hessian(objective, point.eta, units), hessian)
+        gradient = point.gradient + l2 * point.theta
+        # There is no use in solving the model much better than it describes the loss.
+        aim = slack * xp.maximum(0.5, 1e-4 * current)
+        theta = minimise_model(
+            hessian, *(x.ravel() for x in (l2, gradient, point.theta, l1, allowed, aim, guess))
+        ).reshape(l1.shape)
+        trial, move = Point.at(objective, theta), theta - point.theta
+
+        def searched() -> tuple[Point, Array]:
+            # By convexity the ℓ₁ term lies below its chord, which stands in for it.
+            chord = (l1 * (xp.abs(theta) - xp.abs(point.theta))).sum()
+            line = Line(
+                objective,
+                point.theta,
+                point.eta,
+                move,
+                objective.move(move),
+                (chord + (l2 * point.theta * move).sum(), (l2 * move**2).sum()),
+            )
+            noise = 4 * epsilon(theta) * (units.spread + units.curvature * objective.mean(point.eta**2))
+            search = line.search((gradient * move).sum() + chord, xp.ones_like(noise), noise)
+            return when(
+                search.length < 1, lambda: Point.at(objective, point.theta + search.length * move), trial
+            ), search.stuck
+
+        # A convex loss that is defined everywhere can't go far wrong while the violation keeps halving.
+        trusted = (objective.family.convex and not objective.family.bounded) & (violation(trial) < best / 2)
+        trial, stuck = when(~trusted, searched, (trial, np.False_))
+        left = violation(trial)
+        return count + 1, trial, hessian, left, xp.minimum(best, left), ~(left <= STALE * current), stuck & stale
+
+    def unfinished(state: Any) -> Array:
+        return (state[0] < budget) & ~(state[3] <= 1) & ~state[6]
+
+    first, no = violation(point), np.False_
+    count, point, hessian, *_, stuck = while_loop(unfinished, step, (np.int32(0), point, hessian, first, first, no, no))
+    return point, hessian, count, stuck

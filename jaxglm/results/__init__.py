@@ -1,0 +1,1 @@
+"""`FitResult`, and the ways to show and save one."""

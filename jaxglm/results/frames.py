@@ -1,0 +1,80 @@
+"""A result's coefficients as a dataframe."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxglm.basics.optional import extra
+from jaxglm.basics.reading import check_choice
+from jaxglm.data.encoding import crossed
+from jaxglm.inference import wald
+from jaxglm.inference.estimates import Estimates
+from jaxglm.results.summary import estimated_classes, notes
+
+with extra("dataframes"):
+    import narwhals as nw
+
+
+class _Line(NamedTuple):
+    term: str
+    variable: str
+    level: str
+    place: int
+    """Its row of `params`, or −1 for a reference level."""
+
+
+def _lines(result: Estimates, references: bool) -> list[_Line]:
+    names, encoding, place = result.names, result.encoding, int(result.spec.intercept)
+    lines = [_Line(name, name, "", j) for j, name in enumerate(names[: None if encoding is None else place])]
+    for term in () if encoding is None else encoding.terms:
+        variable = ":".join(part.variable for part in term)
+        labels = crossed([[""] if part.labels is None else part.labels for part in term])
+        own = [_Line(names[j], variable, label, j) for j, label in enumerate(labels, place)]
+        place += len(own)
+        if references and encoding and len(term) == 1 and term[0].marker:
+            factor = encoding.predictors[variable]
+            assert factor.levels is not None and factor.reference is not None
+            level = factor.levels[factor.reference]
+            own.insert(factor.reference, _Line(f"{variable}[{term[0].marker}{level}]", variable, level, -1))
+        lines += own
+    return lines
+
+
+def to_frame(result: Estimates, exponentiate: bool, references: bool, level: float, backend: str | None) -> Any:
+    check_choice("backend", backend, (None, "pandas", "polars", "pyarrow"))
+    result = jax.device_get(result)
+    lines, classes, count = _lines(result, references), estimated_classes(result), np.size(result.status)
+    places = np.array([line.place for line in lines])
+
+    def flat(values: np.ndarray, of_reference: Any) -> np.ndarray:
+        """From the shape of `params` to one for each model, class and line."""
+        values = values.reshape(count, len(result.names), -1)[:, places][:, :, classes].swapaxes(1, 2)
+        return np.where(places < 0, of_reference, values).ravel()
+
+    def each(values: Any, axis: int) -> np.ndarray:
+        shape = count, len(classes), len(lines)
+        return np.broadcast_to(np.expand_dims(values, [i for i in range(3) if i != axis]), shape).ravel()
+
+    columns = {"model": each(np.arange(count), 0)} if result.batch_shape else {}
+    if result.alphas is not None:
+        columns["alpha"] = each(np.ravel(result.alphas), 0)
+    if result.family.eta_shape:
+        columns["class"] = each(np.array(result.classes)[classes], 1)
+    columns["term"] = each([line.term for line in lines], 2)
+    with np.errstate(all="ignore"):
+        transform = np.exp if exponentiate else np.asarray
+        columns["estimate"] = estimate = transform(flat(result.params, 0))
+        if result.spec.cov is not None:
+            ends = wald.conf_int(result, level)
+            columns |= {
+                "lower": transform(flat(ends[..., 0], np.nan)),
+                "upper": transform(flat(ends[..., 1], np.nan)),
+                "se": flat(result.se, np.nan) * (estimate if exponentiate else 1),
+                "statistic": flat(result.params / result.se, np.nan),
+                "pvalue": flat(wald.pvalues(result, log=False), np.nan),
+            }
+    columns["note"] = flat(notes(result), "reference")
+    columns |= {title: each([getattr(line, title) for line in lines], 2) for title in ("variable", "level")}
+    own = "pandas" if result.encoding is None else result.encoding.backend
+    return nw.from_dict(columns, backend=backend or own).to_native()  # type: ignore[arg-type]

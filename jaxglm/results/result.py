@@ -1,0 +1,114 @@
+"""What a fit returns."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxglm.inference import predicting, wald
+from jaxglm.inference.covariance import covariance
+from jaxglm.inference.estimates import Estimates
+from jaxglm.results import storage, summary
+from jaxglm.results.messages import brief, describe
+
+
+class FitResult(Estimates):
+    """A fitted model, or a batch of them. It is a pytree of small arrays, and holds nothing of length n.
+
+    In a batch every field and method gains a first axis, and `result[i]`, slices and masks select models.
+
+    Attributes:
+        params: The intercept, if any, then one coefficient for each column: (P,), or (P, K) for a vector η.
+        status: A `Status`, as an integer.
+        n_iter: The solver's steps.
+        aliased: Marks the parameters of columns that depend on earlier ones. They are 0.
+        diverging: Marks the parameters that have no finite estimate.
+        deviance: As in R's `glm`, and so are `null_deviance`, `log_likelihood`, `aic`, `bic` and `df_resid`.
+        dispersion: The family's, or Pearson's estimate.
+        n_obs: The number of rows with a positive weight, each counted `freq_weights` times.
+        alphas: On a path, the strength of the penalty. Otherwise `None`.
+        family: The family, with any estimated overdispersion.
+    """
+
+    def check(self) -> "FitResult":
+        """Raise `RuntimeError` unless every model converged. It needs values, so call it outside `jit`."""
+        if not np.all(self.converged):
+            raise RuntimeError(describe(self))
+        return self
+
+    @property
+    def cov(self) -> Any:
+        """The covariance of the flattened `params`, or `None` if the fit has none."""
+        return None if self.spec.cov is None else covariance(self)
+
+    @property
+    def pvalues(self) -> Any:
+        """Two-sided Wald p-values: from t where a dispersion or overdispersion was estimated, or else the normal."""
+        return wald.pvalues(self, log=False)
+
+    @property
+    def log_pvalues(self) -> Any:
+        """Their natural logarithms, which stay accurate where `pvalues` underflow."""
+        return wald.pvalues(self, log=True)
+
+    def conf_int(self, level: Any = 0.95) -> Any:
+        """Wald intervals: `params`' shape with a last axis for the two ends."""
+        return wald.conf_int(self, level)
+
+    def summary(self, level: float = 0.95) -> Any:
+        """The table of coefficients, to print or to show in a notebook. For a batch, their spread over the models."""
+        return summary.tabulate(self, level)
+
+    def to_frame(
+        self,
+        *,
+        exponentiate: bool = False,
+        references: bool | None = None,
+        level: float = 0.95,
+        backend: str | None = None,
+    ) -> Any:
+        """The table of coefficients as a dataframe, with a row for each parameter of each model.
+
+        Args:
+            exponentiate: Give rate or odds ratios, as a tariff does. `se` is then the ratio's, by the delta method.
+            references: Include a row for each factor's reference level. By default they come with `exponentiate`.
+            level: That of the intervals.
+            backend: `"pandas"`, `"polars"` or `"pyarrow"`. The default is the fitted table's, or else pandas.
+        """
+        from jaxglm.results.frames import to_frame
+
+        return to_frame(self, exponentiate, exponentiate if references is None else references, level, backend)
+
+    def predict(self, X: Any, *, offset: Any = None, kind: str = "mean", unseen: str = "raise") -> Any:
+        """The mean for each row of X, or with `kind="linear"` its η: (n,), or (n, K) for a vector η.
+
+        A model fitted with an offset needs one here too. `offset=0` gives rates.
+
+        A model fitted to a table takes a table. It matches the columns by name, and finds the offset there if the fit
+        did. A level that the fit did not see raises, unless `unseen` is `"reference"` or `"nan"`.
+        """
+        return predicting.predict(self, X, offset, kind, unseen)
+
+    def predict_se(self, X: Any, *, offset: Any = None, kind: str = "mean", unseen: str = "raise") -> Any:
+        """The standard error of each prediction, by the delta method. NaN where it rests on a diverging parameter."""
+        return predicting.predict_se(self, X, offset, kind, unseen)
+
+    def simulate(self, key: Any, X: Any, *, weights: Any = None, offset: Any = None) -> Any:
+        """A new response for each row of X. `key` is a JAX random key or an integer seed.
+
+        As under `vmap`, the models of a batch share one key. Pass one for each to make their draws independent.
+        """
+        return predicting.simulate(self, key, X, weights, offset)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (storage.flatten(self),)
+
+    def __repr__(self) -> str:
+        return brief(self)
+
+
+def restore(state: dict[str, Any]) -> FitResult:
+    """Rebuild a pickled `FitResult`. Pickle calls this by its public name."""
+    return FitResult(**storage.fields_of(state))
+
+
+restore.__module__ = "jaxglm"

@@ -1,0 +1,159 @@
+"""A result as a table, in text and HTML."""
+
+import html
+import math
+import textwrap
+import warnings
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from jaxglm.basics.status import Status, arrived
+from jaxglm.inference import wald
+from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.tests import reference_df
+from jaxglm.results import messages
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """Print it, or leave it as the last line of a notebook's cell."""
+
+    heading: list[str]
+    table: list[list[str]]
+    """With the column titles first. The first and last columns are text."""
+    footing: list[str]
+
+    def __repr__(self) -> str:
+        widths = [max(map(len, column)) for column in zip(*self.table)]
+        lines = [
+            "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), note]).rstrip()
+            for name, *numbers, note in self.table
+        ]
+        footing = [textwrap.fill(line, 100) for line in self.footing]
+        return "\n\n".join("\n".join(part) for part in (self.heading, lines, footing) if part)
+
+    def _repr_html_(self) -> str:
+        def row(cells: list[str], tag: str) -> str:
+            sides = ["left", *["right"] * (len(cells) - 2), "left"]
+            return (
+                "<tr>"
+                + "".join(f'<{tag} style="text-align:{s}">{html.escape(c)}</{tag}>' for c, s in zip(cells, sides))
+                + "</tr>"
+            )
+
+        heading, footing = (
+            "<p>" + "<br>".join(map(html.escape, lines)) + "</p>" for lines in (self.heading, self.footing)
+        )
+        body = "".join(row(cells, "td") for cells in self.table[1:])
+        return f"{heading}<table><thead>{row(self.table[0], 'th')}</thead><tbody>{body}</tbody></table>{footing}"
+
+
+def estimated_classes(result: Estimates) -> list[int]:
+    """The columns of `params` but that of a reference class."""
+    coding = result.family.coding
+    return [k for k in range(math.prod(result.family.eta_shape)) if coding is None or coding[k].any()]
+
+
+def notes(result: Estimates) -> np.ndarray:
+    """What is to be said of each parameter."""
+    return np.select([result.aliased, result.diverging], ["aliased", "diverging"], "")
+
+
+def terms(result: Estimates) -> tuple[list[str], np.ndarray]:
+    """A label for each parameter that is estimated, class by class, and its place in the flattened `params`."""
+    names, shape = result.names, result.family.eta_shape
+    if not shape:
+        return list(names), np.arange(len(names))
+    classes = estimated_classes(result)
+    labels = [f"{result.classes[k]}: {name}" for k in classes for name in names]
+    return labels, np.array([j * shape[0] + k for k in classes for j in range(len(names))])
+
+
+def _number(value: float) -> str:
+    return "" if np.isnan(value) else f"{value:.5g}"
+
+
+def _statistic(value: float) -> str:
+    return f"{value:.2f}" if abs(value) < 1e5 else _number(value)
+
+
+def _pvalue(log_pvalue: float) -> str:
+    if not -np.inf < log_pvalue < -700:
+        return "" if np.isnan(log_pvalue) else f"{math.exp(log_pvalue):.3g}"
+    return f"<1e{math.ceil(log_pvalue / math.log(10))}"
+
+
+def _title(result: Estimates) -> str:
+    family, spec = result.family, result.spec
+    parts = [type(family).__name__ + " model"]
+    if hasattr(family, "link"):
+        parts.append(f"{family.link.name} link")
+    if not result.batch_shape:
+        numbers = {name: getattr(family, name) for name in ("power", "overdispersion") if hasattr(family, name)}
+        parts += [f"{name} {_number(value)}" for name, value in numbers.items()]
+    if spec.estimated_overdispersion:
+        parts[-1] += " (estimated)" if not result.batch_shape else ", estimated overdispersion"
+    if spec.penalty:
+        parts.append(f"{spec.penalty} penalty")
+    if spec.cov not in ("model", None):
+        parts.append(f"{spec.cov} standard errors")
+    return ", ".join(parts)
+
+
+def tabulate(result: Estimates, level: float) -> Summary:
+    result = jax.device_get(result)
+    return _of_batch(result, level) if result.batch_shape else _of_one(result, level)
+
+
+def _of_one(result: Estimates, level: float) -> Summary:
+    labels, places = terms(result)
+    columns = {"estimate": map(_number, result.params.ravel()[places])}
+    if result.spec.cov is not None:
+        letter, ends = "z" if reference_df(result) is None else "t", wald.conf_int(result, level).reshape(-1, 2)[places]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistics = (result.params / result.se).ravel()[places]
+        columns |= {
+            "std. error": map(_number, result.se.ravel()[places]),
+            letter: map(_statistic, statistics),
+            f"P(>|{letter}|)": map(_pvalue, wald.pvalues(result, log=True).ravel()[places]),
+            f"{50 * (1 - level):g}%": map(_number, ends[:, 0]),
+            f"{50 * (1 + level):g}%": map(_number, ends[:, 1]),
+        }
+    table = [["", *columns, ""], *map(list, zip(labels, *columns.values(), map(str, notes(result).ravel()[places])))]
+    how = "estimated" if result.family.estimates_dispersion else "fixed"
+    footing = [
+        f"Deviance {result.deviance:.7g} on {result.df_resid:,.10g} degrees of freedom; "
+        f"null deviance {result.null_deviance:.7g}",
+        f"Dispersion {result.dispersion:.5g} ({how})",
+    ]
+    if not np.isnan(result.log_likelihood):
+        footing.append(f"Log-likelihood {result.log_likelihood:.7g}, AIC {result.aic:.7g}, BIC {result.bic:.7g}")
+    status = f"{result.n_obs:,.10g} observations, {Status(int(result.status)).name} after {result.n_iter} steps"
+    return Summary([_title(result), status], table, footing + list(filter(None, [messages.describe(result)])))
+
+
+def _of_batch(result: Estimates, level: float) -> Summary:
+    """Each term's spread over the models, leaving out those in which it is aliased, diverging or not converged."""
+    labels, places = terms(result)
+    count = result.status.size
+
+    def flat(values: np.ndarray) -> np.ndarray:
+        return values.reshape(count, -1)[:, places]
+
+    counted = arrived(result.status).reshape(count, 1) & ~flat(result.aliased | result.diverging)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        spread = np.nanquantile(np.where(counted, flat(result.params), np.nan), [0.05, 0.5, 0.95], axis=0)
+        columns = {"models": [f"{n:,}" for n in counted.sum(0)]}
+        columns |= {title: list(map(_number, values)) for title, values in zip(("5%", "median", "95%"), spread)}
+        if result.spec.cov is not None:
+            columns["median std. error"] = list(
+                map(_number, np.nanmedian(np.where(counted, flat(result.se), np.nan), 0))
+            )
+            columns[f"P < {1 - level:.3g}"] = [
+                f"{n:,}" for n in (counted & (flat(wald.pvalues(result, log=False)) < 1 - level)).sum(0)
+            ]
+    table = [["", *columns, ""], *([*row, ""] for row in zip(labels, *columns.values()))]
+    statuses = ", ".join(f"{n:,} {status.name}" for status, n in messages.tally(result.status).items())
+    return Summary([_title(result), f"{count:,} models: {statuses}"], table, messages.describe(result).splitlines())

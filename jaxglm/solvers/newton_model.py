@@ -1,0 +1,123 @@
+"""The quadratic model of the objective at a point, from all the rows: its Newton step, and how far that can be trusted.
+
+Every verdict rests on it. The contributors' page of the manual defines the terms and derives the stopping rule.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from jaxglm.algebra.cholesky import inverse_cholesky
+from jaxglm.algebra.whitening import whiten
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import ratio
+from jaxglm.basics.control import when
+from jaxglm.basics.precision import dot, epsilon
+from jaxglm.objective.passes import Objective, Units, traces
+from jaxglm.solvers.line_search import Line
+
+#: How many epsilons a sum of rounded terms is allowed to be off.
+ROUNDING = 4
+
+
+class StepCheck(NamedTuple):
+    """What it takes another pass over the rows to learn about a Newton step."""
+
+    curvature_change: Array
+    """The largest relative change in any row's curvature over the step. Under a log link, the largest change in η."""
+    spread: Array
+    """The dispersion of the rows' slopes, in the decrement's units."""
+    noise_floor: Array
+    """The decrement that rounding alone would give."""
+
+
+class NewtonModel(NamedTuple):
+    objective: Objective
+    units: Units
+    theta: Array
+    gradient: Array
+    root: Array
+    """R, (Q, Q), upper triangular. RRᵀ is the inverse Hessian, or where that is indefinite a positive stand-in."""
+    norms: Array
+    """(Q,): the square roots of the Hessian's diagonal."""
+    definite: Array
+    """Whether the Hessian is positive definite in all the free coefficients."""
+    step: Array
+    decrement: Array
+    """The squared Newton decrement gᵀH⁻¹g: twice the decrease that the step predicts."""
+    change_bound: Array
+    """A bound on the step's change in any row's curvature, by self-concordance (Bach 2010). Infinite without that."""
+
+    def rarely(self, needed: Array, compute: Callable[[], Any], otherwise: Any) -> Any:
+        """`when`, for work that a small `change_bound` spares. Without a bound it is always done, with no branch."""
+        if self.objective.family.concordance is None:
+            return compute()
+        return when(needed, compute, otherwise)
+
+    def line(self) -> Line:
+        return Line.along(self.objective, self.theta, self.step)
+
+    def curvature(self) -> Array:
+        """The rows' mean curvature."""
+        return self.objective.mean(traces(self.objective.curvatures(self.objective.predictor(self.theta))))
+
+    @property
+    def extent(self) -> Array:
+        """The size of the terms that make up η, times the square root of the curvature."""
+        return (xp.abs(self.theta).ravel() * self.norms).sum() + xp.sqrt(self.units.curvature) * self.units.resolution
+
+    @property
+    def noise(self) -> Array:
+        """How much the rounding of η can change the loss."""
+        return ROUNDING * epsilon(self.theta) * self.extent * (xp.sqrt(self.units.spread) + self.extent)
+
+    def check_step(self) -> StepCheck:
+        line, objective = self.line(), self.objective
+        here, there = objective.derivatives(line.eta), objective.derivatives(line.eta + line.delta)
+        spread = ratio(objective.mean(here.slope**2), objective.mean(traces(here.curvature)))
+        # θ and y are rounded, and so is the gradient, whose error the inverse Hessian magnifies.
+        magnified = ((self.root * self.norms[:, None]) ** 2).sum() * spread
+        floor = (ROUNDING * epsilon(spread)) ** 2 * (self.extent**2 + magnified)
+
+        before = line.curvatures(here.curvature)
+        change = xp.abs(line.curvatures(there.curvature) - before)
+        # A curvature near zero may change by any factor without mattering, so long as the row's slope hardly feels it.
+        squared = xp.minimum((change / before) ** 2, change / xp.abs(line.slopes(here.slope)))
+        counts = objective.rows.live & (change != 0)
+        return StepCheck(xp.sqrt(xp.where(counts, xp.where(squared >= 0, squared, xp.inf), 0).max()), spread, floor)
+
+
+def positive_curvatures(objective: Objective, units: Units, slopes: Array, curvatures: Array) -> Array:
+    """The rows' curvatures, made fit to choose a step with."""
+    # Far out on the wrong side a loss is straight. This floor, lost in rounding elsewhere, bounds the step.
+    scaled = slopes * ratio(epsilon(slopes), units.spread)
+    floor = slopes * scaled if slopes.ndim == 1 else slopes[:, :, None] * scaled[:, None, :]
+    return (curvatures if objective.family.convex else xp.abs(curvatures)) + floor
+
+
+def newton_model(objective: Objective, theta: Array, free: Array, units: Units, thorough: bool) -> NewtonModel:
+    """The model at θ, (P, K), with the coefficients outside `free` (Q,) held fixed."""
+    positive = partial(positive_curvatures, objective, units)
+
+    def between(vectors: Array) -> Array:
+        return objective.curvature(positive(*objective.derivatives(objective.predictor(theta))[:2])).between(vectors)
+
+    gradient, matrix, concave = objective.expansion(theta, positive)
+    whitening = whiten(matrix, between if thorough else None, free, None)
+    root, definite = whitening.basis, (whitening.kept == free).all()
+    if not objective.family.convex:
+        plain = root, definite
+        root, definite = when(concave, lambda: _with_negative_curvature(objective, theta, *plain), plain)
+    whitened, norms = dot(gradient.ravel(), root), xp.sqrt(xp.abs(matrix.diagonal()))
+    step, concordance = -dot(root, whitened).reshape(theta.shape), objective.family.concordance
+    bound = xp.asarray(xp.inf, theta) if concordance is None else concordance * objective.largest_move(step)
+    return NewtonModel(objective, units, theta, gradient, root, norms, definite, step, (whitened**2).sum(), bound)
+
+
+def _with_negative_curvature(objective: Objective, theta: Array, root: Array, full: Array) -> tuple[Array, Array]:
+    """Turn the root for the rows' absolute curvatures into the Hessian's own, if the Hessian is positive definite."""
+    negative = objective.curvature(xp.minimum(objective.curvatures(objective.predictor(theta)), 0))
+    inner = inverse_cholesky(xp.eye(len(root), root) + 2 * negative._replace(penalty=None).between(root))
+    definite = xp.isfinite(inner).all()
+    return xp.where(definite, dot(root, inner), root), full & definite
