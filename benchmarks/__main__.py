@@ -23,7 +23,16 @@ def main():
     names = ["closed-forms", *(workload.name for workload in chosen)]
     if unknown := set(options.only or ()) - set(names):
         parser.error(f"unknown: {', '.join(unknown)}. Choose from {', '.join(names)}")
-    sample = ["closed-forms", "logistic-jit", "shared", "lasso-tall", "policies", "tall-float32-plain"]
+    sample = [
+        "closed-forms",
+        "one-model",
+        "logistic",
+        "logistic-jit",
+        "shared",
+        "lasso-tall",
+        "policies",
+        "tall-float32-plain",
+    ]
     wanted = options.only or (sample if options.quick else names)
 
     results, passed = {"environment": speed.in_process(report.environment)}, True

@@ -27,7 +27,8 @@ class Contender(NamedTuple):
 class SelfTimed(NamedTuple):
     """What a call returns if it ran in another language, whose start-up must not count."""
 
-    seconds: float
+    first: float
+    warm: float
     params: np.ndarray
 
 
@@ -181,7 +182,7 @@ def glmnet(model, data, tol):
             script, family = Path(__file__).with_name("glmnet.R"), "gaussian" if model == "linear" else "binomial"
             subprocess.run(["Rscript", script, family, str(tol)], cwd=folder, check=True, capture_output=True)
             answer = np.fromfile(Path(folder, "answer"))
-        return SelfTimed(answer[0], answer[1:].reshape(len(data["alphas"]), -1))
+        return SelfTimed(*answer[:2], answer[2:].reshape(len(data["alphas"]), -1))
 
     return fit
 

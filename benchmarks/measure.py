@@ -56,7 +56,8 @@ def warm_megabytes(call):
 def timed(call):
     start = time.perf_counter()
     output = call()
-    return output if isinstance(output, SelfTimed) else (time.perf_counter() - start, output)
+    seconds = time.perf_counter() - start
+    return output if isinstance(output, SelfTimed) else SelfTimed(seconds, seconds, output)
 
 
 def load(path):
@@ -76,10 +77,10 @@ def measure(contender, model, path, dtype, tol, seconds):
     data = load(path)
     call = CONTENDERS[contender].prepare(model, data, tol)
     before = peak_megabytes()
-    first, params = timed(call)
+    first, _, params = timed(call)
     times = []
     while sum(times) < seconds or (len(times) < 3 and sum(times) < 10 * seconds):
-        times.append(timed(call)[0])
+        times.append(timed(call).warm)
     peak, error = peak_megabytes(), distance(model, data, params)
     figures = {"warm s": min(times), "first call s": first, "peak MB": peak, "in the calls MB": peak - before}
     figures |= {"distance": error, "accurate": error <= ACCURACY[dtype], "tol": tol}

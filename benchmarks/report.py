@@ -42,18 +42,18 @@ def environment():
 
 
 def chart(results, path):
-    """A bar for each workload's ratio."""
+    """For each workload, a bar for the first call's ratio and one for the warm ratio."""
     import matplotlib.pyplot as plt
 
-    records = [record for record in results["speed"].values() if "ratio" in record]
-    figure, ax = plt.subplots(figsize=(10, 1.2 + 0.36 * len(records)), layout="constrained")
-    ratios, places = [record["ratio"] for record in records], range(len(records))
-    bars = ax.barh(places, ratios, color=["C0" if ratio >= 1 else "C1" for ratio in ratios])
-    ax.bar_label(bars, [f"{record['ratio']:.2f}× {record['peer']}" for record in records], padding=4, fontsize=8)
+    records = [record for record in results["speed"].values() if "first call ratio" in record]
+    figure, ax = plt.subplots(figsize=(10, 1.4 + 0.42 * len(records)), layout="constrained")
+    for kind, shift in ("first call", -0.2), ("warm", 0.2):
+        ratios = {i + shift: record[f"{kind} ratio"] for i, record in enumerate(records) if f"{kind} ratio" in record}
+        bars = ax.barh(list(ratios), list(ratios.values()), 0.38, label=kind)
+        ax.bar_label(bars, [f"{ratio:.2g}×" for ratio in ratios.values()], padding=3, fontsize=8)
     ax.axvline(1, color="black", linewidth=0.8, zorder=0)
-    ax.set_yticks(places, [record["workload"] for record in records], fontsize=9)
-    ax.set(
-        xlim=(0, 1.55 * max(ratios)), ylim=(len(records) - 0.4, -0.6), xlabel="the fastest peer's time over jaxglm's"
-    )
+    ax.set_yticks(range(len(records)), [record["workload"] for record in records], fontsize=9)
+    ax.set(ylim=(len(records) - 0.4, -0.6), xlabel="the fastest peer's time over jaxglm's")
+    ax.legend(loc="upper right")
     ax.set_title(", ".join(results["environment"][key] for key in ("device", "processor")), fontsize=10)
     figure.savefig(path)

@@ -6,13 +6,19 @@ import pickle
 import subprocess
 import sys
 import tempfile
+import time
 import timeit
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks import scripts
 from benchmarks.contenders import CONTENDERS, installed
 from benchmarks.report import table
+from benchmarks.workloads import Script
+
+#: A script's deviances may exceed the least that any library finds by this much, as at 0.1 standard errors.
+SCRIPT_ACCURACY = 0.01
 
 
 def in_process(function, *args):
@@ -47,10 +53,39 @@ def memory_bandwidth():
     return array.nbytes / min(timeit.repeat(lambda: total(array).block_until_ready(), number=1, repeat=10))
 
 
-def run_job(job):
-    command = [sys.executable, "-m", "benchmarks.measure", json.dumps(job)]
+def run_module(name, *arguments):
+    """The JSON on the last line that it prints."""
+    command = [sys.executable, "-m", f"benchmarks.{name}", *arguments]
     process = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parent.parent, check=True)
     return json.loads(process.stdout.splitlines()[-1])
+
+
+def run_job(job):
+    return run_module("measure", json.dumps(job))
+
+
+def save_policies(rows, path):
+    scripts.generated(rows).to_csv(path, index=False)
+
+
+def time_script(script, path, repeats):
+    """The best of a few runs with each library, taken in turn."""
+    in_process(save_policies, script.rows, path)
+    times, deviances = {library: [] for library in scripts.LIBRARIES if installed(library)}, {}
+    for library in [*times] * repeats:
+        start = time.perf_counter()
+        deviances[library] = run_module("scripts", library, script.name, str(path))
+        times[library].append(time.perf_counter() - start)
+    least = np.min(list(deviances.values()), 0)
+    excess = {library: float(np.max(own - least)) for library, own in deviances.items()}
+    return {
+        library: {
+            "first call s": min(own),
+            "excess deviance": excess[library],
+            "accurate": excess[library] <= SCRIPT_ACCURACY,
+        }
+        for library, own in times.items()
+    }
 
 
 def time_contender(workload, contender, path, seconds):
@@ -68,26 +103,29 @@ def run(workloads, seconds):
     """Print a table for each workload. Returns the records, and whether jaxglm was accurate in all."""
     records, known, bandwidth = {}, {}, in_process(memory_bandwidth)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "data.pickle"
+        path = Path(folder) / "data"
         for workload in workloads:
-            size, models = in_process(save_data, workload, path)
-            rows = {}
-            for contender in workload.ours, *workload.peers, *workload.extras:
-                key = workload.data, workload.dtype, contender
-                rows[contender] = known[key] = known.get(key) or time_contender(workload, contender, path, seconds)
+            if isinstance(workload, Script):
+                ours, rows = "jaxglm", time_script(workload, path, 3 if seconds >= 1 else 1)
+                record = compare(rows, ours, rows.keys() - {ours}, "first call", workload.first_target)
+            else:
+                (size, models), ours, rows = in_process(save_data, workload, path), workload.ours, {}
+                for contender in ours, *workload.peers, *workload.extras:
+                    key = workload.data, workload.dtype, contender
+                    rows[contender] = known[key] = known.get(key) or time_contender(workload, contender, path, seconds)
+                record = compare(rows, ours, workload.peers, "first call", workload.first_target)
+                record |= compare(rows, ours, workload.peers, "warm", workload.target)
+                if warm := rows[ours].get("warm s"):
+                    record |= {"fits/s": models / warm, "share of bandwidth": size / warm / bandwidth}
+                    record |= against(rows[ours], records.get(workload.baseline, {}).get("contenders", {}).get(ours))
             print(
                 f"\n{workload.title}\n", table([{"": name} | row for name, row in rows.items()]), sep="\n", flush=True
             )
-            record = {"workload": workload.title, **compare(workload, rows, records.get(workload.baseline))}
-            if (warm := rows[workload.ours].get("warm s")) and not workload.first_call:
-                record |= {"fits/s": models / warm, "share of bandwidth": size / warm / bandwidth}
-            records[workload.name] = record | {
-                "accurate": rows[workload.ours].get("accurate", False),
-                "contenders": rows,
-            }
+            accurate = rows[ours].get("accurate", False)
+            records[workload.name] = {"workload": workload.title, **record, "accurate": accurate, "contenders": rows}
     summary = [{key: value for key, value in record.items() if key != "contenders"} for record in records.values()]
     print(
-        "\nThe ratio is the fastest accurate peer's time over jaxglm's. The share of bandwidth is the time of one"
+        "\nEach ratio is the fastest accurate peer's time over jaxglm's. The share of bandwidth is the time of one"
         f"\nread of the data, at the device's measured {bandwidth / 1e9:.3g} GB/s, over jaxglm's time.\n",
         table(summary),
         sep="\n",
@@ -95,22 +133,26 @@ def run(workloads, seconds):
     return records, all(record["accurate"] for record in records.values())
 
 
-def compare(workload, rows, baseline):
-    field = "first call s" if workload.first_call else "warm s"
-    ours = rows[workload.ours]
-    if field not in ours:
+def compare(rows, ours, peers, kind, target):
+    """Our time and the fastest accurate peer's, for the "first call" or "warm"."""
+    field = f"{kind} s"
+    if field not in rows[ours]:
         return {}
-    record, peers = (
-        {"jaxglm s": ours[field]},
-        {name: rows[name][field] for name in workload.peers if rows[name].get("accurate")},
+    record, times = (
+        {field: rows[ours][field]},
+        {name: rows[name][field] for name in peers if rows[name].get("accurate")},
     )
-    if peers:
-        best = min(peers, key=peers.get)
-        record |= {"peer": best, "peer s": peers[best], "ratio": peers[best] / ours[field], "target": workload.target}
-    if baseline and "jaxglm s" in baseline:
-        theirs = baseline["contenders"][workload.ours]
-        record |= {
-            "× baseline's time": ours[field] / theirs[field],
-            "× its memory": ours["peak MB"] / theirs["peak MB"],
-        }
+    if times:
+        best = min(times, key=times.get)
+        record |= {f"{kind} peer": best, f"{kind} ratio": times[best] / record[field], f"{kind} target": target}
     return record
+
+
+def against(ours, baseline):
+    """Our own time and memory beside those on an earlier workload."""
+    if not baseline or "warm s" not in baseline:
+        return {}
+    return {
+        "× baseline's time": ours["warm s"] / baseline["warm s"],
+        "× its memory": ours["peak MB"] / baseline["peak MB"],
+    }

@@ -20,14 +20,24 @@ class Workload:
     """The contender that the ratio is about."""
     peers: tuple[str, ...]
     target: float | None = None
-    """The least acceptable ratio of the fastest peer's time to ours."""
-    first_call: bool = False
-    """Whether the ratio is of first calls, compilation included."""
+    """The least acceptable ratio of the fastest peer's warm time to ours."""
+    first_target: float | None = None
+    """The same for the first call in a new process, compilation included."""
     dtype: str = "float64"
     extras: tuple[str, ...] = field(default=())
     """Timed and shown, but outside the ratio."""
     baseline: str | None = None
     """An earlier workload with which to compare jaxglm's own time and memory."""
+
+
+@dataclass(frozen=True)
+class Script:
+    """One of `scripts.SCRIPTS`. It has only a first call: the whole process, imports included."""
+
+    name: str
+    title: str
+    rows: int
+    first_target: float
 
 
 def correlated(rng, *shape, correlation=0.5):
@@ -57,14 +67,14 @@ def tall(model, n, p, plain=False):
     return {"X": X, "y": y}
 
 
-def sorted_and_rare(n, p):
-    """Sorted by outcome, 5% positives, and ten indicators from 1 in 100 to 1 in 10,000, or 100 rows."""
+def sorted_and_rare(model, n, p):
+    """Sorted by outcome, about 5% positives, and ten indicators from 1 in 100 to 1 in 10,000, or 100 rows."""
     rng = np.random.default_rng(0)
     X = correlated(rng, n, p)
     X[:, -10:] = rng.random((n, 10)) < np.geomspace(1e-2, max(1e-4, 100 / n), 10)
     eta = X @ np.r_[rng.standard_normal(p - 10) / np.sqrt(p), rng.uniform(0, 1, 10)]
     levels = np.linspace(-5, -2, 61)
-    y = respond(rng, "logistic", eta + np.interp(0.05, [special.expit(eta + c).mean() for c in levels], levels))
+    y = respond(rng, model, eta + np.interp(0.05, [special.expit(eta + c).mean() for c in levels], levels))
     X[:, :-10] *= np.geomspace(0.1, 10, p - 10)
     order = np.argsort(y, kind="stable")
     return {"X": X[order], "y": y[order]}
@@ -97,7 +107,9 @@ NEWTON_PEERS = "glum", "scikit-learn newton-cholesky", "glmax"
 
 
 def tariff(name, title, data):
-    return Workload(name, f"ridge Poisson, {title}, from pandas", "poisson", data, "jaxglm ridge", ("glum ridge",), 2)
+    return Workload(
+        name, f"ridge Poisson, {title}, from pandas", "poisson", data, "jaxglm ridge", ("glum ridge",), 3, 1
+    )
 
 
 def real_tariff(path):
@@ -117,18 +129,25 @@ def standard(shrink=1):
         f"{models:,} Poisson responses on one 200 × 7 design",
     )
     return [
+        Script("one-model", "one small model, with its summary and predictions", 160_000 // shrink, 1),
+        Script("tariff", "nine models of a tariff, built up term by term", 160_000 // shrink, 1.5),
+        Script("districts", "one model in each of 40 districts", 160_000 // min(shrink, 4), 1.3),
         Workload("logistic-jit", f"logistic, {size}, under jit", "logistic", logistic, "jaxglm jit", NEWTON_PEERS, 2.5),
         Workload("poisson-jit", f"Poisson, {size}, under jit", "poisson", poisson, "jaxglm jit", NEWTON_PEERS, 2.5),
-        Workload("logistic", f"logistic, {size}, from NumPy", "logistic", logistic, "jaxglm", NEWTON_PEERS, 2),
-        Workload("poisson", f"Poisson, {size}, from NumPy", "poisson", poisson, "jaxglm", NEWTON_PEERS, 2),
-        Workload(
-            "rare",
-            f"logistic, {size}, sorted, rare outcomes and columns",
-            "logistic",
-            partial(sorted_and_rare, n, 50),
-            "jaxglm",
-            NEWTON_PEERS,
-            1.5,
+        Workload("logistic", f"logistic, {size}, from NumPy", "logistic", logistic, "jaxglm", NEWTON_PEERS, 3.5, 1.5),
+        Workload("poisson", f"Poisson, {size}, from NumPy", "poisson", poisson, "jaxglm", NEWTON_PEERS, 3.5, 1.5),
+        *(
+            Workload(
+                f"rare-{model}",
+                f"{title}, {size}, sorted, rare outcomes and columns",
+                model,
+                partial(sorted_and_rare, model, n, 50),
+                "jaxglm",
+                NEWTON_PEERS,
+                2.5,
+                1.2,
+            )
+            for model, title in (("logistic", "logistic"), ("poisson", "Poisson"))
         ),
         Workload(
             "medium",
@@ -137,6 +156,7 @@ def standard(shrink=1):
             partial(tall, "logistic", max(n // 50, 2000), 50),
             "jaxglm",
             NEWTON_PEERS,
+            1,
         ),
         Workload(
             "standardised",
@@ -164,27 +184,18 @@ def standard(shrink=1):
             partial(tall, "softmax", max(n // 10, 5000), 50),
             "jaxglm",
             ("scikit-learn newton-cholesky",),
-            3,
+            4,
+            2.5,
         ),
         Workload(
             "small",
-            "Poisson, 1,000 × 10, warm",
+            "Poisson, 1,000 × 10",
             "poisson",
             small,
             "jaxglm",
-            ("statsmodels", "scikit-learn newton-cholesky", "scikit-learn lbfgs"),
-            2,
-            extras=("statsmodels GLM", "glmax"),
-        ),
-        Workload(
-            "first-call",
-            "Poisson, 1,000 × 10, first call",
-            "poisson",
-            small,
-            "jaxglm",
-            ("glmax",),
-            0.25,
-            first_call=True,
+            ("statsmodels GLM",),
+            1,
+            extras=("statsmodels", "scikit-learn newton-cholesky", "glmax", "jaxglm jit"),
         ),
         Workload(
             "lasso-tall",
@@ -193,6 +204,7 @@ def standard(shrink=1):
             partial(sparse_truth, "logistic", n // 20, 200),
             "jaxglm path",
             ("glmnet",),
+            1.5,
             1,
         ),
         Workload(
@@ -202,7 +214,8 @@ def standard(shrink=1):
             partial(sparse_truth, "linear", 1000, n // 200),
             "jaxglm path",
             ("glmnet", "scikit-learn lasso_path"),
-            0.5,
+            1,
+            1,
         ),
         tariff(
             "policies",
