@@ -24,7 +24,11 @@ class _HostTypes(dict[type, bool]):
     """Which types live on the host. Every array operation asks, so the answers are remembered."""
 
     def __missing__(self, kind: type) -> bool:
-        return self.setdefault(kind, issubclass(kind, np.ndarray | np.generic | int | float | str | slice | None))
+        return self.setdefault(kind, issubclass(kind, np.ndarray | np.generic | int | float | str | None | HostOnly))
+
+
+class HostOnly:
+    """Marks a class whose objects hold only the host's arrays."""
 
 
 _HOST = _HostTypes()
@@ -34,13 +38,20 @@ def on_host(tree: Any) -> bool:
     """Whether no array in a pytree is JAX's."""
     if _HOST[type(tree)]:
         return True
-    if isinstance(tree, tuple | list):
-        return all(map(on_host, tree))
-    return all(_HOST[type(leaf)] for leaf in jax.tree.leaves(tree))
+    if not isinstance(tree, (tuple, list)):
+        return all(_HOST[type(leaf)] for leaf in jax.tree.leaves(tree))
+    for part in tree:  # noqa: SIM110  (a generator takes twice as long)
+        if not (_HOST[type(part)] or on_host(part)):
+            return False
+    return True
 
 
 def _by_first(host: Callable[..., Any], device: Callable[..., Any]) -> Callable[..., Array]:
     return lambda x, *args, **options: (host if _HOST[type(x)] else device)(x, *args, **options)
+
+
+def _unary(host: Callable[..., Any], device: Callable[..., Any]) -> Callable[..., Array]:
+    return lambda x: host(x) if _HOST[type(x)] else device(x)
 
 
 def _by_both(host: Callable[..., Any], device: Callable[..., Any]) -> Callable[..., Array]:
@@ -55,10 +66,12 @@ def _same(names: str, route: Callable[..., Any] = _by_first) -> list[Callable[..
     return [route(getattr(np, name), getattr(jnp, name)) for name in names.split()]
 
 
-abs, exp, expm1, log, log1p, sqrt, tan = _same("abs exp expm1 log log1p sqrt tan")
+abs, exp, expm1, log, log1p, sqrt, tan = _same("abs exp expm1 log log1p sqrt tan", _unary)
 sign, floor, round, frexp, nan_to_num = _same("sign floor round frexp nan_to_num")
-isfinite, isinf, isnan, logical_not = _same("isfinite isinf isnan logical_not")
-zeros_like, ones_like, broadcast_to, moveaxis = _same("zeros_like ones_like broadcast_to moveaxis")
+isfinite, isinf, isnan, logical_not = _same("isfinite isinf isnan logical_not", _unary)
+broadcast_to, moveaxis = _same("broadcast_to moveaxis")
+zeros_like = _unary(lambda x: np.zeros(x.shape, x.dtype), jnp.zeros_like)
+ones_like = _unary(lambda x: np.ones(x.shape, x.dtype), jnp.ones_like)
 diag, trace, sort, argsort, cumsum = _same("diag trace sort argsort cumsum")
 minimum, maximum, arctan2, ldexp, kron = _same("minimum maximum arctan2 ldexp kron", _by_both)
 append, allclose = _same("append allclose", _by_both)

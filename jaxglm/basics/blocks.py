@@ -59,6 +59,13 @@ def row_sums(values: Array) -> Array:
     return values if values.ndim == 1 else values.sum(tuple(range(1, values.ndim)))
 
 
+def weighted_sum(weights: Array, values: Array) -> Array:
+    """The sum of all `values` (n, ...), each times its row's weight."""
+    if on_host(weights) and on_host(values):
+        return np.dot(weights, row_sums(values))
+    return (by_row(weights, values) * values).sum()
+
+
 def slabs(rows: Any) -> Any:
     """Arrays (n, ...) as (devices, n/devices, ...)."""
     n = n_rows(rows)
@@ -82,41 +89,35 @@ def _joined(split: Array) -> Array:
     return split.reshape(split.shape[0] * split.shape[1], *split.shape[2:])
 
 
-def _each_task(work: Callable[[Iterator[tuple[int, Any]]], Any], rows: Any, size: int, first: int = 0) -> Iterator[Any]:
-    """On the host, `work` on each run of blocks from row `first` on. It gets them with the number of their first row."""
+def fold_blocks(function: Callable[[Any], Any], combine: Callable[[Any, Any], Any], rows: Any, size: int) -> Any:
+    """On the host, `function` of each block on all cores, combined in the order of the rows."""
     leaves, structure = jax.tree.flatten(rows)
-    n = len(leaves[0])
-    starts = range(first, n, size)
+    if (n := len(leaves[0])) <= size:
+        return function(rows)
+    starts = range(0, n, size)
     count = min(workers() * math.ceil(len(starts) / (workers() * TASK_BLOCKS)), len(starts))
     tasks = [starts[i * len(starts) // count : (i + 1) * len(starts) // count] for i in range(count)]
 
     def run(task: range) -> Any:
-        return work((i, structure.unflatten([leaf[i : i + size] for leaf in leaves])) for i in task)
+        return reduce(combine, (function(structure.unflatten([leaf[i : i + size] for leaf in leaves])) for i in task))
 
-    for task, output in zip(tasks, in_parallel(run, tasks)):
-        report(min(task[-1] + size, n) - (0 if task[0] == first else task[0]), "row", n)
-        yield output
+    def finished() -> Iterator[Any]:
+        for task, output in zip(tasks, in_parallel(run, tasks)):
+            report(min(task[-1] + size, n) - task[0], "row", n)
+            yield output
 
-
-def fold_blocks(function: Callable[[Any], Any], combine: Callable[[Any, Any], Any], rows: Any, size: int) -> Any:
-    """On the host, `function` of each block, combined in an order that doesn't depend on the threads' timing."""
-    if n_rows(rows) <= size:
-        return function(rows)
-    return reduce(combine, _each_task(lambda task: reduce(combine, (function(block) for _, block in task)), rows, size))
+    return reduce(combine, finished())
 
 
-def _map_on_host(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
-    # The first block shows the outputs' shapes, and compiles any kernel before the threads all ask for it.
-    leaves, structure = jax.tree.flatten(function(jax.tree.map(lambda array: array[:size], rows)))
-    outputs = [np.empty((n_rows(rows), *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
+def map_and_sum(function: Callable[[Any], tuple[Any, Any]], rows: Any, size: int) -> tuple[Any, Any]:
+    """On the host, `function(rows)` by blocks, where it gives outputs for each row and sums over the rows."""
 
-    def store(first: int, parts: list[Array]) -> None:
-        for whole, part in zip(outputs, parts):
-            whole[first : first + size] = part
+    def of_block(block: Any) -> tuple[list[Any], Any]:
+        outputs, sums = function(block)
+        return [outputs], sums
 
-    store(0, leaves)
-    list(_each_task(lambda task: [store(i, jax.tree.leaves(function(block))) for i, block in task], rows, size, size))
-    return structure.unflatten(outputs)
+    parts, sums = fold_blocks(of_block, lambda a, b: (a[0] + b[0], _added(a[1], b[1])), rows, size)
+    return parts[0] if len(parts) == 1 else jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts), sums
 
 
 def _added(a: Any, b: Any) -> Any:
@@ -125,12 +126,12 @@ def _added(a: Any, b: Any) -> Any:
 
 def sum_in_cache(function: Callable[[Any], Any], rows: Any) -> Any:
     """`function(rows)`, for sums of elementwise work. The compiler would fuse that; the host goes by blocks."""
-    return fold_blocks(function, _added, rows, host_block_rows(1)) if on_host(rows) else function(rows)
+    return fold_blocks(function, _added, rows, host_block_rows(n_rows(rows))) if on_host(rows) else function(rows)
 
 
 def map_in_cache(function: Callable[[Any], Any], rows: Any) -> Any:
     """Likewise for elementwise work that gives a row of output for each row."""
-    return map_blocks(function, rows, host_block_rows(1)) if on_host(rows) else function(rows)
+    return map_blocks(function, rows, host_block_rows(n_rows(rows))) if on_host(rows) else function(rows)
 
 
 def _each_slab(function: Callable[[Any], Any], rows: Any) -> Any:
@@ -164,7 +165,7 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     if n <= size:
         return function(rows)
     if on_host(rows):
-        return _map_on_host(function, rows, size)
+        return map_and_sum(lambda block: (function(block), None), rows, size)[0]
 
     def step(outputs: Any, block: Any, first: Array, fresh: Array) -> Any:
         return jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, first, 0), outputs, function(block))
@@ -226,7 +227,7 @@ def _wider(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array
 def column_ranges(values: Array, counted: Array) -> tuple[Array, Array]:
     """The least and greatest finite entry of each column of (n, p), among the rows that `counted` marks. ±∞ if none."""
     if on_host(values):
-        return fold_blocks(_block_ranges, _wider, (values, counted), host_block_rows(values.shape[1]))
+        return fold_blocks(_block_ranges, _wider, (values, counted), host_block_rows(*values.shape))
 
     def step(extremes: Any, block: Any, first: Any = None, fresh: Any = None) -> tuple[Array, Array]:
         (low, high), (x, rows) = extremes, block

@@ -1,12 +1,14 @@
 """Row kernels: JAX functions of one row, mapped over many.
 
-A compiled program inlines them. The host runs each on blocks of one fixed length, so that it compiles once for a
+A compiled program inlines them. The host runs each on blocks of two fixed lengths, compiled together once for a
 family, whatever the shape of the data.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -15,11 +17,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.blocks import map_blocks
 from jaxglm.basics.sizes import kernel_rows
 
 #: Kernels hold memory mappings as programs do, though far fewer. See `programs`.
-MAX_KERNELS = 512
+MAX_KERNELS = 256
 
 
 def over_rows(
@@ -32,18 +33,19 @@ def over_rows(
         shared: A pytree whose shapes don't depend on the data.
         ranks: How many of each array's last axes belong to one row.
     """
-    shapes = tuple(array.shape[array.ndim - rank :] for array, rank in zip(arrays, ranks))
+    shapes = tuple([array.shape[array.ndim - rank :] for array, rank in zip(arrays, ranks)])
     leading = [array.shape[: array.ndim - rank] for array, rank in zip(arrays, ranks)]
-    rows = leading[0] if len(set(leading)) == 1 else np.broadcast_shapes(*leading)
+    rows = max(leading) if len({*leading, ()}) <= 2 else np.broadcast_shapes(*leading)
     leaves, structure = jax.tree.flatten(shared)
     if not (on_host(arrays) and on_host(leaves)):
         return _inlined(shared, arrays, function=function, rows=rows, shapes=shapes, static=static)
-    flat = [
-        (array if own == rows else np.broadcast_to(array, rows + shape)).reshape(math.prod(rows), *shape)
-        for array, own, shape in zip(arrays, leading, shapes)
-    ]
-    leaves, size = [np.asarray(leaf) for leaf in leaves], kernel_rows(max(map(math.prod, shapes)))
-    output = map_blocks(partial(_run, _kernel(function, structure, static), leaves, size), flat, size)
+    leaves, count = list(map(np.asarray, leaves)), math.prod(rows)
+    if len(rows) != 1 or len(set(leading)) > 1:
+        arrays = [np.broadcast_to(array, rows + own).reshape(count, *own) for array, own in zip(arrays, shapes)]
+    kinds = tuple([(x.shape, x.dtype) for x in leaves]), tuple(zip(shapes, [x.dtype for x in arrays]))
+    with _COMPILING:
+        kernel = _kernel(function, structure, static, *kinds)
+    output = kernel.run(leaves, arrays)
     return output if len(rows) == 1 else jax.tree.map(lambda array: array.reshape(rows + array.shape[1:]), output)
 
 
@@ -61,24 +63,47 @@ def _inlined(shared: Any, arrays: Sequence[Array], function: Any, rows: Any, sha
     )
 
 
-@lru_cache(MAX_KERNELS)
-def _kernel(function: Callable[..., Any], structure: Any, static: tuple[Any, ...]) -> Callable[..., Any]:
-    def kernel(leaves: list[Array], *block: Array) -> Any:
-        shared = jax.tree.unflatten(structure, leaves)
-        return jax.vmap(lambda *row: function(shared, *row, *static))(*block)
+class _Kernel:
+    def __init__(self, function: Callable[..., Any], structure: Any, static: Any, shared: Any, row: Any) -> None:
+        """`shared` and `row` hold the shape and dtype of each array."""
 
-    kernel.__name__ = function.__name__
-    return jax.jit(kernel)
+        @jax.jit
+        def of_row(leaves: list[Array], *arrays: Array) -> Any:
+            return function(structure.unflatten(leaves), *arrays, *static)
+
+        def of_block(leaves: list[Array], *block: Array) -> list[Array]:
+            outputs, self.structure = jax.tree.flatten(jax.vmap(partial(of_row, leaves))(*block))
+            return outputs
+
+        def lowered(size: int) -> Any:
+            block = [jax.ShapeDtypeStruct((size, *shape), dtype) for shape, dtype in row]
+            return jax.jit(of_block).lower([jax.ShapeDtypeStruct(*kind) for kind in shared], *block)
+
+        of_block.__name__ = function.__name__
+        self.short, self.long = kernel_rows(max(math.prod(shape) for shape, _ in row))
+        with _on_cpu(), jax.disable_jit(False), ThreadPoolExecutor(1) as compiler:
+            # One compiles while the other is lowered.
+            first = compiler.submit(lowered(self.long).compile)
+            self.compiled = {self.short: lowered(self.short).compile(), self.long: first.result()}
+
+    def run(self, leaves: list[Array], arrays: Sequence[Array]) -> Any:
+        n, parts = len(arrays[0]), []
+        # The calls return at once, so XLA works on one block while Python hands over the next.
+        with jax.enable_x64(True):
+            for first in range(0, max(n, 1), self.long):
+                size = self.short if n - first <= self.short else self.long
+                parts.append(self.compiled[size](leaves, *[_filled(x[first : first + size], size) for x in arrays]))
+        outputs = [np.concatenate(own) if len(own) > 1 else np.asarray(own[0]) for own in zip(*parts)]
+        return self.structure.unflatten([output[:n] for output in outputs])
 
 
-def _run(kernel: Callable[..., Any], leaves: list[Array], size: int, block: list[Array]) -> Any:
-    count = len(block[0])
-    output = call_on_cpu(kernel, leaves, *(array if count == size else _filled(array, size) for array in block))
-    return jax.tree.map(lambda array: array[:count], output)
+_kernel, _COMPILING = lru_cache(MAX_KERNELS)(_Kernel), threading.RLock()
 
 
 def _filled(array: np.ndarray, size: int) -> np.ndarray:
-    """A short block, filled up with copies of its first row."""
+    """A block, filled up to its size with copies of its first row."""
+    if len(array) == size:
+        return array
     block = np.empty((size, *array.shape[1:]), array.dtype)
     block[: len(array)], block[len(array) :] = array, array[0] if len(array) else 0
     return block
@@ -86,8 +111,14 @@ def _filled(array: np.ndarray, size: int) -> np.ndarray:
 
 def call_on_cpu(jitted: Callable[..., Any], *args: Any) -> Any:
     """Call a jitted function from NumPy to NumPy, in float64, with no trip to an accelerator."""
-    with jax.enable_x64(True), jax.default_device(_cpu()):
+    with _on_cpu():
         return jax.tree.map(np.asarray, jitted(*args))
+
+
+@contextmanager
+def _on_cpu() -> Iterator[None]:
+    with jax.enable_x64(True), jax.default_device(_cpu()):
+        yield
 
 
 @cache

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import find_top_trace
 
 from jaxglm.basics import placement
 from jaxglm.basics.programs import Program
@@ -21,6 +22,14 @@ ACCELERATOR_WORK = 2e11
 ACCELERATOR_SHARE = 0.25
 #: The host takes the models of a batch one at a time. For more than this many, compiling is quicker.
 MAX_HOST_MODELS = 1_000
+
+with jax.ensure_compile_time_eval():
+    _EAGER = find_top_trace(())
+
+
+def _under_jit() -> bool:
+    """There even an operation on constants is traced. The first test only spares an eager call the second."""
+    return find_top_trace(()) is not _EAGER and isinstance(jax.device_put(False), jax.core.Tracer)
 
 
 class Mode(NamedTuple):
@@ -39,8 +48,7 @@ class Mode(NamedTuple):
     def of(cls, arguments: Any, leading: Any = ()) -> "Mode":
         """The mode for a pytree of arguments. It is float32 if all the `leading` arrays and designs are."""
         leaves = [leaf for leaf in jax.tree.leaves(arguments) if not isinstance(leaf, np.ndarray)]
-        # Under `jit` even an operation on constants is traced. This one compiles nothing.
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in (*leaves, jax.device_put(False)))
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) or _under_jit()
         numpy = not traced and not any(isinstance(leaf, jax.Array) for leaf in leaves)
         floats = [leaf.dtype for leaf in jax.tree.leaves(leading, is_leaf=lambda x: hasattr(x, "dtype"))]
         single = bool(floats) and all(dtype == np.float32 for dtype in floats)

@@ -18,16 +18,21 @@ class Node:
     static: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
+        jax.tree_util.register_pytree_with_keys(cls, cls._flatten_with_keys, cls._unflatten, cls._flatten)
 
-    def _flatten(self) -> tuple[list[tuple[GetAttrKey, Any]], Any]:
-        children, fixed = {}, []
-        for name, value in sorted(vars(self).items()):
-            if name in self.static or isinstance(value, str):
+    def _flatten(self) -> tuple[list[Any], Any]:
+        own, children, names, fixed = vars(self), [], [], []
+        for name in sorted(own):
+            if isinstance(value := own[name], str) or name in self.static:
                 fixed.append((name, value))
             else:
-                children[name] = value
-        return [(GetAttrKey(name), value) for name, value in children.items()], (tuple(children), tuple(fixed))
+                children.append(value)
+                names.append(name)
+        return children, (tuple(names), tuple(fixed))
+
+    def _flatten_with_keys(self) -> tuple[list[tuple[GetAttrKey, Any]], Any]:
+        children, structure = self._flatten()
+        return list(zip(map(GetAttrKey, structure[0]), children)), structure
 
     @classmethod
     def _unflatten(cls, structure: Any, children: Any) -> Self:

@@ -3,11 +3,14 @@
 A CPU wants its working set in cache. An accelerator wants few, large kernels.
 """
 
+import math
 import os
 from typing import NamedTuple
 
 import jax
 import numpy as np
+
+from jaxglm.basics.threads import in_worker, workers
 
 
 class Sizes(NamedTuple):
@@ -44,19 +47,28 @@ ACCELERATOR = Sizes(block=2**25, rows=2**20, running=2**62, group=2**15, chunk=2
 MIN_BLOCK_ROWS = 256
 
 
-#: On the host: the rows in one call of a row kernel, and the numbers in a block, which all but fill a core's cache.
-KERNEL_ROWS, HOST_BLOCK = 2**12, 2**18
+#: The two lengths of the host's row kernels. The short one keeps a small fit quick, and the long one spreads the
+#: cost of a call over many rows.
+SHORT_KERNEL, LONG_KERNEL = 2**10, 2**14
+#: The most numbers in one of the host's blocks, and the most rows. Each core's block stays in the shared cache.
+HOST_BLOCK, HOST_ROWS = 2**20, 2**16
+#: Work on fewer numbers than this takes less time than waking the other cores.
+HOST_SHARED = 2**18
 
 
-def kernel_rows(width: int) -> int:
-    """How many rows a kernel takes at once, if each has an η of `width` numbers, and so a curvature of `width`²."""
-    return min(KERNEL_ROWS, 2 ** max((HOST_BLOCK // max(width, 1) ** 2).bit_length() - 1, 4))
+def kernel_rows(width: int) -> tuple[int, int]:
+    """The kernels' lengths for an η of `width` numbers, whose curvature has `width`²."""
+    long = min(LONG_KERNEL, 2 ** max((HOST_BLOCK // max(width, 1) ** 2).bit_length() - 1, 6))
+    return long * SHORT_KERNEL // LONG_KERNEL, long
 
 
-def host_block_rows(width: int) -> int:
-    """How many rows of `width` numbers make a block on the host. Unless they are very wide, it fills whole kernels."""
-    rows = HOST_BLOCK // max(width, 16)
-    return max(rows // KERNEL_ROWS, 1) * KERNEL_ROWS if 16 * rows > KERNEL_ROWS else max(16 * rows, MIN_BLOCK_ROWS)
+def host_block_rows(n: int, width: int = 1) -> int:
+    """How many of n rows of `width` numbers make a block on the host. Every core gets as many blocks as the others."""
+    rows = min(max(HOST_BLOCK // max(width, 1), MIN_BLOCK_ROWS), HOST_ROWS)
+    rows -= rows % LONG_KERNEL if rows > LONG_KERNEL else 0
+    if n * (width + 2) < HOST_SHARED or in_worker():
+        return max(rows, n if n * width <= HOST_BLOCK else 0)
+    return math.ceil(n / (workers() * math.ceil(n / (workers() * rows))))
 
 
 def sizes() -> Sizes:

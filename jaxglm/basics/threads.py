@@ -16,7 +16,7 @@ import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller f
 from threadpoolctl import ThreadpoolController
 
 #: More threads than this would wait for the interpreter's lock, or for memory.
-MAX_WORKERS = 16
+_MOST_WORKERS = min(os.cpu_count() or 1, 16)
 
 
 @cache
@@ -44,6 +44,10 @@ class _Blas:
 
 _BLAS = _Blas()
 
+# Once it has seen a block of this size freed, glibc reuses the memory of smaller temporaries. Until then it maps fresh
+# pages for each, which takes longer than the arithmetic on them. The block is never touched.
+np.empty(31 * 2**20, np.uint8)
+
 
 @contextmanager
 def host_scope() -> Iterator[None]:
@@ -58,7 +62,7 @@ def host_scope() -> Iterator[None]:
 
 @contextmanager
 def blas_on_all_cores() -> Iterator[None]:
-    """Lift this call's limit, for one large factorisation."""
+    """Lift this call's limit, for one large product or factorisation."""
     _BLAS.change(-1)
     try:
         yield
@@ -68,7 +72,7 @@ def blas_on_all_cores() -> Iterator[None]:
 
 def workers() -> int:
     """As many as BLAS would have used, so that `OMP_NUM_THREADS` and threadpoolctl limit them too."""
-    return min([*_BLAS.usual, os.cpu_count() or 1, MAX_WORKERS])
+    return min([*_BLAS.usual, _MOST_WORKERS])
 
 
 _worker = threading.local()

@@ -8,7 +8,7 @@ import numpy as np
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import hold_unless, norm, ratio, safe_sqrt, stop_gradient
-from jaxglm.basics.blocks import row_sums, sum_in_cache, where_rows
+from jaxglm.basics.blocks import row_sums, sum_in_cache, weighted_sum, where_rows
 from jaxglm.basics.control import possibly, select
 from jaxglm.basics.status import Status
 from jaxglm.inference.estimates import Spec
@@ -107,7 +107,7 @@ def build_result(
         information_root=None if information is None else information * units,
         sandwich_root=sandwich,
         alphas=None,
-        checksum=_checksum(problem),
+        checksum=problem.checksum,
     )
 
 
@@ -137,7 +137,7 @@ def _total(problem: Problem, values: Array) -> Array:
 
 def _weighted_sum(weights: Array, values: Array, live: Array) -> Array:
     """A row without weight stays in the sum, for the derivative in its weight, unless its value would spoil it."""
-    return (weights * where_rows(live & ((weights > 0) | xp.isfinite(values)), values, 0)).sum()
+    return weighted_sum(weights, where_rows(live & ((weights > 0) | xp.isfinite(values)), values, 0))
 
 
 def _log_likelihood(problem: Problem, eta: Array, deviances: Array, dispersion: Array) -> Array:
@@ -169,13 +169,3 @@ def null_deviance(problem: Problem) -> Array:
     deviance = _total(problem, objective.per_row(formula[0].row_deviance, formula[1]))
     low, high = where_rows(rows.weights > 0, rows.y, xp.inf).min(), where_rows(rows.weights > 0, rows.y, -xp.inf).max()
     return xp.where(low == high, 0, deviance)
-
-
-def _checksum(problem: Problem) -> Array:
-    """A few sums that are the same for fits of the same observations, in any order."""
-
-    def sums(rows: tuple[Array, Array]) -> Array:
-        y = where_rows(rows[1] > 0, row_sums(rows[0]), 0)
-        return xp.stack([(rows[1] * values).sum() for values in (xp.abs(y), xp.maximum(y, 0), xp.sqrt(xp.abs(y)))])
-
-    return xp.append(stop_gradient(problem.total_weight), sum_in_cache(sums, stop_gradient(problem.objective.rows[:2])))

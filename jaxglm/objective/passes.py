@@ -9,8 +9,8 @@ import numpy as np
 from jaxglm.algebra.curvature import Curvature, with_penalty
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.blocks import by_row, map_in_cache, sum_in_cache, where_rows
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.blocks import by_row, map_in_cache, sum_in_cache, weighted_sum, where_rows
 from jaxglm.basics.control import possibly
 from jaxglm.basics.precision import dot
 from jaxglm.families import Family
@@ -111,9 +111,7 @@ class Objective(NamedTuple):
 
     def mean(self, values: Array) -> Array:
         """The weighted sum of all the rows' values."""
-        if on_host(values) and values.ndim == 1:
-            return self.rows.weights @ self.where_live(values, 0)
-        return self.weighted(values).sum()
+        return weighted_sum(self.rows.weights, self.where_live(values, 0))
 
     def per_row(self, function: Callable[[Array, Array], Array], eta: Array) -> Array:
         """One of the family's functions of (η, y), for every row. `eta` may be one η for them all."""
@@ -151,6 +149,8 @@ class Objective(NamedTuple):
 
     def _one_pass(self, function: Callable[["Objective", Array], Any], theta: Array) -> Any:
         """The sum of `function(block, θ)` over the objectives of blocks of rows, each expanded once."""
+        if self.design.n_rows <= self.design.block_size():
+            return function(self._replace(design=self.design.unpacked()), theta)
 
         def apply(shared: Any, design: Design, rows: Rows, weights: Array) -> Any:
             block = shared[0]._replace(design=design.unpacked(), rows=rows._replace(weights=weights))
@@ -168,9 +168,16 @@ class Objective(NamedTuple):
         gradient = self._one_pass(of_block, theta).reshape(theta.shape) + self.penalty_gradient(theta)
         return gradient if self.linear_term is None else gradient + self.linear_term
 
-    def predictor_and_gradient(self, theta: Array) -> tuple[Array, Array]:
-        eta = self.predictor(theta)
-        return eta, self.contract(theta, self.slopes(eta))
+    def predictor_and_gradient(self, theta: Array) -> tuple[Array, Array, Array]:
+        """η, the rows' slopes times their weights, and the gradient of the loss alone."""
+
+        def of_block(design: Design, rows: Rows) -> tuple[Any, Array]:
+            block = self._replace(design=design, rows=rows)
+            slopes = block.weighted(block.slopes(eta := block.predictor(theta)))
+            return (eta, slopes), design.rmatvec(slopes).reshape(theta.shape)
+
+        (eta, slopes), gradient = self.design.map_and_sum(of_block, self.rows)
+        return eta, slopes, gradient
 
     def expansion(self, theta: Array, adjust: Callable[[Array, Array], Array]) -> tuple[Array, Array, Array]:
         """In one pass: the gradient, the Hessian from `adjust(slopes, curvatures)`, and whether any row is concave."""
@@ -181,7 +188,9 @@ class Objective(NamedTuple):
             concavity = xp.zeros((), theta) if self.family.convex else block.mean(xp.minimum(curvatures, 0))
             return block.design.rmatvec(block.weighted(slopes)), hessian, concavity
 
-        gradient, hessian, concavity = self._one_pass(of_block, theta)
+        gradient, hessian, concavity = (
+            self._one_pass(of_block, theta) if self.design.blockwise_gram else of_block(self, theta)
+        )
         return (
             gradient.reshape(theta.shape) + self.penalty_gradient(theta),
             with_penalty(hessian, self.penalty),

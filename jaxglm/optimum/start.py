@@ -16,8 +16,6 @@ from jaxglm.objective.passes import Objective, traces
 MAX_PROJECTIONS = 500
 #: The opening move changes no row's η by more than this.
 MAX_OPENING = 4
-#: A factorisation of P columns costs several gradients of a compact design once P³ is this many times its rows.
-DEAR_FACTORISATION = 500
 MAX_APPROACH = 20
 #: A user's start is far off if some row's curvature there differs from the default start's by this factor.
 FAR = 1e3
@@ -70,7 +68,7 @@ def approach(objective: Objective, basis: Array, theta: Array, tol: Array) -> Ar
 
     A dozen of these steps spare about three factorisations. As for `opening_move`, a bound on the move makes each safe.
     """
-    if objective.design.costly_gram or len(basis) ** 3 < DEAR_FACTORISATION * objective.design.n_rows:
+    if not objective.design.dear_hessian:
         return theta
     concordance = objective.family.concordance
 

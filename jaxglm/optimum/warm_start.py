@@ -76,8 +76,21 @@ class _State(NamedTuple):
     theta: Array
     best: Array
     root: Array
+    whitened: Array
+    """The last step's gradient, times the root."""
     decrement: Array
     done: Array
+
+
+def _secant_root(root: Array, before: Array, after: Array) -> Array:
+    """The BFGS update of an inverse root, in product form, from the whitened gradients at the ends of a full step.
+
+    A sample's Hessian is furthest off in the few directions of its rare columns, and this mends one in each step.
+    """
+    change = after - before
+    curvature = -dot(change, before)
+    correction = (change + xp.sqrt(curvature / dot(before, before)) * before) / curvature
+    return root + dot(root, before)[:, None] * xp.where(curvature > 0, correction, 0)
 
 
 def warm_start(
@@ -93,15 +106,14 @@ def warm_start(
         hessian = only(with_penalty(hessian, strength * pull), free)
         return gradient + dot(pull, theta - start), xp.where(free, inverse_cholesky(hessian), 0)
 
-    def newton(gradient: Array, root: Array) -> tuple[Array, Array]:
-        whitened = dot(gradient.ravel(), root)
-        return -dot(root, whitened).reshape(start.shape), (whitened**2).sum()
-
     def step(state: _State) -> _State:
         exact, rough = state.exact > 0, (xp.zeros_like(start), state.root)
         # Two exact steps bring θ so close that the sample's Hessian changes no more.
         gradient, root = when(state.exact <= 2, lambda: local(state.theta, xp.where(exact, 1e-3, 1)), rough)
-        move, decrement = newton(when(exact, lambda: objective.gradient(state.theta), gradient), root)
+        gradient = when(exact, lambda: objective.gradient(state.theta), gradient).ravel()
+        root = xp.where(state.exact > 2, _secant_root(root, state.whitened, dot(gradient, root)), root)
+        whitened = dot(gradient, root)
+        move, decrement = -dot(root, whitened).reshape(start.shape), (whitened**2).sum()
         one = xp.ones_like(decrement)
         length = when(
             ~exact, lambda: Line.along(sample, state.theta, move).search(-decrement, one, 0 * one).length, one
@@ -119,10 +131,17 @@ def warm_start(
         )
         best = xp.where(gain < 1, theta, state.best)
         return _State(
-            state.steps + 1, state.exact + arrived, theta, best, root, xp.where(exact, decrement, xp.inf), done
+            state.steps + 1,
+            state.exact + arrived,
+            theta,
+            best,
+            root,
+            whitened,
+            xp.where(exact, decrement, xp.inf),
+            done,
         )
 
     unit = 1 / objective.family.concordance if objective.family.concordance else xp.sqrt(units.spread / units.curvature)
     zero, infinity = np.int32(0), xp.asarray(xp.inf, start)
-    initial = _State(zero, zero, start, start, identity, infinity, np.False_)
+    initial = _State(zero, zero, start, start, identity, identity[0], infinity, np.False_)
     return while_loop(lambda state: (state.steps < MAX_STEPS) & ~state.done, step, initial).best

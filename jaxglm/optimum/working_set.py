@@ -11,10 +11,10 @@ import numpy as np
 
 from jaxglm.algebra.designs import Design
 from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import ratio
+from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.autodiff import norm, ratio
 from jaxglm.basics.control import room, update_when, when, while_loop
-from jaxglm.basics.precision import epsilon
+from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.status import Status
 from jaxglm.objective.passes import Objective, Units
 from jaxglm.optimum.driver import CROWDED, RUNNING, first_status
@@ -29,7 +29,7 @@ CONTINUATION = 4
 #: A working set is crowded once this share of it is nonzero.
 FULL = 0.85
 #: On the host a new working set has this many times the nonzero columns, and so many more.
-GROWTH, SPARE = 1.25, 32
+GROWTH, SPARE = 1.2, 8
 #: The Hessian is formed again after a step that leaves more than this share of the violation.
 STALE = 0.06
 
@@ -49,6 +49,8 @@ class Shared(NamedTuple):
 class Point(NamedTuple):
     theta: Array
     eta: Array
+    slopes: Array
+    """The rows', times their weights."""
     gradient: Array
     """(P, K), of the loss alone."""
 
@@ -80,6 +82,15 @@ def most_wanted(priority: Array, count: int) -> Array:
 
 def _hessian(objective: Objective, eta: Array, units: Units) -> Array:
     return objective.curvature(positive_curvatures(objective, units, *objective.derivatives(eta)[:2])).matrix()
+
+
+def _secant_update(hessian: Array, step: Array, change: Array) -> Array:
+    """The BFGS update, which keeps an old Hessian right along the path. A small or doubtful correction is left out."""
+    predicted = dot(hessian, step)
+    expected, found = dot(step, predicted), dot(step, change)
+    if not (expected / 2 < found < 2 * expected and norm(change - predicted) > 1e-6 * norm(change)):
+        return hessian
+    return hessian + dot(xp.stack([change / found, -predicted / expected], axis=1), xp.stack([change, predicted]))
 
 
 def descend(
@@ -138,14 +149,16 @@ def descend(
             slack(point.theta, xp.where(boost > 1, 0.01 / tol, 1))[index] / 2,
             guess[index],
         )
-        part = Point(point.theta[index], point.eta, point.gradient[index])
+        part = point._replace(theta=point.theta[index], gradient=point.gradient[index])
         budget = xp.where(crowded, 0, max_iter)
         part, hessian, taken, stuck = _newton(
             objective._replace(design=working.design), units, terms, part, working.hessian, budget
         )
         theta = xp.where(crowded, point.theta, xp.set_at(point.theta, index, part.theta))
-        gradient = part.gradient if len(index) == len(held) else objective.contract(theta, objective.slopes(part.eta))
-        point = Point(theta, part.eta, gradient)
+        gradient = (
+            part.gradient if len(index) == len(held) else objective.design.rmatvec(part.slopes).reshape(theta.shape)
+        )
+        point = part._replace(theta=theta, gradient=gradient)
         status = first_status(
             (crowded, CROWDED),
             (~violated(point).any(), Status.CONVERGED),
@@ -199,6 +212,11 @@ def _newton(objective: Objective, units: Units, terms: Any, point: Point, hessia
         trusted = (objective.family.convex and not objective.family.bounded) & (violation(trial) < best / 2)
         trial, stuck = when(~trusted, searched, (trial, np.False_))
         left = violation(trial)
+        if on_host(hessian):
+            # In a compiled program this would rewrite a matrix of the full capacity in every step.
+            hessian = _secant_update(
+                hessian, (trial.theta - point.theta).ravel(), (trial.gradient - point.gradient).ravel()
+            )
         return count + 1, trial, hessian, left, xp.minimum(best, left), ~(left <= STALE * current), stuck & stale
 
     def unfinished(state: Any) -> Array:

@@ -84,6 +84,16 @@ class Design(Node):
         return self.rows.dtype
 
     @property
+    def dear_hessian(self) -> bool:
+        """Whether to form and factorise a Gram matrix costs many times what a product with a vector does."""
+        return False
+
+    @property
+    def blockwise_gram(self) -> bool:
+        """Whether each block of rows can afford a Gram matrix of its own."""
+        return True
+
+    @property
     def like(self) -> Array:
         """An array of the route and dtype in which the products are computed."""
         return self.rows
@@ -137,7 +147,8 @@ class Design(Node):
 
     def block_size(self, width: int = 0) -> int:
         """The rows in a block, for work that makes `width` numbers of each row. It is 0 where they are only a few."""
-        return (host_block_rows if on_host(self.like) else block_rows)(max(self.n_columns, width))
+        width = max(self.n_columns, width)
+        return host_block_rows(self.n_rows, width) if on_host(self.like) else block_rows(width)
 
     def each_block(self, function: Callable[[Any, Self], Array], shared: Any, width: int = 0) -> Array:
         """`function(shared, self)`, which gives a row of output for each row, by blocks."""
@@ -161,6 +172,10 @@ class Design(Node):
 
         fixed = shared, self.replace(rows=None)
         return blocks.sum_rows(apply, fixed, (self.rows, rows), weights, self.block_size(width))
+
+    def map_and_sum(self, function: Callable[[Self, Any], tuple[Any, Any]], rows: Any) -> tuple[Any, Any]:
+        """`function(self, rows)`, which gives outputs for each row and sums over the rows. The host makes one pass."""
+        return function(self, rows)
 
     def matvec(self, coefficients: Array) -> Array:
         """ZB, (n,) or (n, K), for B (P,) or (P, K)."""

@@ -20,6 +20,8 @@ from jaxglm.basics.sizes import block_rows, sizes, summed_rows
 IN_RANGE: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 #: A product with a design of at most this many entries in a strip is compiled entry by entry.
 UNROLLED = 16
+#: A factorisation of P columns costs several gradients once P³ is this many times the rows.
+DEAR_FACTORISATION = 500
 
 
 def transposed(arrays: Any) -> Any:
@@ -76,6 +78,10 @@ class Compact(Design):
     @property
     def dtype(self) -> Any:
         return self.dense.dtype
+
+    @property
+    def dear_hessian(self) -> bool:
+        return self.size**3 >= DEAR_FACTORISATION * self.n_rows
 
     @property
     def like(self) -> Array:

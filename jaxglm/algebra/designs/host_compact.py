@@ -10,11 +10,12 @@ import scipy.sparse
 from jaxglm.algebra.designs.base import Design
 from jaxglm.algebra.designs.categorical import Categorical
 from jaxglm.algebra.designs.compact import Compact
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
+from jaxglm.algebra.designs.dense import NARROW
+from jaxglm.algebra.designs.host_dense import HostDense, Small
+from jaxglm.basics.arrays import Array, HostOnly
 
 
-class HostCompact(Compact):
+class HostCompact(Compact, HostOnly):
     """The entries lie in memory in the order of their rows, so that SciPy reads them where they are.
 
     Attributes:
@@ -32,13 +33,23 @@ class HostCompact(Compact):
         )
         return scipy.sparse.csr_array((data, self.columns.T.ravel(), self.starts), (self.n_rows, self.n_codes))
 
+    def cached(self) -> Design:
+        return self.replace(dense=Small.of(self.dense)) if self.dense.n_columns <= NARROW else self
+
+    by_columns = cached
+
     def _entry_product(self, by_code: Array) -> Array:
         return self._matrix(self.values) @ by_code
 
     def _code_sums(self, weights: Array, values: Array | None, across: Design | None = None) -> Array:
-        if across is not None:
-            weights = weights[:, None] * xp.pad(across.expand(), 1, 0, 1, axis=1)
-        return self._matrix(values).T @ weights
+        entries = self._matrix(values).T
+        if across is None:
+            return entries @ weights
+        assert isinstance(across, HostDense)
+        # A few dense columns at a time, so that no temporary is as large as all of them.
+        groups = np.array_split(np.arange(across.n_columns), across.n_columns // NARROW + 1)
+        products = (np.multiply(across.expand_columns(group), weights[:, None], order="C") for group in groups)
+        return np.column_stack([entries @ weights, *(entries @ product for product in products)])
 
 
 class HostCategorical(HostCompact, Categorical):

@@ -1,5 +1,7 @@
 """A dense design's products on the host: BLAS on blocks of the user's own array, which may be a memmap."""
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -8,19 +10,51 @@ from jaxglm.algebra.designs.base import Design, Scaling
 from jaxglm.algebra.designs.dense import LARGEST_ENTRY, Dense
 from jaxglm.algebra.designs.grams import MIN_PAIRED_WEIGHTS
 from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.blocks import by_row
-from jaxglm.basics.sizes import host_block_rows
+from jaxglm.basics.arrays import Array, HostOnly
+from jaxglm.basics.blocks import by_row, map_and_sum
+from jaxglm.basics.sizes import HOST_SHARED, host_block_rows
+from jaxglm.basics.threads import blas_on_all_cores
 
 #: Within these limits a scale can be applied to a product, in place of its factors, and nothing overflows.
 TAME_SCALE = 2.0**50
 #: A column whose distance from zero is at most this many times its range gains too few digits from centring.
 NEAR_ZERO = 4
+#: From this many columns, a Gram matrix takes BLAS several times as long as a gradient.
+DEAR_COLUMNS = 24
+#: A Gram matrix is summed from weighted copies of this many numbers, which stay in cache, and at least so many rows.
+GRAM_BLOCK, MIN_GRAM_ROWS = 2**18, 2**12
+#: From this many columns the cores share one Gram matrix, and BLAS divides the work.
+WIDE = 1_024
 #: Some columns are copied out of X if they are at most this share of it, and so many numbers; or if they are few.
-COPIED_SHARE, MAX_COPIED, FEW_COPIED = 0.25, 2**25, 2**21
+COPIED_SHARE, MAX_COPIED, FEW_COPIED = 0.25, 2**25, 2**22
 
 
-class HostDense(Dense):
+class HostRows(Design, HostOnly):
+    """A design whose rows are those of a NumPy array."""
+
+    @property
+    def like(self) -> Array:
+        return _EMPTY
+
+    @property
+    def blockwise_gram(self) -> bool:
+        return self.n_columns < WIDE
+
+    def _gram_by_blocks(self, function: Callable[[Any, Array], Array], weights: Array) -> Array:
+        if self.blockwise_gram:
+            return self.sum_blocks(lambda _, block, __, w: function(block, w), None, None, weights)
+        parts = [slice(i, i + MIN_GRAM_ROWS) for i in range(0, self.n_rows, MIN_GRAM_ROWS)]
+        with blas_on_all_cores():
+            return reduce(np.add, (function(self.replace(rows=self.rows[part]), weights[part]) for part in parts))
+
+    def map_and_sum(self, function: Callable[[Any, Any], tuple[Any, Any]], rows: Any) -> tuple[Any, Any]:
+        def of_block(block: Any) -> tuple[Any, Any]:
+            return function(self.replace(rows=block[0]), block[1])
+
+        return map_and_sum(of_block, (self.rows, rows), self.block_size())
+
+
+class HostDense(HostRows, Dense):
     """`rows` keep their own dtype and strides. A block is copied only if it must be converted, centred or cleaned.
 
     Attributes:
@@ -31,8 +65,8 @@ class HostDense(Dense):
     tame = True
 
     @property
-    def like(self) -> Array:
-        return _EMPTY
+    def dear_hessian(self) -> bool:
+        return self.n_columns >= DEAR_COLUMNS and self.rows.size >= HOST_SHARED
 
     def _centre(self, low: Array, high: Array) -> Array:
         centre = super()._centre(low, high)
@@ -69,9 +103,10 @@ class HostDense(Dense):
         return rows if usable else rows.astype(float)
 
     def unpacked(self) -> "HostDense":
+        values = self._centred()
         if self.tame:
-            return self.replace(rows=self._centred(), centre=None)
-        values = self._centred() * self.scale
+            return self if values is self.rows else self.replace(rows=values, centre=None)
+        values = values * self.scale
         return self.replace(
             rows=np.where(np.abs(values) < LARGEST_ENTRY, values, 0), centre=None, scale=None, tame=True
         )
@@ -82,7 +117,7 @@ class HostDense(Dense):
         return xp.pad(values, 1, 0, 1, axis=1) if self.intercept else values
 
     def cached(self) -> Design:
-        return self if self.n_rows > self.block_size() else HostDense(np.asfortranarray(self.expand()))
+        return self if self.rows.size > HOST_SHARED else Small.of(self)
 
     def by_columns(self) -> Design:
         return self
@@ -91,14 +126,22 @@ class HostDense(Dense):
         size = self.n_rows * len(index)
         if size > max(min(COPIED_SHARE * self.rows.size, MAX_COPIED), FEW_COPIED):
             return Selected(self, index)
-        return HostDense(self.each_block(lambda index, block: block.expand_columns(index), index))
+        taken = np.empty((self.n_rows, len(index)), order="F")
+        # Each block writes into its own rows of the copy.
+        self.map_and_sum(lambda block, part: (np.copyto(part, block.expand_columns(index)), None), taken)
+        return HostDense(taken)
 
     def expand_columns(self, index: Array) -> np.ndarray:
         """Some of a block's columns, in increasing order."""
         ones = bool(self.intercept and len(index) and index[0] == 0)
         own = index[ones:] - self.intercept
         centre, scale = (None if x is None else x[own] for x in (self.centre, self.scale))
-        return self.replace(rows=self.rows[:, own], centre=centre, scale=scale, intercept=ones).expand()
+        return self.replace(
+            rows=self.rows.take(own, 1) if self.rows.flags.c_contiguous else self.rows[:, own],
+            centre=centre,
+            scale=scale,
+            intercept=ones,
+        ).expand()
 
     def matvec(self, coefficients: Array) -> Array:
         def product(b: Array, block: HostDense) -> Array:
@@ -110,7 +153,7 @@ class HostDense(Dense):
 
     def _transposed(self, values: Array) -> Array:
         """ZᵀV for an unpacked block."""
-        product = self.rows.T @ values
+        product = _down_rows(self.rows, values)
         product = product if self.scale is None else by_row(self.scale, product) * product
         return np.concatenate([values.sum(0, keepdims=True), product]) if self.intercept else product
 
@@ -118,20 +161,17 @@ class HostDense(Dense):
         return self.sum_blocks(lambda _, block, __, v: block.unpacked()._transposed(v), None, None, values)
 
     def gram(self, weights: Array) -> Array:
-        def of_block(_: None, block: HostDense, __: None, weights: Array) -> Array:
-            if weights.ndim > 1:
-                return _paired_grams(block.expand(), weights)
-            block = block.unpacked()
-            inner = _gram(block.rows, weights)
-            inner = inner if block.scale is None else inner * block.scale * block.scale[:, None]
-            if not self.intercept:
-                return inner
-            whole = np.empty((self.n_columns, self.n_columns))
-            whole[0] = whole[:, 0] = block._transposed(weights)
-            whole[1:, 1:] = inner
-            return whole
+        if weights.ndim > 1:
+            return self._gram_by_blocks(lambda block, weights: _paired_grams(block.expand(), weights), weights)
 
-        return self.sum_blocks(of_block, None, None, weights)
+        def of_block(block: HostDense, weights: Array) -> Array:
+            return _gram(block.unpacked().rows, weights, self.intercept)
+
+        gram = self._gram_by_blocks(of_block, weights)
+        if self.scale is None or not self.tame:
+            return gram
+        scale = xp.pad(self.scale, int(self.intercept), 0, 1)
+        return gram * scale * scale[:, None]
 
     def _squared(self) -> "HostDense":
         """The squares of a block's entries."""
@@ -152,12 +192,27 @@ def _is_tame(scale: np.ndarray) -> bool:
     return bool(((scale < TAME_SCALE) & (scale > 1 / TAME_SCALE)).all())
 
 
-def _gram(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    if not weights.min() >= 0:
-        return (values.T * weights) @ values
+def _down_rows(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """aᵀb. With so small a result `@` would keep the interpreter's lock, and `dot` would copy a strided block."""
+    if a.flags.forc:
+        return np.dot(a.T, b)
+    return np.einsum("np,n->p", a, b) if b.ndim == 1 else a.T @ b
+
+
+def _gram(values: np.ndarray, weights: np.ndarray, ones: bool = False) -> np.ndarray:
+    """The weighted Gram matrix of a block, with `ones` behind a column of those."""
+    (n, p), first = values.shape, int(ones)
+    size = max(GRAM_BLOCK // (p + 1), MIN_GRAM_ROWS)
+    if n > size:
+        return sum(_gram(values[i : i + size], weights[i : i + size], ones) for i in range(0, n, size))
+    signed = not weights.min() >= 0
+    roots = np.sqrt(np.abs(weights) if signed else weights)[:, None]
+    weighted = np.empty((n, first + p), order="C" if values.flags.c_contiguous else "F")
+    if ones:
+        weighted[:, :1] = roots
+    np.multiply(values, roots, out=weighted[:, first:])
     # For the product of a matrix with its own transpose, BLAS forms only one triangle.
-    weighted = values * np.sqrt(weights)[:, None]
-    return weighted.T @ weighted
+    return np.dot(weighted.T, weighted * np.sign(weights)[:, None] if signed else weighted)
 
 
 def _paired_grams(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -171,15 +226,37 @@ def _paired_grams(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return grams.transpose(2, 0, 1)
 
 
-class Selected(Design):
+class Small(HostDense):
+    """A standardised design that is small or narrow, copied, whose products are bare calls of BLAS."""
+
+    @classmethod
+    def of(cls, design: Design) -> "Small":
+        return cls(np.asfortranarray(design.expand()))
+
+    def cached(self) -> Design:
+        return self
+
+    def block_size(self, width: int = 0) -> int:
+        return super().block_size(width) if width > self.n_columns else max(self.n_rows, 1)
+
+    def unpacked(self) -> "Small":
+        return self
+
+    def matvec(self, coefficients: Array) -> Array:
+        return np.dot(self.rows, coefficients)
+
+    def rmatvec(self, values: Array) -> Array:
+        return self.rows.T @ values
+
+    def gram(self, weights: Array) -> Array:
+        return _gram(self.rows, weights) if weights.ndim == 1 else _paired_grams(self.rows, weights)
+
+
+class Selected(HostRows):
     """Some of a host design's columns, too many to copy."""
 
     def __init__(self, whole: HostDense, index: Array) -> None:
         self.whole, self.index, self.rows = whole.replace(rows=None), index, whole.rows
-
-    @property
-    def like(self) -> Array:
-        return _EMPTY
 
     @property
     def n_columns(self) -> int:
@@ -189,7 +266,7 @@ class Selected(Design):
         return self.whole.replace(rows=self.rows)
 
     def block_size(self, width: int = 0) -> int:
-        return host_block_rows(max(self.rows.shape[1], width))
+        return host_block_rows(self.n_rows, max(self.rows.shape[1], width))
 
     def expand(self) -> Array:
         return self._whole().expand_columns(self.index)
@@ -205,4 +282,4 @@ class Selected(Design):
         return self._whole().rmatvec(values)[self.index]
 
     def gram(self, weights: Array) -> Array:
-        return self.sum_blocks(lambda _, block, __, w: HostDense(block.expand()).gram(w), None, None, weights)
+        return self._gram_by_blocks(lambda block, weights: Small(block.expand()).gram(weights), weights)

@@ -85,7 +85,7 @@ def encode(
         if unseen != "reference":
             unknown = unknown | new
         elif variable.reference is not None:
-            codes[new] = variable.reference
+            coded[name] = np.where(new, variable.reference, codes)
     if encoding.classes is not None and "y" in rows.names:
         y = as_factor(arrays["y"])
         codes = y.recoded(encoding.classes)

@@ -64,7 +64,8 @@ def _slots(term: Term, values: dict[str, np.ndarray]) -> list[Slot]:
         if own.ndim == 1:
             places = np.full(max(own.max(initial=0), *part.kept) + 2, -1, np.int32)
             places[list(part.kept)] = np.arange(len(part.kept)) * stride
-            choices: list[Slot] = [(places.take(own), None)]
+            unchanged = np.array_equal(places[:-1], np.arange(len(places) - 1))
+            choices: list[Slot] = [(own if unchanged else places.take(own), None)]
         else:
             choices = [(i * stride, own[:, j]) for i, j in enumerate(part.kept)]
         slots = choices if part is term[0] else [_times(slot, choice) for choice in choices for slot in slots]

@@ -38,6 +38,8 @@ class Factor(NamedTuple):
 
     def recoded(self, levels: Sequence[str]) -> np.ndarray:
         """Each row's place in `levels`, or −1."""
+        if self.labels == list(levels):
+            return self.codes
         places = {level: i for i, level in enumerate(levels)}
         return np.array([*(places.get(name, -1) for name in self.labels), -1], np.int32).take(self.codes)
 
@@ -97,7 +99,8 @@ def read_column(series: Any) -> Column:
 def missing_rows(column: Column) -> np.ndarray:
     if isinstance(column, Factor):
         return column.codes < 0
-    return np.asarray(np.isnan(column).any(tuple(range(1, column.ndim))))
+    missing = np.isnan(column)
+    return np.asarray(missing.any(tuple(range(1, column.ndim)))) if missing.any() else np.zeros(len(column), bool)
 
 
 def as_factor(column: Column) -> Factor:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 import formulaic
@@ -43,7 +44,7 @@ class Formula(Model):
         if not isinstance(text, str):
             raise TypeError(f"The formula comes first, as text such as 'y ~ x', not a {type(text).__name__}.")
         super().__init__(Table(data), taken, False)
-        left, right = _parse(text, list(self.predictors))
+        left, right = _parse(text, tuple(self.predictors))
 
         def variable(factor: Factor, source: str | None = None) -> Variable:
             if factor.eval_method.value == "lookup":
@@ -74,19 +75,27 @@ class Formula(Model):
     def layout(self, spanning: Collection[str], full_rank: bool) -> Layout:
         if not full_rank or not spanning:
             return [[(name, False) for name in term] for term in self.terms]
-        # Formulaic decides which levels each term can do without, from a table of two rows with the same structure.
-        miniature = pd.DataFrame({x: pd.Categorical([0, 1]) if x in spanning else [0, 1] for x in self.predictors})
-        terms = [Term([Factor("1", eval_method="literal")])] * self.intercept
-        terms += [Term([Factor(name, eval_method="lookup") for name in term]) for term in self.terms]
-        structure = formulaic.Formula(terms).get_model_matrix(miniature).model_spec.structure
-        scoped = [term.factors for row in structure for term in row.scoped_terms if term.factors]
-        return [[(factor.factor.expr, factor.reduced) for factor in factors] for factors in scoped]
+        if all(len(term) == 1 for term in self.terms):
+            return super().layout(spanning, full_rank)
+        return _full_rank_layout(tuple(map(tuple, self.terms)), frozenset(spanning), self.intercept)
 
 
-def _parse(text: str, available: list[str]) -> tuple[Any, Any]:
+@lru_cache
+def _full_rank_layout(names: tuple[tuple[str, ...], ...], spanning: frozenset[str], intercept: bool) -> Layout:
+    """Formulaic decides which levels each term can do without, from a table of two rows with the same structure."""
+    miniature = pd.DataFrame({x: pd.Categorical([0, 1]) if x in spanning else [0, 1] for term in names for x in term})
+    terms = [Term([Factor("1", eval_method="literal")])] * intercept
+    terms += [Term([Factor(name, eval_method="lookup") for name in term]) for term in names]
+    structure = formulaic.Formula(terms).get_model_matrix(miniature).model_spec.structure
+    scoped = [term.factors for row in structure for term in row.scoped_terms if term.factors]
+    return [[(factor.factor.expr, factor.reduced) for factor in factors] for factors in scoped]
+
+
+@lru_cache
+def _parse(text: str, available: tuple[str, ...]) -> tuple[Any, Any]:
     """The terms on each side. `available` are the columns that a dot stands for."""
     try:
-        formula = formulaic.Formula.from_spec(text, context={"__formulaic_variables_available__": available})
+        formula = formulaic.Formula.from_spec(text, context={"__formulaic_variables_available__": list(available)})
     except (FormulaicError, SyntaxError) as error:
         raise ValueError(
             f"{text!r} is not a formula: {str(error).splitlines()[0]} Arithmetic and comparisons go inside I(), and a "
