@@ -109,15 +109,24 @@ def fold_blocks(function: Callable[[Any], Any], combine: Callable[[Any, Any], An
     return reduce(combine, finished())
 
 
-def map_and_sum(function: Callable[[Any], tuple[Any, Any]], rows: Any, size: int) -> tuple[Any, Any]:
-    """On the host, `function(rows)` by blocks, where it gives outputs for each row and sums over the rows."""
+def map_and_sum(function: Callable[[Any], tuple[Any, Any]], rows: Any, width: int = 1) -> tuple[Any, Any]:
+    """`function(rows)`, which gives outputs for each row and sums over the rows, and makes `width` numbers of each.
+
+    The compiler would fuse such work. The host goes by blocks, on all cores.
+    """
+    return _map_and_sum(function, rows, host_block_rows(n_rows(rows), width)) if on_host(rows) else function(rows)
+
+
+def _map_and_sum(function: Callable[[Any], tuple[Any, Any]], rows: Any, size: int) -> tuple[Any, Any]:
+    if n_rows(rows) <= size:
+        return function(rows)
 
     def of_block(block: Any) -> tuple[list[Any], Any]:
         outputs, sums = function(block)
         return [outputs], sums
 
     parts, sums = fold_blocks(of_block, lambda a, b: (a[0] + b[0], _added(a[1], b[1])), rows, size)
-    return parts[0] if len(parts) == 1 else jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts), sums
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts), sums
 
 
 def _added(a: Any, b: Any) -> Any:
@@ -125,13 +134,13 @@ def _added(a: Any, b: Any) -> Any:
 
 
 def sum_in_cache(function: Callable[[Any], Any], rows: Any) -> Any:
-    """`function(rows)`, for sums of elementwise work. The compiler would fuse that; the host goes by blocks."""
-    return fold_blocks(function, _added, rows, host_block_rows(n_rows(rows))) if on_host(rows) else function(rows)
+    """`map_and_sum` with only sums."""
+    return map_and_sum(lambda block: (None, function(block)), rows)[1]
 
 
 def map_in_cache(function: Callable[[Any], Any], rows: Any) -> Any:
-    """Likewise for elementwise work that gives a row of output for each row."""
-    return map_blocks(function, rows, host_block_rows(n_rows(rows))) if on_host(rows) else function(rows)
+    """`map_and_sum` with only outputs for each row."""
+    return map_and_sum(lambda block: (function(block), None), rows)[0]
 
 
 def _each_slab(function: Callable[[Any], Any], rows: Any) -> Any:
@@ -165,7 +174,7 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     if n <= size:
         return function(rows)
     if on_host(rows):
-        return map_and_sum(lambda block: (function(block), None), rows, size)[0]
+        return _map_and_sum(lambda block: (function(block), None), rows, size)[0]
 
     def step(outputs: Any, block: Any, first: Array, fresh: Array) -> Any:
         return jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, first, 0), outputs, function(block))

@@ -63,11 +63,13 @@ def kernel_rows(width: int) -> tuple[int, int]:
 
 
 def host_block_rows(n: int, width: int = 1) -> int:
-    """How many of n rows of `width` numbers make a block on the host. Every core gets as many blocks as the others."""
+    """How many of n rows of `width` numbers make a block on the host. Where they are few, every core gets as many."""
     rows = min(max(HOST_BLOCK // max(width, 1), MIN_BLOCK_ROWS), HOST_ROWS)
     rows -= rows % LONG_KERNEL if rows > LONG_KERNEL else 0
     if n * (width + 2) < HOST_SHARED or in_worker():
         return max(rows, n if n * width <= HOST_BLOCK else 0)
+    if n > 8 * workers() * rows:
+        return rows
     return math.ceil(n / (workers() * math.ceil(n / (workers() * rows))))
 
 

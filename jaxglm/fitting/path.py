@@ -20,7 +20,7 @@ from jaxglm.fitting.call import Call, prepare, with_estimates
 from jaxglm.fitting.request import Request, read_call
 from jaxglm.fitting.statistics import build_result, null_deviance
 from jaxglm.inference.estimates import Spec
-from jaxglm.objective.passes import Units
+from jaxglm.objective.passes import at_baseline
 from jaxglm.objective.posing import Problem
 from jaxglm.optimum.effort import Effort
 from jaxglm.optimum.methods import method_for
@@ -156,7 +156,9 @@ def _quadratic_range(problem: Problem) -> tuple[Array, Array]:
     """The strengths at which the penalised directions hold about 0.01 degrees of freedom, and lose about 1e-4 each."""
     objective = problem.objective
     mean, variance = objective.design.moments(objective.rows.weights)
-    spreads = xp.sqrt(Units.of(objective).curvature * (variance if objective.scaling.intercept else variance + mean**2))
+    spreads = xp.sqrt(
+        at_baseline(objective)[0].curvature * (variance if objective.scaling.intercept else variance + mean**2)
+    )
     stiffness = xp.eigvalsh(ratio(objective.penalty, spreads * spreads[:, None]))
     stiff = stiffness > len(stiffness) * epsilon(stiffness) * stiffness.max()
     return 100 * xp.where(stiff, 1 / stiffness, 0).sum(), 1e-4 / stiffness.max()

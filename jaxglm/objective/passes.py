@@ -10,7 +10,7 @@ from jaxglm.algebra.curvature import Curvature, with_penalty
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.blocks import by_row, map_in_cache, sum_in_cache, weighted_sum, where_rows
+from jaxglm.basics.blocks import by_row, map_and_sum, map_in_cache, weighted_sum, where_rows
 from jaxglm.basics.control import possibly
 from jaxglm.basics.precision import dot
 from jaxglm.families import Family
@@ -232,15 +232,18 @@ class Units(NamedTuple):
     resolution: Array
     """The size of y and the offset in units of η. Their rounding errors are epsilon times this."""
 
-    @classmethod
-    def of(cls, objective: Objective) -> "Units":
-        def sums(rows: Rows) -> tuple[Array, ...]:
-            block = objective._replace(rows=rows)
-            own = block.derivatives(objective.baseline)
-            sizes = traces(own.curvature), own.slope**2, xp.abs(own.sensitivity)
-            return *map(block.mean, sizes), 0 if rows.offset is None else block.mean(xp.abs(rows.offset))
 
-        curvature, squared, sensitivity, offset = (x / objective.shape[1] for x in sum_in_cache(sums, objective.rows))
-        curvature = xp.where(curvature > 0, curvature, xp.where(squared > 0, xp.sqrt(squared), 1))
-        resolution = sensitivity / curvature
-        return cls(curvature, squared / curvature, xp.where(resolution < xp.inf, resolution, 0) + offset)
+def at_baseline(objective: Objective) -> tuple[Units, Array]:
+    """The objective's units, and the rows' slopes at the baseline."""
+
+    def of_rows(rows: Rows) -> tuple[Array, Any]:
+        block = objective._replace(rows=rows)
+        own = block.derivatives(objective.baseline)
+        sizes = traces(own.curvature), own.slope**2, xp.abs(own.sensitivity)
+        return own.slope, (*map(block.mean, sizes), 0 if rows.offset is None else block.mean(xp.abs(rows.offset)))
+
+    slopes, sums = map_and_sum(of_rows, objective.rows, objective.baseline.size**2)
+    curvature, squared, sensitivity, offset = (total / objective.shape[1] for total in sums)
+    curvature = xp.where(curvature > 0, curvature, xp.where(squared > 0, xp.sqrt(squared), 1))
+    resolution = sensitivity / curvature
+    return Units(curvature, squared / curvature, xp.where(resolution < xp.inf, resolution, 0) + offset), slopes

@@ -10,7 +10,7 @@ from jaxglm.basics.chunks import in_chunks
 from jaxglm.basics.control import traced_once
 from jaxglm.basics.sizes import footprint
 from jaxglm.basics.status import Status
-from jaxglm.objective.passes import Objective, Units
+from jaxglm.objective.passes import Objective, at_baseline
 from jaxglm.optimum import implicit
 from jaxglm.optimum.driver import Run, Setup, first_status, minimise
 from jaxglm.optimum.separation import margins_of
@@ -53,7 +53,7 @@ def _solve(objective: Objective) -> tuple[Array, Array]:
     # In one dimension, the point where steps jam against the domain's edge is the optimum.
     setup = Setup(
         xp.full(width, True, theta, bool),
-        Units.of(objective),
+        at_baseline(objective)[0],
         xp.full(width, 1, theta),
         False,
         max_blocked=int(solver.max_iter),

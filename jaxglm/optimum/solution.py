@@ -14,7 +14,7 @@ from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.control import possibly, traced_once, when, while_loop
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.status import Status, arrived
-from jaxglm.objective.passes import Objective, Units
+from jaxglm.objective.passes import Objective, Units, at_baseline
 from jaxglm.optimum.barrier import follow_barrier
 from jaxglm.optimum.driver import RUNNING, SUSPECT, UNFINISHED, Run, Setup, first_status, has_barrier, is_flat, minimise
 from jaxglm.optimum.separation import Separation, find_separation, no_separation, run_off
@@ -71,9 +71,9 @@ def solve(
     Only the `columns` marked (P,) are fitted, if that is given. The others count as aliased.
     """
     objective = objective._replace(design=objective.design.cached())
-    width, units, tol = objective.shape[1], Units.of(objective), solver.tolerance(objective.baseline)
+    width, (units, slopes), tol = objective.shape[1], at_baseline(objective), solver.tolerance(objective.baseline)
     stride = stride_of(objective) if columns is None else None
-    sample = objective if stride is None else draw_sample(objective, stride)
+    sample = objective if stride is None else draw_sample(objective, slopes, stride)
     whitening, gram = _whiten_design(objective, sample, units, thorough, columns)
     reference = whitening.basis.diagonal().repeat(width) / xp.sqrt(units.curvature)
     setup = Setup(whitening.kept.repeat(width), units, reference, thorough)
@@ -88,7 +88,7 @@ def solve(
     elif stride is not None and solver.second_order and not objective.family.bounded:
         theta = warm_start(objective, sample, theta, setup.free, units, gram, tol)
     elif solver.second_order and objective.family.concordance and not objective.baseline.shape:
-        theta = opening_move(objective, whitening.basis, theta, units.curvature)
+        theta = opening_move(objective, whitening.basis, theta, slopes, units.curvature)
         theta = approach(objective, whitening.basis, theta, tol)
 
     status = first_status((~valid, Status.INVALID_INPUT))

@@ -42,18 +42,18 @@ def default_start(objective: Objective, basis: Array) -> Array:
     return theta + _regress(objective, basis, objective.baseline - objective.predictor(theta))
 
 
-def opening_move(objective: Objective, basis: Array, theta: Array, curvature: Array) -> Array:
+def opening_move(objective: Objective, basis: Array, theta: Array, slopes: Array, curvature: Array) -> Array:
     """A Newton step that forms no Hessian, since at the default start that is about the design's own Gram matrix.
 
     Then the intercept corrects the level that the step has shifted. This spares about two iterations. It needs a
-    concordant family, whose η has no units, so that bounding the move makes it safe without a line search.
+    concordant family, whose η has no units, so that bounding the move makes it safe without a line search. `slopes`
+    and `curvature` are those at the baseline.
     """
-    eta = (
-        objective.baseline
-        if objective.scaling.intercept and objective.rows.offset is None
-        else objective.predictor(theta)
-    )
-    step = -dot(basis, dot(basis.T, objective.contract(theta, objective.slopes(eta)))) / curvature
+    eta = objective.baseline
+    if not objective.scaling.intercept or objective.rows.offset is not None:
+        eta = objective.predictor(theta)
+        slopes = objective.slopes(eta)
+    step = -dot(basis, dot(basis.T, objective.contract(theta, slopes))) / curvature
     delta = objective.move(step)
     length = xp.minimum(1, MAX_OPENING / xp.abs(delta).max())
     theta, eta = theta + length * step, eta + length * delta

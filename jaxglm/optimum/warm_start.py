@@ -40,9 +40,12 @@ def stride_of(objective: Objective) -> int | None:
     return min(max(n // wanted, MIN_STRIDE), MAX_STRIDE) if tall and objective.design.costly_gram else None
 
 
-def draw_sample(objective: Objective, stride: int) -> Objective:
-    """One row from each run of `stride`, weighted to stand for the run. Rare outcomes and rare columns are favoured."""
-    surprise = row_sums(xp.abs(objective.slopes(objective.baseline)))
+def draw_sample(objective: Objective, slopes: Array, stride: int) -> Objective:
+    """One row from each run of `stride`, weighted to stand for the run.
+
+    Rare columns are favoured, and so are rare outcomes, which have large `slopes` at the baseline.
+    """
+    surprise = row_sums(xp.abs(slopes))
     scores = objective.weighted(1 + ratio(surprise, 2 * objective.mean(surprise)))
     chosen = _pick(scores, stride)
     design = objective.design.map_rows(partial(take_by_slab, chosen=chosen[0]))

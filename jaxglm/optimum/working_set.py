@@ -29,7 +29,7 @@ CONTINUATION = 4
 #: A working set is crowded once this share of it is nonzero.
 FULL = 0.85
 #: On the host a new working set has this many times the nonzero columns, and so many more.
-GROWTH, SPARE = 1.2, 8
+GROWTH, SPARE = 1.35, 4
 #: The Hessian is formed again after a step that leaves more than this share of the violation.
 STALE = 0.06
 
@@ -122,15 +122,16 @@ def descend(
         )
 
     def violated(point: Point) -> Array:
-        return allowed & ~(xp.abs(excess(point.theta, point.gradient + l2 * point.theta, l1)) <= slack(point.theta))
+        """(P,): the columns that fail the optimality conditions."""
+        met = xp.abs(excess(point.theta, point.gradient + l2 * point.theta, l1)) <= slack(point.theta)
+        return shared.allowed & ~met.all(1)
 
     def round_(state: Any) -> Any:
-        count, point, working, _, steps = state
+        count, point, working, _, steps, failing = state
         held = ((point.theta != 0) | (l1 == 0)).any(1) & shared.allowed
         pressure = xp.where(held | ~shared.allowed, 0, ratio(xp.abs(point.gradient), l1).max(1))
         outside = xp.set_at(xp.full(len(held), True, held), working.columns, working.columns < 0)
-        entering = violated(point).any(1) & ~held
-        wanted = (outside & violated(point).any(1)).any()
+        entering, wanted = failing & ~held, (outside & failing).any()
         crowded = (capacity < len(held)) & wanted & (held.sum() > FULL * capacity)
 
         def refill(working: WorkingSet) -> WorkingSet:
@@ -159,16 +160,18 @@ def descend(
             part.gradient if len(index) == len(held) else objective.design.rmatvec(part.slopes).reshape(theta.shape)
         )
         point = part._replace(theta=theta, gradient=gradient)
+        failing = violated(point)
         status = first_status(
             (crowded, CROWDED),
-            (~violated(point).any(), Status.CONVERGED),
+            (~failing.any(), Status.CONVERGED),
             (stuck, Status.STALLED),
             ((taken >= max_iter) | (count >= MAX_ROUNDS), Status.MAX_ITER),
         )
-        return count + 1, point, working._replace(hessian=hessian), status, steps + taken
+        return count + 1, point, working._replace(hessian=hessian), status, steps + taken, failing
 
-    status = first_status(((status == RUNNING) & ~violated(point).any(), Status.CONVERGED), otherwise=status)
-    return while_loop(lambda state: state[3] == RUNNING, round_, (0, point, working, status, np.int32(0)))[1:]
+    failing = violated(point)
+    status = first_status(((status == RUNNING) & ~failing.any(), Status.CONVERGED), otherwise=status)
+    return while_loop(lambda state: state[3] == RUNNING, round_, (0, point, working, status, np.int32(0), failing))[1:5]
 
 
 def _newton(objective: Objective, units: Units, terms: Any, point: Point, hessian: Array, budget: Array) -> Any:

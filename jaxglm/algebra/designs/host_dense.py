@@ -12,7 +12,7 @@ from jaxglm.algebra.designs.grams import MIN_PAIRED_WEIGHTS
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, HostOnly
 from jaxglm.basics.blocks import by_row, map_and_sum
-from jaxglm.basics.sizes import HOST_SHARED, host_block_rows
+from jaxglm.basics.sizes import HOST_BLOCK, HOST_SHARED, host_block_rows
 from jaxglm.basics.threads import blas_on_all_cores
 
 #: Within these limits a scale can be applied to a product, in place of its factors, and nothing overflows.
@@ -47,11 +47,23 @@ class HostRows(Design, HostOnly):
         with blas_on_all_cores():
             return reduce(np.add, (function(self.replace(rows=self.rows[part]), weights[part]) for part in parts))
 
+    @property
+    def _cached(self) -> bool:
+        """Whether it all stays in cache, where one core multiplies it by a vector sooner than another would wake."""
+        return self.rows.size <= 2 * HOST_BLOCK
+
     def map_and_sum(self, function: Callable[[Any, Any], tuple[Any, Any]], rows: Any) -> tuple[Any, Any]:
+        return (
+            function(self.unpacked(), rows)
+            if self._cached
+            else self._by_blocks(lambda block, rows: function(block.unpacked(), rows), rows)
+        )
+
+    def _by_blocks(self, function: Callable[[Any, Any], tuple[Any, Any]], rows: Any) -> tuple[Any, Any]:
         def of_block(block: Any) -> tuple[Any, Any]:
             return function(self.replace(rows=block[0]), block[1])
 
-        return map_and_sum(of_block, (self.rows, rows), self.block_size())
+        return map_and_sum(of_block, (self.rows, rows), self.rows.shape[1])
 
 
 class HostDense(HostRows, Dense):
@@ -126,9 +138,9 @@ class HostDense(HostRows, Dense):
         size = self.n_rows * len(index)
         if size > max(min(COPIED_SHARE * self.rows.size, MAX_COPIED), FEW_COPIED):
             return Selected(self, index)
-        taken = np.empty((self.n_rows, len(index)), order="F")
+        taken = np.empty((self.n_rows, len(index)))
         # Each block writes into its own rows of the copy.
-        self.map_and_sum(lambda block, part: (np.copyto(part, block.expand_columns(index)), None), taken)
+        self._by_blocks(lambda block, part: (np.copyto(part, block.expand_columns(index)), None), taken)
         return HostDense(taken)
 
     def expand_columns(self, index: Array) -> np.ndarray:
@@ -149,7 +161,7 @@ class HostDense(HostRows, Dense):
             values = block.rows @ (own if block.scale is None else by_row(block.scale, own) * own)
             return values + b[0] if self.intercept else values
 
-        return self.each_block(product, coefficients)
+        return product(coefficients, self) if self._cached else self.each_block(product, coefficients)
 
     def _transposed(self, values: Array) -> Array:
         """ZᵀV for an unpacked block."""
@@ -158,6 +170,8 @@ class HostDense(HostRows, Dense):
         return np.concatenate([values.sum(0, keepdims=True), product]) if self.intercept else product
 
     def rmatvec(self, values: Array) -> Array:
+        if self._cached:
+            return self.unpacked()._transposed(values)
         return self.sum_blocks(lambda _, block, __, v: block.unpacked()._transposed(v), None, None, values)
 
     def gram(self, weights: Array) -> Array:

@@ -13,7 +13,7 @@ from jaxglm.basics.autodiff import custom_jvp, partial_jvp, stop_gradient
 from jaxglm.basics.control import room, when
 from jaxglm.basics.status import Status
 from jaxglm.families import Family
-from jaxglm.objective.passes import Objective, Units
+from jaxglm.objective.passes import Objective, at_baseline
 from jaxglm.objective.posing import Problem
 from jaxglm.optimum import implicit
 from jaxglm.optimum.driver import CROWDED, RUNNING, UNFINISHED, first_status
@@ -81,7 +81,7 @@ class LassoMethod(Method):
             information_root=None,
             barrier=None,
         )
-        limit, units = objective.at_limit(found.gone), Units.of(objective)
+        limit, units = objective.at_limit(found.gone), at_baseline(objective)[0]
         if start is not None:
             start = xp.where(aliased[:, None], 0, start)
             roomy = (2 * (start != 0).any(1).sum() <= self.capacity) | (self.capacity == len(free))
