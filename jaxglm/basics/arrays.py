@@ -28,7 +28,7 @@ class _HostTypes(dict[type, bool]):
 
 
 class HostOnly:
-    """Marks a class whose objects hold only the host's arrays."""
+    """Marks a class that only the host uses. A record that begins with one is on the host."""
 
 
 _HOST = _HostTypes()
@@ -40,6 +40,8 @@ def on_host(tree: Any) -> bool:
         return True
     if not isinstance(tree, (tuple, list)):
         return all(_HOST[type(leaf)] for leaf in jax.tree.leaves(tree))
+    if tree and isinstance(tree[0], HostOnly):
+        return True
     for part in tree:  # noqa: SIM110  (a generator takes twice as long)
         if not (_HOST[type(part)] or on_host(part)):
             return False

@@ -19,11 +19,12 @@ from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.autodiff import with_value
 from jaxglm.basics.placement import device_count
 from jaxglm.basics.progress import report
-from jaxglm.basics.sizes import host_block_rows, sizes
+from jaxglm.basics.sizes import HOST_SHARED, host_block_rows, sizes
 from jaxglm.basics.threads import in_parallel, workers
 
 #: A core takes at most this many blocks at a time.
 TASK_BLOCKS = 16
+FOLDED_ROWS = 64
 
 
 def n_rows(rows: Any) -> int:
@@ -114,7 +115,10 @@ def map_and_sum(function: Callable[[Any], tuple[Any, Any]], rows: Any, width: in
 
     The compiler would fuse such work. The host goes by blocks, on all cores.
     """
-    return _map_and_sum(function, rows, host_block_rows(n_rows(rows), width)) if on_host(rows) else function(rows)
+    n = n_rows(rows)
+    if n * (width + 2) < HOST_SHARED or not on_host(rows):
+        return function(rows)
+    return _map_and_sum(function, rows, host_block_rows(n, width))
 
 
 def _map_and_sum(function: Callable[[Any], tuple[Any, Any]], rows: Any, size: int) -> tuple[Any, Any]:
@@ -140,7 +144,7 @@ def sum_in_cache(function: Callable[[Any], Any], rows: Any) -> Any:
 
 def map_in_cache(function: Callable[[Any], Any], rows: Any) -> Any:
     """`map_and_sum` with only outputs for each row."""
-    return map_and_sum(lambda block: (function(block), None), rows)[0]
+    return map_and_sum(lambda block: (function(block), None), rows, 4)[0]
 
 
 def _each_slab(function: Callable[[Any], Any], rows: Any) -> Any:
@@ -220,9 +224,18 @@ def sum_rows(function: Callable[[Any, Any, Array], Any], shared: Any, rows: Any,
     return jax.tree.map(lambda expression, parts: with_value(lambda: expression, parts.sum(0)), whole, sums)
 
 
+def _down_columns(extreme: np.ufunc, values: Array) -> Array:
+    n, p = values.shape
+    if values.flags.c_contiguous and n > 4 * FOLDED_ROWS:
+        # NumPy is slow to reduce many short rows, so it first reduces a few long ones.
+        folded = values[: n - n % FOLDED_ROWS].reshape(n // FOLDED_ROWS, FOLDED_ROWS * p)
+        values = np.concatenate([extreme.reduce(folded).reshape(FOLDED_ROWS, p), values[n - n % FOLDED_ROWS :]])
+    return extreme.reduce(values, initial=np.inf if extreme is np.minimum else -np.inf)
+
+
 def _block_ranges(block: tuple[Array, Array]) -> tuple[Array, Array]:
     values = np.asarray(block[0] if block[1].all() else block[0][block[1]], float)
-    low, high = values.min(0, initial=np.inf), values.max(0, initial=-np.inf)
+    low, high = (_down_columns(extreme, values) for extreme in (np.minimum, np.maximum))
     if np.isfinite(high - low).all():
         return low, high
     finite = np.isfinite(values)

@@ -41,7 +41,7 @@ def over_rows(
         return _inlined(shared, arrays, function=function, rows=rows, shapes=shapes, static=static)
     leaves, count = list(map(np.asarray, leaves)), math.prod(rows)
     if len(rows) != 1 or len(set(leading)) > 1:
-        arrays = [np.broadcast_to(array, rows + own).reshape(count, *own) for array, own in zip(arrays, shapes)]
+        arrays = [x if own == (count,) else _flat(x, rows, shape) for x, own, shape in zip(arrays, leading, shapes)]
     kinds = tuple([(x.shape, x.dtype) for x in leaves]), tuple(zip(shapes, [x.dtype for x in arrays]))
     with _COMPILING:
         kernel = _kernel(function, structure, static, *kinds)
@@ -98,6 +98,11 @@ class _Kernel:
 
 
 _kernel, _COMPILING = lru_cache(MAX_KERNELS)(_Kernel), threading.RLock()
+
+
+def _flat(array: Array, rows: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:
+    """With one leading axis."""
+    return np.broadcast_to(array, rows + shape).reshape(math.prod(rows), *shape)
 
 
 def _filled(array: np.ndarray, size: int) -> np.ndarray:

@@ -111,4 +111,5 @@ class Mode(NamedTuple):
 
     def _to_numpy(self, leaf: Any) -> np.ndarray:
         """A copy, so that no result shares memory with an argument."""
-        return np.array(leaf, self.dtype if np.result_type(leaf).kind == "f" else None)
+        array = np.array(leaf)
+        return array.astype(self.dtype, copy=False) if array.dtype.kind == "f" else array

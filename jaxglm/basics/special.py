@@ -5,6 +5,7 @@ Each branch of a `where` gets a harmless argument when it is not taken, or its N
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -95,14 +96,17 @@ TABLE_SIZE = 256
 
 def on_counts(function: Callable[[Array], Array], y: Array) -> Array:
     """`function(y)`. If y holds only small counts, a table takes the place of the slow function."""
-    if y.size < 4 * TABLE_SIZE and on_host(y):
-        return function(y)
     fixed = stop_gradient(y)
     index = xp.clip(fixed, 0, TABLE_SIZE - 1).astype(np.int32)
-    table = function(xp.arange(TABLE_SIZE, y, y.dtype))
+    table = _table(function) if on_host(y) else function(xp.arange(TABLE_SIZE, y, y.dtype))
     return with_value(
         lambda: function(y), either((index != fixed).any(), lambda: function(fixed), lambda: table[index])
     )
+
+
+@cache
+def _table(function: Callable[[Array], Array]) -> np.ndarray:
+    return function(np.arange(TABLE_SIZE, dtype=float))
 
 
 SERIES_BELOW = 0.2

@@ -29,7 +29,7 @@ CONTINUATION = 4
 #: A working set is crowded once this share of it is nonzero.
 FULL = 0.85
 #: On the host a new working set has this many times the nonzero columns, and so many more.
-GROWTH, SPARE = 1.35, 4
+GROWTH, SPARE = 1.3, 4
 #: The Hessian is formed again after a step that leaves more than this share of the violation.
 STALE = 0.06
 

@@ -26,7 +26,7 @@ GRAM_BLOCK, MIN_GRAM_ROWS = 2**18, 2**12
 #: From this many columns the cores share one Gram matrix, and BLAS divides the work.
 WIDE = 1_024
 #: Some columns are copied out of X if they are at most this share of it, and so many numbers; or if they are few.
-COPIED_SHARE, MAX_COPIED, FEW_COPIED = 0.25, 2**25, 2**22
+COPIED_SHARE, MAX_COPIED, FEW_COPIED = 1 / 6, 2**26, 2**22
 
 
 class HostRows(Design, HostOnly):
@@ -215,18 +215,23 @@ def _down_rows(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def _gram(values: np.ndarray, weights: np.ndarray, ones: bool = False) -> np.ndarray:
     """The weighted Gram matrix of a block, with `ones` behind a column of those."""
-    (n, p), first = values.shape, int(ones)
+    n, p = values.shape
     size = max(GRAM_BLOCK // (p + 1), MIN_GRAM_ROWS)
     if n > size:
         return sum(_gram(values[i : i + size], weights[i : i + size], ones) for i in range(0, n, size))
-    signed = not weights.min() >= 0
-    roots = np.sqrt(np.abs(weights) if signed else weights)[:, None]
-    weighted = np.empty((n, first + p), order="C" if values.flags.c_contiguous else "F")
-    if ones:
-        weighted[:, :1] = roots
-    np.multiply(values, roots, out=weighted[:, first:])
-    # For the product of a matrix with its own transpose, BLAS forms only one triangle.
-    return np.dot(weighted.T, weighted * np.sign(weights)[:, None] if signed else weighted)
+    if weights.min() >= 0:
+        # For the product of a matrix with its own transpose, BLAS forms only one triangle.
+        roots = np.sqrt(weights)
+        left = right = values * roots[:, None]
+    else:
+        roots, left, right = weights, values, values * weights[:, None]
+    inner = np.dot(left.T, right)
+    if not ones:
+        return inner
+    whole = np.empty((p + 1, p + 1))
+    whole[0, 0], whole[1:, 1:] = weights.sum(), inner
+    whole[0, 1:] = whole[1:, 0] = np.dot(roots, left)
+    return whole
 
 
 def _paired_grams(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
