@@ -1,7 +1,7 @@
 """Row kernels: JAX functions of one row, mapped over many.
 
-A compiled program inlines them. The host runs each on blocks of two fixed lengths, compiled together once for a
-family, whatever the shape of the data.
+A compiled program inlines them. The host runs each on blocks of a fixed length, so that it compiles once for a family,
+whatever the shape of the data.
 """
 
 import math
@@ -17,14 +17,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.sizes import kernel_rows
+from jaxglm.basics.sizes import KERNEL_ROWS, kernel_rows
 
 #: Kernels hold memory mappings as programs do, though far fewer. See `programs`.
 MAX_KERNELS = 256
 
 
 def over_rows(
-    function: Callable[..., Any], shared: Any, arrays: Sequence[Array], ranks: Sequence[int], *static: Any
+    function: Callable[..., Any],
+    shared: Any,
+    arrays: Sequence[Array],
+    ranks: Sequence[int],
+    *static: Any,
+    lengths: tuple[int, ...] = (KERNEL_ROWS,),
 ) -> Any:
     """`function(shared, *row, *static)` for each row of the arrays, whose leading axes broadcast.
 
@@ -32,6 +37,7 @@ def over_rows(
         function: Written for JAX. Its identity is the key to its compiled form, so it must not be a fresh closure.
         shared: A pytree whose shapes don't depend on the data.
         ranks: How many of each array's last axes belong to one row.
+        lengths: Those of the host's blocks, shortest first. All are compiled at the first call.
     """
     shapes = tuple([array.shape[array.ndim - rank :] for array, rank in zip(arrays, ranks)])
     leading = [array.shape[: array.ndim - rank] for array, rank in zip(arrays, ranks)]
@@ -40,11 +46,13 @@ def over_rows(
     if not (on_host(arrays) and on_host(leaves)):
         return _inlined(shared, arrays, function=function, rows=rows, shapes=shapes, static=static)
     leaves, count = list(map(np.asarray, leaves)), math.prod(rows)
-    if len(rows) != 1 or len(set(leading)) > 1:
-        arrays = [x if own == (count,) else _flat(x, rows, shape) for x, own, shape in zip(arrays, leading, shapes)]
+    arrays = [
+        array if own == (count,) else np.broadcast_to(array, rows + shape).reshape(count, *shape)
+        for array, own, shape in zip(arrays, leading, shapes)
+    ]
     kinds = tuple([(x.shape, x.dtype) for x in leaves]), tuple(zip(shapes, [x.dtype for x in arrays]))
     with _COMPILING:
-        kernel = _kernel(function, structure, static, *kinds)
+        kernel = _kernel(function, structure, static, lengths, *kinds)
     output = kernel.run(leaves, arrays)
     return output if len(rows) == 1 else jax.tree.map(lambda array: array.reshape(rows + array.shape[1:]), output)
 
@@ -58,13 +66,11 @@ def _inlined(shared: Any, arrays: Sequence[Array], function: Any, rows: Any, sha
     axes = [None if array.shape == shape else 0 for array, shape in zip(arrays, shapes)]
     for _ in rows:
         mapped = jax.vmap(mapped, axes)
-    return mapped(
-        *(x if axis is None else jnp.broadcast_to(x, rows + own) for x, axis, own in zip(arrays, axes, shapes))
-    )
+    return mapped(*(x if x.shape == own else jnp.broadcast_to(x, rows + own) for x, own in zip(arrays, shapes)))
 
 
 class _Kernel:
-    def __init__(self, function: Callable[..., Any], structure: Any, static: Any, shared: Any, row: Any) -> None:
+    def __init__(self, function: Any, structure: Any, static: Any, lengths: Any, shared: Any, row: Any) -> None:
         """`shared` and `row` hold the shape and dtype of each array."""
 
         @jax.jit
@@ -79,30 +85,25 @@ class _Kernel:
             block = [jax.ShapeDtypeStruct((size, *shape), dtype) for shape, dtype in row]
             return jax.jit(of_block).lower([jax.ShapeDtypeStruct(*kind) for kind in shared], *block)
 
-        of_block.__name__ = function.__name__
-        self.short, self.long = kernel_rows(max(math.prod(shape) for shape, _ in row))
-        with _on_cpu(), jax.disable_jit(False), ThreadPoolExecutor(1) as compiler:
-            # One compiles while the other is lowered.
-            first = compiler.submit(lowered(self.long).compile)
-            self.compiled = {self.short: lowered(self.short).compile(), self.long: first.result()}
+        of_block.__name__, width = function.__name__, max(math.prod(shape) for shape, _ in row)
+        self.sizes = [kernel_rows(length, width) for length in lengths]
+        with _on_cpu(), jax.disable_jit(False), ThreadPoolExecutor(len(lengths)) as compiler:
+            # One length compiles while the next is lowered.
+            compiling = [compiler.submit(lowered(size).compile) for size in self.sizes]
+        self.compiled = {size: job.result() for size, job in zip(self.sizes, compiling)}
 
     def run(self, leaves: list[Array], arrays: Sequence[Array]) -> Any:
-        n, parts = len(arrays[0]), []
+        n, parts, shortest, longest = len(arrays[0]), [], self.sizes[0], self.sizes[-1]
         # The calls return at once, so XLA works on one block while Python hands over the next.
         with jax.enable_x64(True):
-            for first in range(0, max(n, 1), self.long):
-                size = self.short if n - first <= self.short else self.long
+            for first in range(0, max(n, 1), longest):
+                size = shortest if n - first <= shortest else longest
                 parts.append(self.compiled[size](leaves, *[_filled(x[first : first + size], size) for x in arrays]))
         outputs = [np.concatenate(own) if len(own) > 1 else np.asarray(own[0]) for own in zip(*parts)]
         return self.structure.unflatten([output[:n] for output in outputs])
 
 
 _kernel, _COMPILING = lru_cache(MAX_KERNELS)(_Kernel), threading.RLock()
-
-
-def _flat(array: Array, rows: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:
-    """With one leading axis."""
-    return np.broadcast_to(array, rows + shape).reshape(math.prod(rows), *shape)
 
 
 def _filled(array: np.ndarray, size: int) -> np.ndarray:

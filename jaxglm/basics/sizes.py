@@ -47,19 +47,18 @@ ACCELERATOR = Sizes(block=2**25, rows=2**20, running=2**62, group=2**15, chunk=2
 MIN_BLOCK_ROWS = 256
 
 
-#: The two lengths of the host's row kernels. The short one keeps a small fit quick, and the long one spreads the
-#: cost of a call over many rows.
-SHORT_KERNEL, LONG_KERNEL = 2**10, 2**14
+#: The rows in a call of one of the host's row kernels. The family's derivatives, which every pass takes, have two
+#: lengths: the short one keeps a small fit quick, and the long one spreads the cost of a call over many rows.
+KERNEL_ROWS, SHORT_KERNEL, LONG_KERNEL = 2**11, 2**10, 2**14
 #: The most numbers in one of the host's blocks, and the most rows. Each core's block stays in the shared cache.
 HOST_BLOCK, HOST_ROWS = 2**20, 2**16
 #: Work on fewer numbers than this takes less time than waking the other cores.
 HOST_SHARED = 2**18
 
 
-def kernel_rows(width: int) -> tuple[int, int]:
-    """The kernels' lengths for an η of `width` numbers, whose curvature has `width`²."""
-    long = min(LONG_KERNEL, 2 ** max((HOST_BLOCK // max(width, 1) ** 2).bit_length() - 1, 6))
-    return long * SHORT_KERNEL // LONG_KERNEL, long
+def kernel_rows(length: int, width: int) -> int:
+    """A kernel's length for an η of `width` numbers. It shrinks once the curvatures, of `width`², outgrow a block."""
+    return max(length >> ((LONG_KERNEL * width**2 - 1) // HOST_BLOCK).bit_length(), 4)
 
 
 def host_block_rows(n: int, width: int = 1) -> int:

@@ -15,6 +15,7 @@ from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import derivative
 from jaxglm.basics.kernels import over_rows
 from jaxglm.basics.precision import dot
+from jaxglm.basics.sizes import LONG_KERNEL, SHORT_KERNEL
 
 
 class Derivatives(NamedTuple):
@@ -31,7 +32,9 @@ class Derivatives(NamedTuple):
 
 def differentiate(family: Any, eta: Array, y: Array, curvature: bool = True) -> Derivatives:
     ranks = len(family.eta_shape), len(family.y_shape)
-    return over_rows(_derivatives, family, (eta, y), ranks, curvature or not family.eta_shape)
+    return over_rows(
+        _derivatives, family, (eta, y), ranks, curvature or not family.eta_shape, lengths=(SHORT_KERNEL, LONG_KERNEL)
+    )
 
 
 def _derivatives(family: Any, eta: Array, y: Array, curvature: bool) -> Derivatives:

@@ -23,6 +23,8 @@ from jaxglm.solvers.line_search import Line
 
 #: The sample has about this many rows for each column, but is a copy, so it takes at most one row in `MIN_STRIDE`.
 ROWS_PER_COLUMN, MIN_SAMPLE, MIN_STRIDE, MAX_STRIDE = 1200, 8_000, 8, 64
+#: It holds no more numbers than about this, since X may be far larger than memory.
+MAX_SAMPLE = 2**27
 #: With fewer coefficients, a full Hessian costs too few gradients to be worth avoiding.
 MIN_COEFFICIENTS = 12
 #: A column that fewer rows of the sample carry than this is rare.
@@ -37,7 +39,11 @@ def stride_of(objective: Objective) -> int | None:
     # The more classes, the more gradients a Hessian is worth, and the rougher the sample's may be.
     wanted, n = max(ROWS_PER_COLUMN * size // min(width, 8), MIN_SAMPLE), objective.design.n_rows
     tall = n >= 2 * wanted and n >= MIN_STRIDE * MIN_SAMPLE / 2 and size * width >= MIN_COEFFICIENTS
-    return min(max(n // wanted, MIN_STRIDE), MAX_STRIDE) if tall and objective.design.costly_gram else None
+    return (
+        max(min(max(n // wanted, MIN_STRIDE), MAX_STRIDE), n * size // MAX_SAMPLE)
+        if tall and objective.design.costly_gram
+        else None
+    )
 
 
 def draw_sample(objective: Objective, slopes: Array, stride: int) -> Objective:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxglm.algebra.designs import Design
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.autodiff import norm, ratio
+from jaxglm.basics.autodiff import ratio
 from jaxglm.basics.control import room, update_when, when, while_loop
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.status import Status
@@ -88,7 +88,7 @@ def _secant_update(hessian: Array, step: Array, change: Array) -> Array:
     """The BFGS update, which keeps an old Hessian right along the path. A small or doubtful correction is left out."""
     predicted = dot(hessian, step)
     expected, found = dot(step, predicted), dot(step, change)
-    if not (expected / 2 < found < 2 * expected and norm(change - predicted) > 1e-6 * norm(change)):
+    if not (expected / 2 < found < 2 * expected and ((change - predicted) ** 2).sum() > 1e-12 * dot(change, change)):
         return hessian
     return hessian + dot(xp.stack([change / found, -predicted / expected], axis=1), xp.stack([change, predicted]))
 

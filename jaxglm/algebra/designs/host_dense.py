@@ -1,7 +1,6 @@
 """A dense design's products on the host: BLAS on blocks of the user's own array, which may be a memmap."""
 
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from jaxglm.algebra.designs.grams import MIN_PAIRED_WEIGHTS
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, HostOnly
 from jaxglm.basics.blocks import by_row, map_and_sum
+from jaxglm.basics.progress import report
 from jaxglm.basics.sizes import HOST_BLOCK, HOST_SHARED, host_block_rows
 from jaxglm.basics.threads import blas_on_all_cores
 
@@ -43,9 +43,13 @@ class HostRows(Design, HostOnly):
     def _gram_by_blocks(self, function: Callable[[Any, Array], Array], weights: Array) -> Array:
         if self.blockwise_gram:
             return self.sum_blocks(lambda _, block, __, w: function(block, w), None, None, weights)
-        parts = [slice(i, i + MIN_GRAM_ROWS) for i in range(0, self.n_rows, MIN_GRAM_ROWS)]
+        total = 0
         with blas_on_all_cores():
-            return reduce(np.add, (function(self.replace(rows=self.rows[part]), weights[part]) for part in parts))
+            for first in range(0, self.n_rows, MIN_GRAM_ROWS):
+                part = slice(first, first + MIN_GRAM_ROWS)
+                total = total + function(self.replace(rows=self.rows[part]), weights[part])
+                report(len(weights[part]), "row", self.n_rows)
+        return total
 
     @property
     def _cached(self) -> bool:
