@@ -1,11 +1,19 @@
 import jax
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
+from routes import forced_to_compile
 
-# Compiling takes nearly all of the tests' time. The benchmarks check the fully optimised programs.
+# Compiling takes most of the tests' time. The `optimised` fixture and the benchmarks check the real programs.
 jax.config.update("jax_disable_most_optimizations", True)
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 settings.load_profile("seeded")
 
 
@@ -13,3 +21,18 @@ settings.load_profile("seeded")
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def optimised():
+    """XLA as users have it, which is what decides a program's memory."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture(params=["host", pytest.param("compiled", marks=pytest.mark.slow)])
+def route(request):
+    """Runs a test's eager fits on each route."""
+    with forced_to_compile(request.param == "compiled"):
+        yield request.param

@@ -3,12 +3,14 @@
 import gc
 import re
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracles import simulate
+from routes import compilations
 
 import jaxglm
 from jaxglm.basics.programs import Programs
@@ -43,7 +45,7 @@ def scratch(function, *sizes):
 
 
 @pytest.mark.slow
-def test_a_bootstrap_shares_its_design():
+def test_a_bootstrap_shares_its_design(optimised):
     def refit(X, y, counts):
         return jaxglm.fit(X, y, jaxglm.Poisson(), freq_weights=counts)
 
@@ -51,22 +53,38 @@ def test_a_bootstrap_shares_its_design():
     assert scratch(jax.vmap(refit, (None, None, 0)), (n, p), (n,), (models, n)) < models * n * p / 10
 
 
-def test_a_tall_fit_does_not_copy_its_design():
+def test_a_tall_fit_does_not_copy_its_design(optimised):
     assert scratch(fit, (1_000_000, 50), (1_000_000,)) < 1_000_000 * 50 / 2
 
 
-def test_new_numbers_compile_nothing(caplog):
+def test_new_numbers_compile_nothing():
     def run(seed):
         X, y = simulate("Tweedie", seed=seed)
         options = {"penalty": jaxglm.Ridge(0.1 + seed), "solver": jaxglm.Newton(max_iter=50 + seed)}
         jaxglm.fit_many(X, np.tile(y, (5 + seed, 1)), jaxglm.NegativeBinomial(0.2 + seed), **options)[0].predict(X)
 
-    with jax.log_compiles():
+    with compilations() as first:
         run(0)
-        assert "Compiling" in caplog.text
-        caplog.clear()
+    with compilations() as second:
         run(1)
-    assert "Compiling" not in caplog.text
+    assert first and not second
+
+
+@pytest.mark.parametrize("route, budget", [("host", 9), ("jit", 9)])
+def test_a_users_function_is_traced_a_few_times_however_many_steps_call_it(route, budget):
+    chex.clear_trace_counter()
+
+    @chex.assert_max_traces(n=budget)
+    def nll(eta, y):
+        return jnp.exp(eta) - y * eta
+
+    def fit(X, y):
+        return jaxglm.fit(X, y, jaxglm.CustomFamily(nll), offset=X[:, 0])
+
+    if route == "jit":
+        jax.make_jaxpr(fit)(*simulate("Poisson"))
+    else:
+        assert fit(*simulate("Poisson")).n_iter > 2
 
 
 @pytest.mark.slow

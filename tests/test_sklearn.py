@@ -14,7 +14,6 @@ import jaxglm
 from jaxglm.sklearn import GLMClassifier, GLMRegressor
 
 FRAME = policies()
-pytestmark = pytest.mark.slow
 
 
 @pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")

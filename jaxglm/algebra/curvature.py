@@ -90,7 +90,7 @@ class Curvature(NamedTuple):
     def whiten(self, free: Array, thorough: bool, scaling: Scaling | None = None) -> tuple[Whitening, Array]:
         """The whitening of the `free` coefficients (Q,), and the matrix.
 
-        With the design's `scaling` it decides the rank. Unless `thorough`, a whitening that would need refinement is NaN.
+        With `scaling` it decides the rank. Unless `thorough`, a whitening that would need refinement is NaN.
         """
         matrix = self.matrix()
         rounding = None if scaling is None else self.rounding(matrix, scaling)

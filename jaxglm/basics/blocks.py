@@ -19,52 +19,12 @@ from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.autodiff import with_value
 from jaxglm.basics.placement import device_count
 from jaxglm.basics.progress import report
-from jaxglm.basics.sizes import HOST_SHARED, host_block_rows, sizes
+from jaxglm.basics.rowwise import by_row, n_rows
+from jaxglm.basics.sizes import HOST_SHARED, host_block_rows
 from jaxglm.basics.threads import in_parallel, workers
 
 #: A core takes at most this many blocks at a time.
 TASK_BLOCKS = 16
-FOLDED_ROWS = 64
-
-
-def n_rows(rows: Any) -> int:
-    return jax.tree.leaves(rows)[0].shape[0]
-
-
-def by_row(values: Array, like: Array) -> Array:
-    """`values` (n,) with axes added, so that it broadcasts against `like` (n, ...)."""
-    return values if like.ndim == 1 else values.reshape(values.shape + (1,) * (like.ndim - 1))
-
-
-def where_rows(marked: Array, values: Array, otherwise: Any) -> Array:
-    """`values` (n, ...) in the rows that are marked (n,), and `otherwise` in the rest."""
-    if on_host(marked) and on_host(values):
-        return values if marked.all() else np.where(by_row(marked, values), values, otherwise)
-    return jnp.where(by_row(marked, values), values, otherwise)
-
-
-def everywhere(n: int, value: Any, like: Array, dtype: Any = None) -> Array:
-    """A value for each of n rows, hidden from the compiler, which would otherwise sum it itself, and slowly."""
-    if on_host(like):
-        return np.full(n, value, dtype or like.dtype)
-    return jnp.broadcast_to(lax.optimization_barrier(jnp.asarray(value, dtype or like.dtype)), (n,))
-
-
-def opaque(tree: Any) -> Any:
-    """The same arrays. If they are constants, XLA is kept from working on them as it compiles, which takes minutes."""
-    return tree if on_host(tree) else jax.tree.map(lax.optimization_barrier, tree)
-
-
-def row_sums(values: Array) -> Array:
-    """(n, ...) to (n,)."""
-    return values if values.ndim == 1 else values.sum(tuple(range(1, values.ndim)))
-
-
-def weighted_sum(weights: Array, values: Array) -> Array:
-    """The sum of all `values` (n, ...), each times its row's weight."""
-    if on_host(weights) and on_host(values):
-        return np.dot(weights, row_sums(values))
-    return (by_row(weights, values) * values).sum()
 
 
 def slabs(rows: Any) -> Any:
@@ -100,7 +60,8 @@ def fold_blocks(function: Callable[[Any], Any], combine: Callable[[Any, Any], An
     tasks = [starts[i * len(starts) // count : (i + 1) * len(starts) // count] for i in range(count)]
 
     def run(task: range) -> Any:
-        return reduce(combine, (function(structure.unflatten([leaf[i : i + size] for leaf in leaves])) for i in task))
+        blocks = (jax.tree.unflatten(structure, [leaf[i : i + size] for leaf in leaves]) for i in task)
+        return reduce(combine, map(function, blocks))
 
     def finished() -> Iterator[Any]:
         for task, output in zip(tasks, in_parallel(run, tasks)):
@@ -143,26 +104,26 @@ def sum_in_cache(function: Callable[[Any], Any], rows: Any) -> Any:
 
 
 def map_in_cache(function: Callable[[Any], Any], rows: Any) -> Any:
-    """`map_and_sum` with only outputs for each row."""
-    return map_and_sum(lambda block: (function(block), None), rows, 4)[0]
+    """`map_and_sum` with only outputs for each row, from special functions, which cost as a few numbers each do."""
+    return map_and_sum(lambda block: (function(block), None), rows, width=4)[0]
 
 
-def _each_slab(function: Callable[[Any], Any], rows: Any) -> Any:
+def each_slab(function: Callable[[Any], Any], rows: Any) -> Any:
     split = slabs(rows)
     if n_rows(split) == 1:
         return jax.tree.map(lambda array: array[None], function(rows))
     return jax.vmap(function)(split)
 
 
-def _even(n: int, size: int) -> int:
+def even_size(n: int, size: int) -> int:
     """The least block size that needs no more blocks than `size` does."""
     return math.ceil(n / math.ceil(n / size))
 
 
-def _loop(step: Callable[[Any, Any, Array, Array], Any], initial: Any, rows: Any, size: int) -> Any:
+def block_loop(step: Callable[[Any, Any, Array, Array], Any], initial: Any, rows: Any, size: int) -> Any:
     """Fold `step(carry, block, first_row, fresh)`. The last block overlaps; `fresh` marks its rows not yet seen."""
     n = n_rows(rows)
-    size = _even(n, size)
+    size = even_size(n, size)
 
     def body(i: Array, carry: Any) -> Any:
         first = jnp.minimum(i * size, n - size)
@@ -184,10 +145,12 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
         return jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, first, 0), outputs, function(block))
 
     def fill(slab: Any) -> Any:
-        like = jax.eval_shape(function, jax.tree.map(lambda array: array[: _even(n_rows(slab), size)], slab))
-        return _loop(step, jax.tree.map(lambda a: jnp.zeros((n_rows(slab), *a.shape[1:]), a.dtype), like), slab, size)
+        like = jax.eval_shape(function, jax.tree.map(lambda array: array[: even_size(n_rows(slab), size)], slab))
+        return block_loop(
+            step, jax.tree.map(lambda a: jnp.zeros((n_rows(slab), *a.shape[1:]), a.dtype), like), slab, size
+        )
 
-    return jax.tree.map(lambda array: array.reshape(n, *array.shape[2:]), _each_slab(fill, rows))
+    return jax.tree.map(lambda array: array.reshape(n, *array.shape[2:]), each_slab(fill, rows))
 
 
 def map_rows(function: Callable[[Any, Any], Array], shared: Any, rows: Any, size: int) -> Array:
@@ -220,49 +183,5 @@ def sum_rows(function: Callable[[Any, Any, Array], Any], shared: Any, rows: Any,
         return updated, jax.tree.map(lambda new, old, added: (new - old) - added, updated, total, part)
 
     zero = jax.tree.map(lambda array: jnp.zeros(array.shape, array.dtype), whole)
-    sums = _each_slab(lambda slab: _loop(step, (zero, zero), slab, size)[0], (rows, weights))
+    sums = each_slab(lambda slab: block_loop(step, (zero, zero), slab, size)[0], (rows, weights))
     return jax.tree.map(lambda expression, parts: with_value(lambda: expression, parts.sum(0)), whole, sums)
-
-
-def _down_columns(extreme: np.ufunc, values: Array) -> Array:
-    n, p = values.shape
-    if values.flags.c_contiguous and n > 4 * FOLDED_ROWS:
-        # NumPy is slow to reduce many short rows, so it first reduces a few long ones.
-        folded = values[: n - n % FOLDED_ROWS].reshape(n // FOLDED_ROWS, FOLDED_ROWS * p)
-        values = np.concatenate([extreme.reduce(folded).reshape(FOLDED_ROWS, p), values[n - n % FOLDED_ROWS :]])
-    return extreme.reduce(values, initial=np.inf if extreme is np.minimum else -np.inf)
-
-
-def _block_ranges(block: tuple[Array, Array]) -> tuple[Array, Array]:
-    values = np.asarray(block[0] if block[1].all() else block[0][block[1]], float)
-    low, high = (_down_columns(extreme, values) for extreme in (np.minimum, np.maximum))
-    if np.isfinite(high - low).all():
-        return low, high
-    finite = np.isfinite(values)
-    return values.min(0, where=finite, initial=np.inf), values.max(0, where=finite, initial=-np.inf)
-
-
-def _wider(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-    return np.minimum(a[0], b[0]), np.maximum(a[1], b[1])
-
-
-def column_ranges(values: Array, counted: Array) -> tuple[Array, Array]:
-    """The least and greatest finite entry of each column of (n, p), among the rows that `counted` marks. ±∞ if none."""
-    if on_host(values):
-        return fold_blocks(_block_ranges, _wider, (values, counted), host_block_rows(*values.shape))
-
-    def step(extremes: Any, block: Any, first: Any = None, fresh: Any = None) -> tuple[Array, Array]:
-        (low, high), (x, rows) = extremes, block
-        # What doesn't count becomes NaN, which loses every comparison.
-        x = x * rows[:, None] + (x - x)
-        return jnp.where(x < low, x, low), jnp.where(x > high, x, high)
-
-    def scan(slab: Any) -> tuple[Array, Array]:
-        # A CPU reduces down columns slowly, so it keeps a block of running extremes and reduces that once.
-        size = _even(n_rows(slab), max(1, sizes().running // max(values.shape[1], 1)))
-        top = jnp.full((size, values.shape[1]), jnp.inf, values.dtype)
-        low, high = step((top, -top), slab) if size == n_rows(slab) else _loop(step, (top, -top), slab, size)
-        return low.min(0), high.max(0)
-
-    low, high = _each_slab(scan, (values, jnp.where(counted, 1, jnp.nan).astype(values.dtype)))
-    return low.min(0), high.max(0)

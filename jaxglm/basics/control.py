@@ -53,23 +53,13 @@ def vmap(function: Callable[..., Any], axes: Any = 0) -> Callable[..., Any]:
         if not on_host(args):
             return jax.vmap(function, axes)(*args)
         leaves, structure = jax.tree.flatten(args)
-        flags = jax.tree.map(
-            lambda axis, part: [axis is not None] * len(jax.tree.leaves(part)), axes, args, is_leaf=_is_none
-        )
-        batched = jax.tree.leaves(flags)
-        size = len(leaves[batched.index(True)])
-        return stacked(
-            [
-                function(*structure.unflatten([x[i] if own else x for x, own in zip(leaves, batched)]))
-                for i in range(size)
-            ]
-        )
+        batched = jax.tree.leaves(jax.tree.broadcast(flags, args))
+        models = range(len(leaves[batched.index(True)]))
+        parts = ([leaf[i] if own else leaf for leaf, own in zip(leaves, batched)] for i in models)
+        return stacked([function(*jax.tree.unflatten(structure, part)) for part in parts])
 
+    flags = jax.tree.map(lambda axis: axis is not None, axes, is_leaf=lambda axis: axis is None)
     return mapped
-
-
-def _is_none(axis: Any) -> bool:
-    return axis is None
 
 
 def stacked(trees: list[Any]) -> Any:
@@ -89,7 +79,7 @@ def _for_any_model_vmap(size: int, batched: list[bool], flag: Array) -> tuple[Ar
 
 
 def possibly(condition: Array) -> bool:
-    """False only if the condition is known to fail, as it can be on the host. It guards work that changes nothing then."""
+    """False only if the condition is known to fail, as on the host. It guards work that would then change nothing."""
     return not on_host(condition) or bool(condition)
 
 

@@ -95,12 +95,12 @@ class _Kernel:
     def run(self, leaves: list[Array], arrays: Sequence[Array]) -> Any:
         n, parts, shortest, longest = len(arrays[0]), [], self.sizes[0], self.sizes[-1]
         # The calls return at once, so XLA works on one block while Python hands over the next.
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.disable_jit(False):
             for first in range(0, max(n, 1), longest):
                 size = shortest if n - first <= shortest else longest
                 parts.append(self.compiled[size](leaves, *[_filled(x[first : first + size], size) for x in arrays]))
         outputs = [np.concatenate(own) if len(own) > 1 else np.asarray(own[0]) for own in zip(*parts)]
-        return self.structure.unflatten([output[:n] for output in outputs])
+        return jax.tree.unflatten(self.structure, [output[:n] for output in outputs])
 
 
 _kernel, _COMPILING = lru_cache(MAX_KERNELS)(_Kernel), threading.RLock()

@@ -10,9 +10,9 @@ from jaxglm.algebra.designs import Dense, Design, Sparse, for_host
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import stop_gradient
-from jaxglm.basics.blocks import row_sums
 from jaxglm.basics.mode import Mode
 from jaxglm.basics.reading import as_array, missing_objects
+from jaxglm.basics.rowwise import row_sums
 from jaxglm.families import Family
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.blocks import everywhere
 from jaxglm.basics.pytree import Setting
+from jaxglm.basics.rowwise import everywhere
 from jaxglm.data.arguments import Data
 from jaxglm.data.encoding import Encoding
 from jaxglm.families import Family

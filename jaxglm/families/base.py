@@ -106,8 +106,8 @@ class Family(Setting):
     def margins(self, y: Array, baseline: Array) -> tuple[Array, Array]:
         """The directions in which η can run off for ever without raising a row's loss, for all rows (n, ...).
 
-        They are the Δ with aᵀΔ ≥ 0 for each a of the row's (m, K′) that its mask (m,) marks, and aᵀΔ = 0 for its other a.
-        `baseline` is an ordinary value of η.
+        They are the Δ with aᵀΔ ≥ 0 for each a of the row's (m, K′) that its mask (m,) marks, and aᵀΔ = 0 for the
+        other a. `baseline` is an ordinary value of η.
         """
         raise NotImplementedError
 

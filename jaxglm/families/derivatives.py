@@ -40,6 +40,7 @@ def differentiate(family: Any, eta: Array, y: Array, curvature: bool = True) -> 
 def _derivatives(family: Any, eta: Array, y: Array, curvature: bool) -> Derivatives:
     coding = None if family.coding is None else family.coding.astype(eta.dtype)
 
+    @jax.jit  # so that the derivatives below share one trace of the loss
     def slope(eta: Array, y: Array) -> Array:
         gradient = jax.grad(family.loss)(eta, y)
         return gradient if coding is None else dot(gradient, coding)

@@ -8,10 +8,10 @@ import numpy as np
 from jaxglm.algebra.designs import Design
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.blocks import where_rows
 from jaxglm.basics.precision import dot
 from jaxglm.basics.programs import USES
 from jaxglm.basics.progress import Progress, showing
+from jaxglm.basics.rowwise import where_rows
 from jaxglm.basics.status import arrived
 from jaxglm.data.arguments import Data, check_indexes, read_labels
 from jaxglm.data.validity import present_rows

@@ -4,10 +4,10 @@ from typing import Any
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.blocks import where_rows
 from jaxglm.basics.mode import Mode
 from jaxglm.basics.programs import USES
 from jaxglm.basics.reading import as_array
+from jaxglm.basics.rowwise import where_rows
 from jaxglm.data import validity
 from jaxglm.data.arguments import Data, bind
 from jaxglm.families import Family

@@ -69,7 +69,7 @@ class Request(NamedTuple):
             solver = self.solver.bind(jax.ShapeDtypeStruct((columns, width), mode.working_dtype))
         request = self._replace(family=family, solver=solver)
         # A tracer that a user's function closes over only shows once the function is bound.
-        mode = mode if jax.tree.structure(request) == jax.tree.structure(self) else Mode.of(request, self.data.X)
+        mode = Mode.of(request, self.data.X)
         work = rows * (min(rows, columns) * width) ** 2 if self.data.X.costly_gram else 0
         return request, mode.for_fit(work, rows * columns)
 

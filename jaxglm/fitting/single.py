@@ -63,7 +63,8 @@ def fit(
         clusters: Each row's cluster, (n,), for `cov="cluster"`.
         reference: For a table, `{column: level}` where a factor's first level is not to be its reference.
         missing: With `"drop"`, rows in which any argument is missing are left out. By default they raise.
-        progress: Whether to show the host's passes over the rows. By default a long fit does, in a terminal or notebook.
+        progress: Whether to show a bar for each pass over host data. By default a long fit does, in a terminal
+            or notebook.
 
     Raises:
         ValueError: For a wrong shape, and in an eager call for an invalid value. Under a transformation an invalid

@@ -8,8 +8,9 @@ import numpy as np
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import hold_unless, norm, ratio, safe_sqrt, stop_gradient
-from jaxglm.basics.blocks import row_sums, sum_in_cache, weighted_sum, where_rows
+from jaxglm.basics.blocks import sum_in_cache
 from jaxglm.basics.control import possibly, select
+from jaxglm.basics.rowwise import row_sums, weighted_sum, where_rows
 from jaxglm.basics.status import Status
 from jaxglm.inference.estimates import Spec
 from jaxglm.inference.sandwich import sandwich_root

@@ -13,8 +13,8 @@ from jaxglm.basics.autodiff import ratio, safe_sqrt
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.reading import check_choice
 from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.fitted import Fitted, on_rows
 from jaxglm.inference.predicting import read_rows, row_roots
-from jaxglm.inference.rows import Fitted, on_rows
 
 
 def _rows(result: Estimates, X: Any, y: Any, weights: Any, freq_weights: Any, offset: Any) -> Any:

@@ -10,10 +10,10 @@ from jaxglm.algebra.designs import Design
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import norm
-from jaxglm.basics.blocks import where_rows
 from jaxglm.basics.control import possibly
 from jaxglm.basics.precision import dot
 from jaxglm.basics.reading import check_choice
+from jaxglm.basics.rowwise import where_rows
 from jaxglm.data.arguments import Data, is_table
 from jaxglm.families.derivatives import mean_slopes
 from jaxglm.inference.covariance import cov_root

@@ -51,14 +51,14 @@ def _clustered(problem: Problem, scores: Array, root: Array, clusters: Array) ->
     (n, width), design = scores.shape, problem.objective.design
     labels = xp.numbered(clusters)
     count = (xp.segment_sum(problem.weights * problem.counts, labels, n) > 0).sum(dtype=root.dtype)
-    arguments, size = (design, scores, root), design.block_size(width * len(root))
-    whole = partial(_squared_totals, *arguments, labels, n)
+    arguments, size = (design, scores, root, labels), design.block_size(width * len(root))
+    whole = partial(_squared_totals, n, *arguments)
     # Reverse mode through the loop would build an array as large as the design for every block.
-    meat = whole() if n <= size else with_value(whole, _squared_totals(*stop_gradient(arguments), labels, size))
+    meat = whole() if n <= size else with_value(whole, _squared_totals(size, *stop_gradient(arguments)))
     return meat * ratio(count, count - 1), count > 1
 
 
-def _squared_totals(design: Design, scores: Array, root: Array, labels: Array, size: int) -> Array:
+def _squared_totals(size: int, design: Design, scores: Array, root: Array, labels: Array) -> Array:
     """Σ ttᵀ over the clusters' whitened totals t. The rows go by cluster, `size` at a time."""
     n, width = scores.shape
     order, columns = xp.argsort(labels), root.reshape(-1, width * len(root))

@@ -8,16 +8,17 @@ import numpy as np
 from jaxglm.algebra.cholesky import inverse_cholesky
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.blocks import map_blocks, where_rows
+from jaxglm.basics.blocks import map_blocks
 from jaxglm.basics.control import vmap
 from jaxglm.basics.precision import contract, dot, einsum, epsilon
 from jaxglm.basics.reading import as_array
+from jaxglm.basics.rowwise import where_rows
 from jaxglm.basics.sizes import sizes
 from jaxglm.basics.status import settled
 from jaxglm.data.arguments import check_indexes
 from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.fitted import Fitted, on_rows
 from jaxglm.inference.predicting import read_rows, row_roots
-from jaxglm.inference.rows import Fitted, on_rows
 from jaxglm.inference.tests import Test, refer, refuse_penalised
 
 #: The fit's own columns score zero on its own rows. A χ² above this shows that the rows are not the fit's.

@@ -10,9 +10,10 @@ from jaxglm.algebra.curvature import Curvature, with_penalty
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.blocks import by_row, map_and_sum, map_in_cache, weighted_sum, where_rows
+from jaxglm.basics.blocks import map_and_sum, map_in_cache
 from jaxglm.basics.control import possibly
 from jaxglm.basics.precision import dot
+from jaxglm.basics.rowwise import by_row, weighted_sum, where_rows
 from jaxglm.families import Family
 from jaxglm.families.derivatives import Derivatives, differentiate
 

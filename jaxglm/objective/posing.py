@@ -7,8 +7,9 @@ import jax
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import ratio, stop_gradient
-from jaxglm.basics.blocks import everywhere, opaque, row_sums, sum_in_cache, weighted_sum, where_rows
+from jaxglm.basics.blocks import sum_in_cache
 from jaxglm.basics.control import possibly, select
+from jaxglm.basics.rowwise import everywhere, opaque, row_sums, weighted_sum, where_rows
 from jaxglm.data.arguments import Data
 from jaxglm.data.validity import faultless, finite_rows, holds, present_rows
 from jaxglm.families import Family

@@ -22,7 +22,7 @@ from jaxglm.basics.precision import dot, epsilon
 MAX_STEPS = 200
 #: The multiples of a step that are tried at once, besides those that end at the first change of sign.
 LENGTHS = (1, 0.5, 0.2, 0.05, 0.005)
-#: In a compiled program a factorisation's size is the number of free coordinates, rounded up to one of at most so many sizes.
+#: A compiled program rounds the number of free coordinates up to one of at most so many sizes of factorisation.
 SIZES, SMALLEST = 12, 64
 
 

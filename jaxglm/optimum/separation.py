@@ -14,9 +14,9 @@ from jaxglm.algebra.curvature import Curvature
 from jaxglm.algebra.whitening import whiten
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.blocks import everywhere
 from jaxglm.basics.control import fori_loop, select, while_loop
 from jaxglm.basics.precision import dot, epsilon
+from jaxglm.basics.rowwise import everywhere
 from jaxglm.objective.passes import Objective
 
 #: At the minimum a margin that can move is at least 1, and some margin that can't is at most 0.

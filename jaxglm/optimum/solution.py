@@ -28,7 +28,7 @@ class Solution(NamedTuple):
 
     theta: Any
     eta: Any
-    """(n, ...), for the absent rows too. Rows that ran off are at their limit."""
+    """(n, ...), in a compiled program for the absent rows too. Rows that ran off are at their limit."""
     status: Array
     n_iter: Array
     root: Any
@@ -98,12 +98,8 @@ def solve(
         limit = objective.at_limit(separation.gone)
     else:
         run = minimise(objective, solver, setup, run, tol, _watches(objective, solver))
-        limit, separation, barrier, escape = (
-            objective,
-            no_separation(objective)._replace(gone=None),
-            None,
-            xp.zeros_like(theta),
-        )
+        limit, barrier, escape = objective, None, xp.zeros_like(theta)
+        separation = no_separation(objective)._replace(gone=None)
 
     eta = limit.with_offset(objective.product(run.theta))
     information_root = run.root

@@ -7,9 +7,9 @@ import numpy as np
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import ratio
-from jaxglm.basics.blocks import by_row, row_sums
 from jaxglm.basics.control import possibly, while_loop
 from jaxglm.basics.precision import dot
+from jaxglm.basics.rowwise import by_row, row_sums
 from jaxglm.objective.passes import Objective, traces
 
 #: Alternating projections that have not entered the domain after this many rounds are unlikely to.

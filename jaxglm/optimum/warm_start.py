@@ -15,9 +15,10 @@ from jaxglm.algebra.curvature import with_penalty
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import ratio
-from jaxglm.basics.blocks import row_sums, slabs, take_by_slab
+from jaxglm.basics.blocks import slabs, take_by_slab
 from jaxglm.basics.control import possibly, when, while_loop
 from jaxglm.basics.precision import dot
+from jaxglm.basics.rowwise import row_sums
 from jaxglm.objective.passes import Objective, Units
 from jaxglm.solvers.line_search import Line
 
@@ -66,7 +67,7 @@ def draw_sample(objective: Objective, slopes: Array, stride: int) -> Objective:
 
 
 def _pick(scores: Array, stride: int) -> tuple[Array, Array]:
-    """One row of each run, with a chance in proportion to its score: their numbers in each slab, and the runs' totals."""
+    """One row of each run, by chance in proportion to its score: their numbers in each slab, and the runs' totals."""
     runs = slabs(scores)
     count, length = runs.shape
     runs = xp.pad(runs, 0, -length % stride, axis=1).reshape(count, -1, stride)

@@ -36,8 +36,8 @@ class Iterate(NamedTuple):
 class Solver(Setting):
     """A way to step towards the optimum. The driver owns the loop, the stopping rule and the status.
 
-    The driver forms an exact `NewtonModel` of the point, calls `init`, and then `step` until the solver's own estimate says that it
-    has arrived or `steps_per_model` are taken.
+    The driver forms a `NewtonModel` of the point, calls `init`, and then `step` until the solver's own estimate says
+    that it has arrived or `steps_per_model` are taken.
     """
 
     steps_per_model: ClassVar[int] = 100

@@ -6,9 +6,9 @@ import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.blocks import row_sums
 from jaxglm.basics.control import while_loop
 from jaxglm.basics.precision import epsilon
+from jaxglm.basics.rowwise import row_sums
 from jaxglm.objective.passes import Objective
 
 #: The share of the predicted decrease that a step must achieve. A step that has been cut must achieve more, or it

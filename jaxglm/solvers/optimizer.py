@@ -43,7 +43,7 @@ class Optimizer(NamedTuple):
 
         def operations(rows: int) -> str:
             params = jax.ShapeDtypeStruct((rows, *shape[1:]), float)
-            traced = jax.make_jaxpr(lambda x: _step.__wrapped__(self, x, x, self.init(x)))(params)
+            traced = jax.make_jaxpr(lambda x: _step(self, x, x, self.init(x)))(params)
             return re.sub(r"\s|\[[\d,]*\]|(shape|sizes)=\([\d,\s]*\)", "", str(traced))
 
         try:

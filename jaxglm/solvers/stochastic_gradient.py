@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.blocks import where_rows
 from jaxglm.basics.control import fori_loop
 from jaxglm.basics.precision import dot
 from jaxglm.basics.pytree import Function
+from jaxglm.basics.rowwise import where_rows
 from jaxglm.objective.passes import Objective
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.first_order import checked, descend, unwhitened, user_coordinates, whitened

@@ -28,6 +28,8 @@ def assert_derivatives(family, y, etas, exact, dtype=np.float64):
     with jax.enable_x64(dtype == np.float64):
         ours = np.array(jax.jit(jax.vmap(three))(etas))
     expected = [[float(mp.diff(exact, mp.mpf(float(eta)), k, h=mp.mpf(10) ** -40)) for eta in etas] for k in range(3)]
+    if dtype == np.float64:
+        assert_allclose(family.log_prob(etas, y), expected[0], rtol=1e-11, atol=1e-280, err_msg="on the host")
     assert_allclose(
         ours, expected, rtol=1e-11 if dtype == np.float64 else 2e-4, atol=1e-280 if dtype == np.float64 else 1e-36
     )

@@ -1,3 +1,4 @@
+import chex
 import jax
 import numpy as np
 import pytest
@@ -80,7 +81,7 @@ def test_a_batch_gives_each_models_own_tests_and_diagnostics():
         return *tests, jaxglm.cooks_distance(larger, X, y), larger.conf_int(), larger.simulate(3, X)
 
     batch, single = everything(jaxglm.fit_many, Ys), everything(jaxglm.fit, Ys[2])
-    jax.tree.map(lambda many, one: assert_allclose(many[2], one, rtol=1e-6), batch, single)
+    chex.assert_trees_all_close(jax.tree.map(lambda many: many[2], batch), single, rtol=1e-6)
 
 
 @pytest.mark.slow

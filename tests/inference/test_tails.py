@@ -5,8 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from jaxglm.basics.threads import host_scope
 from jaxglm.inference import tails
 
+on_host = host_scope()
+each_route = pytest.mark.parametrize("run", [on_host, jax.jit], ids=["host", "compiled"])
 GRID = np.array(
     [
         (f * df, df, resid)
@@ -35,18 +38,22 @@ def exact_log_tail(chi_squared, df, df_resid):
         return float(log_density(x) + mp.log(area / rate) - mp.log(mp.beta(a, b)))
 
 
-@pytest.mark.parametrize("dtype, rtol", [(np.float64, 1e-9), (np.float32, 1e-4)])
-def test_log_tails_are_accurate_from_the_centre_to_far_past_underflow(dtype, rtol):
+@pytest.mark.parametrize(
+    "run, dtype, rtol", [(on_host, np.float64, 1e-9), (jax.jit, np.float64, 1e-9), (jax.jit, np.float32, 1e-4)]
+)
+def test_log_tails_are_accurate_from_the_centre_to_far_past_underflow(run, dtype, rtol):
     with jax.enable_x64(dtype == np.float64):
-        ours = np.asarray(jax.jit(tails.log_tail)(*GRID.astype(dtype).T))
+        ours = np.asarray(run(tails.log_tail)(*GRID.astype(dtype).T))
     assert_allclose(ours, [exact_log_tail(*row) for row in GRID], rtol=rtol, atol=rtol / 100)
 
 
-def test_the_ends_and_the_undefined(x64):
-    ours = tails.log_tail(np.array([0, np.inf, np.nan, 1, 1]), np.array([1, 1, 1, 0, 1.0]), np.array([5, 5, 5, 5, 0.0]))
+@each_route
+def test_the_ends_and_the_undefined(run, x64):
+    ours = run(tails.log_tail)(*np.array([[0, np.inf, np.nan, 1, 1], [1, 1, 1, 0, 1], [5, 5, 5, 5, 0]]))
     assert_allclose(ours, [0, -np.inf, np.nan, np.nan, np.nan])
 
 
-def test_critical_values(x64):
+@each_route
+def test_critical_values(run, x64):
     level, df = (array.ravel() for array in np.meshgrid([0.01, 0.5, 0.95, 1 - 1e-9], [1, 2.5, 30, 1e8]))
-    assert_allclose(jax.jit(tails.critical_value)(level, df), stats.t.isf((1 - level) / 2, df), rtol=1e-9)
+    assert_allclose(run(tails.critical_value)(level, df), stats.t.isf((1 - level) / 2, df), rtol=1e-9)

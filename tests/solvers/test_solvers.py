@@ -25,6 +25,22 @@ def test_a_first_order_solver_reaches_the_optimum_under_vmap_in_any_units(solver
         assert np.abs(step / se).max() < 1e-4
 
 
+@pytest.mark.parametrize("solver", [jaxglm.GradientDescent, jaxglm.LBFGS, jaxglm.StochasticGradient])
+def test_a_first_order_solver_reaches_the_optimum_on_the_host(solver):
+    scaled = X * [1e6, 1, 1e-6] + [0, 500, 0]
+    params = jaxglm.fit(scaled, Y, jaxglm.Poisson(), solver=solver()).params
+    step, se = scoring_step(scaled, Y, params, lambda mean: mean, "log")
+    assert np.abs(step / se).max() < 1e-4
+
+
+def test_lbfgs_needs_fewer_steps_than_gradient_descent_where_the_curvature_changes():
+    y = np.random.default_rng(0).poisson(np.exp(2 * X[:, 0] + X[:, 1]))
+    steps = [
+        jaxglm.fit(X, y, jaxglm.Poisson(), solver=solver()).n_iter for solver in (jaxglm.LBFGS, jaxglm.GradientDescent)
+    ]
+    assert 2 * steps[0] < steps[1]
+
+
 def unconverged(solver, family=None):
     with pytest.warns(jaxglm.FitWarning):
         return jaxglm.fit(X, Y, family or jaxglm.Poisson(), solver=solver, start=np.zeros(4))

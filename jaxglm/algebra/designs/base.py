@@ -13,6 +13,7 @@ from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.mode import Mode
 from jaxglm.basics.precision import contract, dot
 from jaxglm.basics.pytree import Node
+from jaxglm.basics.rowwise import by_row, n_rows
 from jaxglm.basics.sizes import block_rows, host_block_rows
 
 
@@ -22,7 +23,7 @@ class Scaling(Node):
     Attributes:
         centre: (2, P), a sum of two terms, so that it keeps its digits in float32. Zero without an intercept.
         scale: (P,), powers of two, which round nothing.
-        centre_size: (P,). The size, in units of z, of what centring took away. The values still carry its rounding error.
+        centre_size: (P,). What centring took away, in units of z. The values still carry its rounding error.
         row_norm: No row of z that counts is longer than this.
         intercept: Whether column 0 is a column of ones that the user's X doesn't have.
         rank_tolerance: The relative size below which what is left of a column is its own rounding error.
@@ -47,8 +48,8 @@ class Scaling(Node):
 
     def to_params(self, theta: Array) -> Array:
         """The user's parameters (P, ...) for coefficients (P, ...) of the standardised design."""
-        params = theta * blocks.by_row(self.scale, theta)
-        return xp.add_at(params, 0, -(params * blocks.by_row(self.centre.sum(0), theta)).sum(0))
+        params = theta * by_row(self.scale, theta)
+        return xp.add_at(params, 0, -(params * by_row(self.centre.sum(0), theta)).sum(0))
 
     def from_params(self, params: Array) -> Array:
         """The inverse of `to_params`, for (P, K)."""
@@ -68,7 +69,7 @@ class Design(Node):
 
     @property
     def n_rows(self) -> int:
-        return blocks.n_rows(self.rows)
+        return n_rows(self.rows)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ from jaxglm.basics import blocks
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.control import fori_loop, map_first, room
 from jaxglm.basics.mode import Mode
+from jaxglm.basics.rowwise import by_row
 from jaxglm.basics.sizes import block_rows, sizes, summed_rows
 
 #: Every index is in range, which spares a check on each.
@@ -176,7 +177,7 @@ class Compact(Design):
 
         def add(total: Array, j: Any) -> Array:
             terms = by_code.at[self.columns[j]].get(**IN_RANGE)
-            return total + (terms if self.values is None else terms * blocks.by_row(self.values[j], terms))
+            return total + (terms if self.values is None else terms * by_row(self.values[j], terms))
 
         # Unrolled, the gathers and their sum are one pass with no temporary.
         zeros, m = xp.zeros((self.columns.shape[1], *by_code.shape[1:]), by_code), len(self.columns)
@@ -187,7 +188,7 @@ class Compact(Design):
         padded = xp.pad(coefficients, 0, 1)
         by_code = padded if self.members is None else xp.concatenate([padded, padded[self.members].sum(0)])
         product = self.dense.matvec(padded[self.places]) + self._entry_product(by_code)
-        return product if self.shift is None else product - (blocks.by_row(self.shift, padded) * padded).sum(0)
+        return product if self.shift is None else product - (by_row(self.shift, padded) * padded).sum(0)
 
     def _code_sums(self, weights: Array, values: Array | None, across: Design | None = None) -> Array:
         """For each code, the sum of its entries' `values` times their rows' weights (n, ...).
@@ -197,13 +198,13 @@ class Compact(Design):
 
         def of_block(shared: Any, block: Any, counted: Array) -> Array:
             (weights, across), (owners, columns, values) = shared, transposed(block)
-            terms = weights[owners] * blocks.by_row(counted, weights)
+            terms = weights[owners] * by_row(counted, weights)
             if across is not None:
                 rows = across.map_rows(lambda array: array[owners]).expand()
                 terms = terms[:, None] * xp.pad(rows, 1, 0, 1, axis=1)
 
             def add(j: Array, total: Array) -> Array:
-                own = terms if values is None else terms * blocks.by_row(values[j], terms)
+                own = terms if values is None else terms * by_row(values[j], terms)
                 return total.at[columns[j]].add(own, **IN_RANGE)
 
             return fori_loop(0, len(columns), add, xp.zeros((self.n_codes, *terms.shape[1:]), terms))

@@ -1,7 +1,7 @@
 """A dense design. It is centred and scaled inside each product, so X is never copied."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from jax import lax
@@ -9,14 +9,16 @@ from jax.custom_batching import custom_vmap
 
 from jaxglm.algebra.designs.base import Design, Scaling
 from jaxglm.algebra.designs.grams import narrow_grams
+from jaxglm.algebra.designs.ranges import column_ranges
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.autodiff import stop_gradient
-from jaxglm.basics.blocks import column_ranges, every, where_rows
+from jaxglm.basics.blocks import every
 from jaxglm.basics.control import possibly, when
 from jaxglm.basics.mode import Mode
 from jaxglm.basics.placement import to_device
 from jaxglm.basics.precision import contract, dot
+from jaxglm.basics.rowwise import where_rows
 
 #: No standardised row that counts is longer than `FAR_ROW`. An entry above `LARGEST_ENTRY` could overflow a product.
 FAR_ROW, LARGEST_ENTRY = 2.0**10, 2.0**40
@@ -29,7 +31,7 @@ NARROW = 16
 class Dense(Design):
     """The matrix `(rows − centre)·scale`, where `origin` (2, p) has already been subtracted from the user's X."""
 
-    static = ("intercept",)
+    static: ClassVar[tuple[str, ...]] = ("intercept",)
 
     def __init__(self, rows: Any, origin: Any = None) -> None:
         self.rows, self.origin = rows, origin

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from jaxglm.algebra.designs.base import Design, Scaling
+from jaxglm.algebra.designs.blas import MIN_GRAM_ROWS, block_gram, block_grams, down_rows
 from jaxglm.algebra.designs.dense import LARGEST_ENTRY, Dense
-from jaxglm.algebra.designs.grams import MIN_PAIRED_WEIGHTS
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, HostOnly
-from jaxglm.basics.blocks import by_row, map_and_sum
+from jaxglm.basics.blocks import map_and_sum
 from jaxglm.basics.progress import report
+from jaxglm.basics.rowwise import by_row
 from jaxglm.basics.sizes import HOST_BLOCK, HOST_SHARED, host_block_rows
 from jaxglm.basics.threads import blas_on_all_cores
 
@@ -21,12 +22,12 @@ TAME_SCALE = 2.0**50
 NEAR_ZERO = 4
 #: From this many columns, a Gram matrix takes BLAS several times as long as a gradient.
 DEAR_COLUMNS = 24
-#: A Gram matrix is summed from weighted copies of this many numbers, which stay in cache, and at least so many rows.
-GRAM_BLOCK, MIN_GRAM_ROWS = 2**18, 2**12
 #: From this many columns the cores share one Gram matrix, and BLAS divides the work.
 WIDE = 1_024
 #: Some columns are copied out of X if they are at most this share of it, and so many numbers; or if they are few.
 COPIED_SHARE, MAX_COPIED, FEW_COPIED = 1 / 6, 2**26, 2**22
+
+_EMPTY = np.empty(0)
 
 
 class HostRows(Design, HostOnly):
@@ -52,22 +53,16 @@ class HostRows(Design, HostOnly):
         return total
 
     @property
-    def _cached(self) -> bool:
+    def _in_cache(self) -> bool:
         """Whether it all stays in cache, where one core multiplies it by a vector sooner than another would wake."""
         return self.rows.size <= 2 * HOST_BLOCK
 
     def map_and_sum(self, function: Callable[[Any, Any], tuple[Any, Any]], rows: Any) -> tuple[Any, Any]:
-        return (
-            function(self.unpacked(), rows)
-            if self._cached
-            else self._by_blocks(lambda block, rows: function(block.unpacked(), rows), rows)
-        )
-
-    def _by_blocks(self, function: Callable[[Any, Any], tuple[Any, Any]], rows: Any) -> tuple[Any, Any]:
         def of_block(block: Any) -> tuple[Any, Any]:
-            return function(self.replace(rows=block[0]), block[1])
+            return function(self.replace(rows=block[0]).unpacked(), block[1])
 
-        return map_and_sum(of_block, (self.rows, rows), self.rows.shape[1])
+        both = self.rows, rows
+        return of_block(both) if self._in_cache else map_and_sum(of_block, both, self.rows.shape[1])
 
 
 class HostDense(HostRows, Dense):
@@ -97,7 +92,7 @@ class HostDense(HostRows, Dense):
         return self.replace(centre=centre if centre.any() else None).each_block(of_block, None)
 
     def finite_rows(self) -> Array:
-        return np.isfinite(self.probe())
+        return Design.finite_rows(self)
 
     def standardised(self, present: Array, intercept: bool) -> tuple[Design, Scaling, Array]:
         design: Any
@@ -123,9 +118,8 @@ class HostDense(HostRows, Dense):
         if self.tame:
             return self if values is self.rows else self.replace(rows=values, centre=None)
         values = values * self.scale
-        return self.replace(
-            rows=np.where(np.abs(values) < LARGEST_ENTRY, values, 0), centre=None, scale=None, tame=True
-        )
+        values[~(np.abs(values) < LARGEST_ENTRY)] = 0
+        return self.replace(rows=values, centre=None, scale=None, tame=True)
 
     def expand(self) -> Array:
         block = self.unpacked()
@@ -133,7 +127,9 @@ class HostDense(HostRows, Dense):
         return xp.pad(values, 1, 0, 1, axis=1) if self.intercept else values
 
     def cached(self) -> Design:
-        return self if self.rows.size > HOST_SHARED else Small.of(self)
+        if self.rows.size <= HOST_SHARED:
+            return Small.of(self)
+        return self.unpacked() if self._in_cache else self
 
     def by_columns(self) -> Design:
         return self
@@ -142,22 +138,15 @@ class HostDense(HostRows, Dense):
         size = self.n_rows * len(index)
         if size > max(min(COPIED_SHARE * self.rows.size, MAX_COPIED), FEW_COPIED):
             return Selected(self, index)
-        taken = np.empty((self.n_rows, len(index)))
-        # Each block writes into its own rows of the copy.
-        self._by_blocks(lambda block, part: (np.copyto(part, block.expand_columns(index)), None), taken)
-        return HostDense(taken)
+        return HostDense(self.each_block(lambda index, block: block.expand_columns(index), index))
 
     def expand_columns(self, index: Array) -> np.ndarray:
         """Some of a block's columns, in increasing order."""
         ones = bool(self.intercept and len(index) and index[0] == 0)
         own = index[ones:] - self.intercept
         centre, scale = (None if x is None else x[own] for x in (self.centre, self.scale))
-        return self.replace(
-            rows=self.rows.take(own, 1) if self.rows.flags.c_contiguous else self.rows[:, own],
-            centre=centre,
-            scale=scale,
-            intercept=ones,
-        ).expand()
+        rows = self.rows.take(own, 1) if self.rows.flags.c_contiguous else self.rows[:, own]
+        return self.replace(rows=rows, centre=centre, scale=scale, intercept=ones).expand()
 
     def matvec(self, coefficients: Array) -> Array:
         def product(b: Array, block: HostDense) -> Array:
@@ -165,25 +154,25 @@ class HostDense(HostRows, Dense):
             values = block.rows @ (own if block.scale is None else by_row(block.scale, own) * own)
             return values + b[0] if self.intercept else values
 
-        return product(coefficients, self) if self._cached else self.each_block(product, coefficients)
+        return product(coefficients, self) if self._in_cache else self.each_block(product, coefficients)
 
     def _transposed(self, values: Array) -> Array:
         """ZᵀV for an unpacked block."""
-        product = _down_rows(self.rows, values)
+        product = down_rows(self.rows, values)
         product = product if self.scale is None else by_row(self.scale, product) * product
         return np.concatenate([values.sum(0, keepdims=True), product]) if self.intercept else product
 
     def rmatvec(self, values: Array) -> Array:
-        if self._cached:
+        if self._in_cache:
             return self.unpacked()._transposed(values)
         return self.sum_blocks(lambda _, block, __, v: block.unpacked()._transposed(v), None, None, values)
 
     def gram(self, weights: Array) -> Array:
         if weights.ndim > 1:
-            return self._gram_by_blocks(lambda block, weights: _paired_grams(block.expand(), weights), weights)
+            return self._gram_by_blocks(lambda block, weights: block_grams(block.expand(), weights), weights)
 
         def of_block(block: HostDense, weights: Array) -> Array:
-            return _gram(block.unpacked().rows, weights, self.intercept)
+            return block_gram(block.unpacked().rows, weights, self.intercept)
 
         gram = self._gram_by_blocks(of_block, weights)
         if self.scale is None or not self.tame:
@@ -203,50 +192,8 @@ class HostDense(HostRows, Dense):
         return self.each_block(lambda w, block: block._squared().matvec(w), weights)
 
 
-_EMPTY = np.empty(0)
-
-
 def _is_tame(scale: np.ndarray) -> bool:
     return bool(((scale < TAME_SCALE) & (scale > 1 / TAME_SCALE)).all())
-
-
-def _down_rows(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """aᵀb. With so small a result `@` would keep the interpreter's lock, and `dot` would copy a strided block."""
-    if a.flags.forc:
-        return np.dot(a.T, b)
-    return np.einsum("np,n->p", a, b) if b.ndim == 1 else a.T @ b
-
-
-def _gram(values: np.ndarray, weights: np.ndarray, ones: bool = False) -> np.ndarray:
-    """The weighted Gram matrix of a block, with `ones` behind a column of those."""
-    n, p = values.shape
-    size = max(GRAM_BLOCK // (p + 1), MIN_GRAM_ROWS)
-    if n > size:
-        return sum(_gram(values[i : i + size], weights[i : i + size], ones) for i in range(0, n, size))
-    if weights.min() >= 0:
-        # For the product of a matrix with its own transpose, BLAS forms only one triangle.
-        roots = np.sqrt(weights)
-        left = right = values * roots[:, None]
-    else:
-        roots, left, right = weights, values, values * weights[:, None]
-    inner = np.dot(left.T, right)
-    if not ones:
-        return inner
-    whole = np.empty((p + 1, p + 1))
-    whole[0, 0], whole[1:, 1:] = weights.sum(), inner
-    whole[0, 1:] = whole[1:, 0] = np.dot(roots, left)
-    return whole
-
-
-def _paired_grams(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(M, P, P) for weights (n, M). The product of each two columns is formed once, for all the weights."""
-    size, count = values.shape[1], weights.shape[1]
-    if count < MIN_PAIRED_WEIGHTS:
-        return np.array([_gram(values, own) for own in weights.T])
-    columns, grams = np.ascontiguousarray(values.T), np.empty((size, size, count))
-    for j in range(size):
-        grams[j, j:] = grams[j:, j] = (columns[j:] * columns[j]) @ weights
-    return grams.transpose(2, 0, 1)
 
 
 class Small(HostDense):
@@ -272,7 +219,7 @@ class Small(HostDense):
         return self.rows.T @ values
 
     def gram(self, weights: Array) -> Array:
-        return _gram(self.rows, weights) if weights.ndim == 1 else _paired_grams(self.rows, weights)
+        return block_gram(self.rows, weights) if weights.ndim == 1 else block_grams(self.rows, weights)
 
 
 class Selected(HostRows):

@@ -46,7 +46,7 @@ def _row_terms(family: Family, eta: Array, y: Array) -> tuple[Array, Array, Arra
 
 
 def _score_and_curvature(objective: Objective, eta: Array, root: Array) -> tuple[Array, Array]:
-    """The likelihood's slope in a at the best θ, and the derivative of that as θ follows a. RRᵀ is the inverse Hessian."""
+    """The likelihood's slope in a at the best θ, and its derivative as θ follows a. RRᵀ is the inverse Hessian."""
     score, curvature, coupling = over_rows(_row_terms, objective.family, (eta, objective.rows.y), (0, 0))
     whitened = dot(objective.design.rmatvec(objective.weighted(coupling)), root)
     return objective.mean(score), objective.mean(curvature) + (whitened**2).sum()

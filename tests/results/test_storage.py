@@ -2,7 +2,7 @@ import pickle
 import pickletools
 from pathlib import Path
 
-import jax
+import chex
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from oracles import simulate
 
 import jaxglm
 
-SAVED = Path(__file__).parent / "saved"
+SAVED = Path(__file__).parents[1] / "saved"
 
 
 def test_a_result_saved_in_format_1_opens_whole():
@@ -38,6 +38,18 @@ def test_a_result_saved_in_format_2_opens_whole():
     assert_allclose(jaxglm.residuals(result, table, kind="response"), 0, atol=1e-9)
 
 
+def test_estimators_and_a_cross_validation_saved_beside_format_2_open_whole():
+    """Their families, links, penalties and solvers are saved by their modules' names. Never regenerate the file."""
+    saved = pickle.loads((SAVED / "format_2_others.pickle").read_bytes())
+    X = np.array([[0.0], [0], [1], [1]])
+    assert_allclose(saved["regressor"].predict(X), [2, 2, 6, 6])
+    assert_allclose(saved["regressor"].fit(X, [1, 1, 3, 5]).predict(X), [1, 1, 4, 4], rtol=1e-6)
+    assert_allclose(saved["classifier"].predict_proba([[0], [1]]), [[0.75, 0.25], [0.25, 0.75]], rtol=1e-6)
+    assert_allclose(saved["unfitted"][0].fit(X, [4, 4, 4, 4.5]).predict([[0.5]]), 4.125, rtol=1e-3)
+    assert saved["cv"].alpha_min == 1
+    assert_allclose(saved["cv"].path.predict([1]), [[3], [4]])
+
+
 def test_a_pickle_names_nothing_of_jaxglm_but_its_public_loader():
     X, y = simulate("Poisson")
     result = jaxglm.fit(jnp.asarray(X), y, jaxglm.Poisson())
@@ -45,7 +57,7 @@ def test_a_pickle_names_nothing_of_jaxglm_but_its_public_loader():
     assert {word for _, word, _ in pickletools.genops(saved) if isinstance(word, str) and "jax" in word} == {"jaxglm"}
     tabular = pickle.dumps(jaxglm.fit_formula("y ~ bs(x, df=3)", {"y": y, "x": X[:, 0]}, jaxglm.Poisson()))
     assert not any(word in tabular for word in (b"jaxglm.", b"formulaic"))
-    jax.tree.map(np.testing.assert_array_equal, pickle.loads(saved), result)
+    chex.assert_trees_all_equal(pickle.loads(saved), result)
 
 
 def softplus(eta):

@@ -38,8 +38,8 @@ def test_a_fit_and_its_diagnostics_equal_statsmodels(X):
 
 
 @each_design
-def test_clusters_that_straddle_blocks_of_rows_equal_the_formula(X, monkeypatch):
-    monkeypatch.setattr("jaxglm.designs.base.block_rows", lambda width: 64)
+def test_clusters_that_straddle_blocks_of_rows_equal_the_formula(X, monkeypatch, route):
+    monkeypatch.setattr("jaxglm.algebra.designs.Design.block_size", lambda self, width=0: 64)
     clusters = np.random.default_rng(1).zipf(1.5, N) % 90
     result = jaxglm.fit(X, Y, POISSON, cov="cluster", clusters=clusters)
     Z, mean = np.c_[np.ones(N), DUMMIES - DUMMIES.mean(0)], result.predict(X)
@@ -48,7 +48,7 @@ def test_clusters_that_straddle_blocks_of_rows_equal_the_formula(X, monkeypatch)
     assert_allclose(result.se[1:] ** 2, (half**2).sum(1)[1:] * len(totals) / (len(totals) - 1), rtol=1e-6)
 
 
-def test_a_ridge_with_many_levels_reaches_its_optimum_with_few_factorisations():
+def test_a_ridge_with_many_levels_reaches_its_optimum_with_few_factorisations(route):
     frame = FRAME.assign(c=np.arange(N) % 150).astype({"c": "category"})
     result, X = jaxglm.fit(frame, Y, POISSON, penalty=jaxglm.Ridge(0.05)), pd.get_dummies(frame).to_numpy(float)
     assert_allclose((Y - result.predict(frame)) @ (X - X.mean(0)) / N, 0.05 * result.coef, atol=1e-11)
@@ -74,7 +74,6 @@ def test_a_bad_entry_of_a_sparse_matrix_is_named():
         jaxglm.fit(sparse.csr_array(X), Y, POISSON)
 
 
-@pytest.mark.slow
 @each_design
 def test_a_level_without_events_diverges_and_a_nested_one_is_aliased(X):
     y, nested = Y * (FRAME.a != "d"), FRAME.a.isin(["a", "b"]).astype(float)
@@ -87,9 +86,8 @@ def test_a_level_without_events_diverges_and_a_nested_one_is_aliased(X):
     assert_array_equal(np.isnan(result.predict_se(X)), ~kept)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["factors", "sparse"])
-def test_a_lasso_path_meets_the_optimality_conditions_with_a_small_working_set(kind):
+def test_a_lasso_path_meets_the_optimality_conditions_with_a_small_working_set(kind, route):
     frame = FRAME.assign(c=np.random.default_rng(2).integers(0, 300, N)).astype({"c": "category"})
     X = pd.get_dummies(frame).to_numpy(float)
     held, penalty = frame if kind == "factors" else sparse.csr_array(X), jaxglm.Lasso(standardize=True)
@@ -122,7 +120,7 @@ def test_derivatives_through_a_fit_equal_finite_differences(X, x64):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["factors", "sparse"])
-def test_all_scratch_is_less_than_a_quarter_of_the_dense_design(kind):
+def test_all_scratch_is_less_than_a_quarter_of_the_dense_design(kind, optimised):
     n, levels = 200_000, 1_000
     codes = np.arange(n) % levels
     X = (

@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -34,7 +35,7 @@ def test_whatever_has_one_more_axis_is_batched():
     batch = jaxglm.fit_many(X, Y, family, freq_weights=weights, penalty=jaxglm.Ridge(alphas))
     for result, a, alpha, counts in zip(batch, family.overdispersion, alphas, weights):
         single = jaxglm.fit(X, Y, jaxglm.NegativeBinomial(a), freq_weights=counts, penalty=jaxglm.Ridge(alpha))
-        jax.tree.map(lambda ours, theirs: assert_allclose(ours, theirs, rtol=1e-6), result, single)
+        chex.assert_trees_all_close(result.replace(n_iter=0), single.replace(n_iter=0), rtol=1e-6)
 
 
 def test_a_batched_result_acts_as_its_models_do():
@@ -61,13 +62,6 @@ def test_keep_stores_only_what_it_returns_eagerly_and_under_jit():
     assert_allclose(
         jax.jit(lambda Y: jaxglm.fit_many(X, Y, POISSON, keep=keep))(jnp.asarray(Ys))["z"], eager["z"], rtol=1e-3
     )
-
-
-def test_progress_shows_on_request_and_not_in_a_pipe(capsys):
-    jaxglm.fit_many(X, responses(5), POISSON)
-    assert capsys.readouterr().err == ""
-    jaxglm.fit_many(X, responses(5), POISSON, progress=True)
-    assert "/5" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

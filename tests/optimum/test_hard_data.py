@@ -15,6 +15,7 @@ from scipy import special
 
 import jaxglm
 
+pytestmark = pytest.mark.usefixtures("route")
 N = 120
 seeds = st.integers(0, 10_000)
 

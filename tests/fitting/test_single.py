@@ -146,7 +146,7 @@ def test_importing_and_fitting_leave_jax_and_the_optional_packages_alone():
     code = (
         "import sys, jax, jaxglm; jaxglm.fit([1., 2, 4], [1., 3, 4], jaxglm.Gaussian());"
         "assert jax.numpy.ones(1).dtype == 'float32';"
-        "assert not {'pandas', 'sklearn', 'matplotlib', 'formulaic', 'narwhals', 'polars'} & set(sys.modules)"
+        "assert not {'optax', 'pandas', 'sklearn', 'matplotlib', 'formulaic', 'narwhals', 'polars'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -16,7 +16,6 @@ Y += 2 * X[:, 0]
 GAUSSIAN = jaxglm.Gaussian()
 
 
-@pytest.mark.slow
 def test_a_default_path_starts_where_the_first_column_enters_and_grows_its_working_set():
     X, y = simulate("Gaussian", n=160, p=400)
     path, centred = jaxglm.fit_path(X, y, GAUSSIAN), X - X.mean(0)

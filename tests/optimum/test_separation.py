@@ -53,7 +53,6 @@ def test_the_other_parameters_have_their_limiting_values():
     assert_allclose(result.predict(X[kept]), limit.predict(X[kept, :2]), rtol=1e-9)
 
 
-@pytest.mark.slow
 def test_a_ridge_stops_all_but_the_intercept_from_diverging():
     X, _ = simulate("Binomial")
     assert jaxglm.fit(X, X[:, 0] > 0, jaxglm.Binomial(), penalty=jaxglm.Ridge(1e-9)).converged

@@ -25,7 +25,7 @@ def launch(devices, *arguments):
     environment = {
         "JAX_NUM_CPU_DEVICES": str(devices),
         "JAX_PLATFORMS": "cpu",
-        "PYTHONPATH": str(Path(__file__).parent.parent),
+        "PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[1:3])),
     }
     return subprocess.Popen([sys.executable, __file__, *arguments], env=os.environ | environment)
 

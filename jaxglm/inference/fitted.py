@@ -8,8 +8,9 @@ import jax
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.blocks import by_row, map_in_cache, where_rows
+from jaxglm.basics.blocks import map_in_cache
 from jaxglm.basics.mode import Mode
+from jaxglm.basics.rowwise import by_row, where_rows
 from jaxglm.data import validity
 from jaxglm.data.arguments import Data
 from jaxglm.inference.estimates import Estimates

@@ -9,7 +9,7 @@ import jaxglm
 
 @pytest.mark.parametrize("kind", ["plain", "sorted and rare", "far outlier", "mostly absent", "separated", "aliased"])
 @pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
-def test_a_tall_fit_takes_its_verdict_from_all_rows(kind):
+def test_a_tall_fit_takes_its_verdict_from_all_rows(kind, route):
     rng, n = np.random.default_rng(0), 40_003
     X, weights = rng.standard_normal((n, 12)), np.ones(n)
     y = rng.random(n) < expit(X[:, 0] - (5 if kind == "sorted and rare" else 0))
@@ -31,6 +31,8 @@ def test_a_tall_fit_takes_its_verdict_from_all_rows(kind):
         X[:, -1], columns = X[:, 0] - X[:, 1], slice(11)
     result = jaxglm.fit(X, y, jaxglm.Binomial(), weights=weights)
     assert result.status == (jaxglm.Status.SEPARATED if kind == "separated" else jaxglm.Status.CONVERGED)
+    if kind in ("plain", "mostly absent", "aliased"):
+        assert result.n_iter == 1, "the start was not so near that one Hessian of all rows sufficed"
     assert result.aliased[-1] == (kind == "aliased")
     kept = slice(columns.stop + 1)
     step, se = scoring_step(X[rows, columns], y[rows], result.params[kept], lambda mean: mean * (1 - mean), "logit")

@@ -49,8 +49,7 @@ def test_a_wide_lasso_on_awkward_columns_is_optimal_at_any_strength(data, family
     assert_allclose(batch.intercept.sum(-1) * (data == "Multinomial"), 0, atol=1e-6)
 
 
-@pytest.mark.slow
-def test_an_elastic_net_with_more_nonzeros_than_rows_matches_scikit_learn():
+def test_an_elastic_net_with_more_nonzeros_than_rows_matches_scikit_learn(route):
     X, y = simulate("Gaussian", n=30, p=400)
     weights = np.linspace(1, 3, 30)
     result = jaxglm.fit(X, y, jaxglm.Gaussian(), weights=weights, penalty=jaxglm.ElasticNet(0.5, 0.02))
@@ -64,7 +63,6 @@ def test_an_elastic_net_with_more_nonzeros_than_rows_matches_scikit_learn():
     )
 
 
-@pytest.mark.slow
 def test_only_unpenalised_columns_are_aliased_or_diverge():
     X, y = simulate("Poisson")
     X = np.c_[X[:, 0], X[:, 0], (y == 0) & (X[:, 1] > 0), X[:, 1:], y == 0]

@@ -1,13 +1,13 @@
-"""Every product of a compact design against NumPy on its dense twin."""
+"""Every product of a design, on both routes, against NumPy."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from jaxglm.algebra.designs import Categorical, Dense, Sparse
+from jaxglm.algebra.designs import Categorical, Dense, Sparse, for_host
+from jaxglm.basics.threads import host_scope
 
 pytestmark = pytest.mark.usefixtures("x64")
 N = 700
@@ -52,33 +52,36 @@ DESIGNS = {
     "many numbers": lambda rng: categorical(rng, dense=20),
     "joined factors": joined,
     "sparse": skewed,
+    "dense": lambda rng: (Dense(X := rng.normal(rng.normal(0, 20, 22), 1, (N, 22))), X),
 }
 
 
+@pytest.mark.parametrize("host", [True, False], ids=["host", "compiled"])
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("kind", DESIGNS)
-def test_products_equal_those_of_the_dense_twin(kind, intercept):
+def test_products_equal_those_of_the_dense_twin(kind, intercept, host):
     rng = np.random.default_rng(0)
     design, X = DESIGNS[kind](rng)
     P = X.shape[1] + intercept
     B, V, w = rng.standard_normal((P, 3)), rng.standard_normal((N, 3)), rng.dirichlet(np.ones(N))
     index, rows = np.sort(rng.choice(P, 9, replace=False)), rng.integers(0, N, 30)
 
-    @jax.jit
-    def products(design, B, V, w):
-        own, scaling, _ = design.standardised(jnp.ones(N, bool), intercept)
-        taken = own.by_columns().take_columns(jnp.asarray(index))
+    def products(design, B, V, w, index, present):
+        own, scaling, _ = design.standardised(present, intercept)
+        taken = own.by_columns().take_columns(index)
         return scaling, {
             "matvec": (own.matvec(B), own.cached().matvec(B[:, 0])),
             "rmatvec": (own.rmatvec(V), own.cached().rmatvec(V[:, 0])),
             "gram": (own.gram(w), own.cached().gram(V)),
             "moments": (own.squares(w), *own.moments(w)),
-            "norms": (own.squared_norms(jnp.tile(B, (1, 40))),),
+            "norms": (own.squared_norms(B.repeat(40, 1)),),
             "rows": (own.map_rows(lambda array: array[rows]).expand(),),
             "columns": (taken.gram(w), taken.matvec(B[:9]), taken.rmatvec(V)),
         }
 
-    scaling, found = products(design, B, V, w)
+    arrays = B, V, w, index, np.ones(N, bool)
+    with host_scope():
+        scaling, found = products(for_host(design), *arrays) if host else jax.jit(products)(design, *arrays)
     Z = ((np.c_[np.ones(N), X] if intercept else X) - scaling.centre.sum(0)) * scaling.scale
     Z, part = np.asarray(Z), np.asarray(Z)[:, index]
     expected = {

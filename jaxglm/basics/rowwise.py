@@ -1,0 +1,50 @@
+"""Small operations on arrays that have a row for each observation."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxglm.basics.arrays import Array, on_host
+
+
+def n_rows(rows: Any) -> int:
+    return jax.tree.leaves(rows)[0].shape[0]
+
+
+def by_row(values: Array, like: Array) -> Array:
+    """`values` (n,) with axes added, so that it broadcasts against `like` (n, ...)."""
+    return values if like.ndim == 1 else values.reshape(values.shape + (1,) * (like.ndim - 1))
+
+
+def where_rows(marked: Array, values: Array, otherwise: Any) -> Array:
+    """`values` (n, ...) in the rows that are marked (n,), and `otherwise` in the rest."""
+    if on_host(marked) and on_host(values):
+        return values if marked.all() else np.where(by_row(marked, values), values, otherwise)
+    return jnp.where(by_row(marked, values), values, otherwise)
+
+
+def everywhere(n: int, value: Any, like: Array, dtype: Any = None) -> Array:
+    """A value for each of n rows, hidden from the compiler, which would otherwise sum it itself, and slowly."""
+    if on_host(like):
+        return np.full(n, value, dtype or like.dtype)
+    return jnp.broadcast_to(lax.optimization_barrier(jnp.asarray(value, dtype or like.dtype)), (n,))
+
+
+def opaque(tree: Any) -> Any:
+    """The same arrays. If they are constants, XLA is kept from working on them as it compiles, which takes minutes."""
+    return tree if on_host(tree) else jax.tree.map(lax.optimization_barrier, tree)
+
+
+def row_sums(values: Array) -> Array:
+    """(n, ...) to (n,)."""
+    return values if values.ndim == 1 else values.sum(tuple(range(1, values.ndim)))
+
+
+def weighted_sum(weights: Array, values: Array) -> Array:
+    """The sum of all `values` (n, ...), each times its row's weight."""
+    if on_host(weights) and on_host(values):
+        return np.dot(weights, row_sums(values))
+    return (by_row(weights, values) * values).sum()
