@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from scipy.linalg import cho_solve
+from scipy.linalg import lapack
 
 from jaxglm.algebra.cholesky import cholesky
 from jaxglm.basics import arrays as xp
@@ -37,9 +37,7 @@ def _solve_marked(matrix: Array, damping: Array, marked: Array, right: Array) ->
         chosen = np.flatnonzero(marked)
         block = matrix.take(chosen, 0).take(chosen, 1)
         block.flat[:: len(chosen) + 1] += damping[chosen]
-        return xp.set_at(
-            np.zeros_like(right), chosen, cho_solve((cholesky(block), True), right[chosen], check_finite=False)
-        )
+        return xp.set_at(np.zeros_like(right), chosen, lapack.dpotrs(cholesky(block), right[chosen], lower=True)[0])
     order = jnp.argsort(~marked, stable=True)
 
     def solve(size: int) -> Array:
@@ -71,8 +69,7 @@ def minimise_model(
         return xp.where(allowed, excess(x, gradient, l1), 0)
 
     def step(state: Any) -> Any:
-        count, x, gradient, damping = state
-        pull = violations(x, gradient)
+        count, x, gradient, pull, damping = state
         marked = allowed & ((x != 0) | (l1 == 0) | (xp.abs(pull) > slack))
         signs = xp.where(l1 == 0, 0, xp.where(x != 0, xp.sign(x), -xp.sign(pull)))
         move = -_solve_marked(hessian, l2 + damping * diagonal + float(np.finfo(x.dtype).tiny), marked, pull)
@@ -94,12 +91,12 @@ def minimise_model(
         length = xp.where(better, length, 0)
         damping = xp.select([length < 0.1, length >= 0.5], [xp.maximum(10 * damping, 1e-4), damping / 100], damping)
         x, gradient = xp.where(better, trial, x), xp.where(better, gradient + shift, gradient)
-        return count + 1, x, gradient, xp.maximum(damping, least)
+        return count + 1, x, gradient, violations(x, gradient), xp.maximum(damping, least)
 
     def unfinished(state: Any) -> Array:
-        return (state[0] < MAX_STEPS) & (state[3] < 1e6) & (xp.abs(violations(*state[1:3])) > slack).any()
+        return (state[0] < MAX_STEPS) & (state[4] < 1e6) & (xp.abs(state[3]) > slack).any()
 
     shift = dot(guess - x, hessian) + (guess - x) * l2
     better = ((guess - x) * (gradient + shift / 2) + l1 * (xp.abs(guess) - xp.abs(x))).sum() < 0
     x, gradient = xp.where(better, guess, x), xp.where(better, gradient + shift, gradient)
-    return while_loop(unfinished, step, (0, x, gradient, xp.asarray(least, x)))[1]
+    return while_loop(unfinished, step, (0, x, gradient, violations(x, gradient), xp.asarray(least, x)))[1]

@@ -1,7 +1,8 @@
 """A start so close to the optimum of a tall problem that the solver forms only one Hessian of all the rows.
 
 A sample of the rows gives a rough optimum and a rough Hessian. Steps with that Hessian on the exact gradient then
-gain more than a digit each. A sample can mislead, so this is only ever a start: every verdict comes from all rows.
+gain more than a digit each, and more where the design offers a rough Hessian of all rows. A sample can mislead, so
+this is only ever a start: every verdict comes from all rows.
 """
 
 from functools import partial
@@ -30,6 +31,8 @@ MAX_SAMPLE = 2**27
 MIN_COEFFICIENTS = 12
 #: A column that fewer rows of the sample carry than this is rare.
 RARE = 30
+#: A Hessian with half the digits serves while the variance inflations span less than this.
+ROUGH_CONDITION = 1e4
 #: Exact steps end once one shrinks the decrement by less than this factor.
 SLOW_GAIN, MAX_STEPS = 0.25, 30
 
@@ -103,24 +106,35 @@ def _secant_root(root: Array, before: Array, after: Array) -> Array:
     return root + dot(root, before)[:, None] * xp.where(curvature > 0, correction, 0)
 
 
+def _repays_hessian(objective: Objective, state: _State, gram: Array, unit: Array) -> bool:
+    """Whether a rough Hessian of all rows would spare two steps: after one exact step, if θ is near and it is sound."""
+    inflation = (state.root**2).sum(1) * gram.diagonal()
+    last = objective.largest_move(dot(state.root, state.whitened)[:, None])
+    return bool(state.exact == 2 and last < 2 * unit and inflation.max() < ROUGH_CONDITION * inflation.min())
+
+
 def warm_start(
     objective: Objective, sample: Objective, start: Array, free: Array, units: Units, gram: Array, tol: Array
 ) -> Array:
     """Improve θ. `gram` (P, P) is the design's Gram matrix under the prior weights."""
-    rows = sample.design.n_rows
+    rows, whole = sample.design.n_rows, objective.design.rough() if objective.shape[1] == 1 else None
     # The weight of a few rows pulls towards the start, so that a sample that is separated still has an optimum.
     pull, identity = 4 / rows * units.curvature * gram, xp.eye(len(free), start)
 
-    def local(theta: Array, strength: Array) -> tuple[Array, Array]:
-        gradient, hessian, _ = sample.expansion(theta, lambda slopes, curvatures: curvatures)
+    def local(part: Objective, theta: Array, strength: Array) -> tuple[Array, Array]:
+        gradient, hessian, _ = part.expansion(theta, lambda slopes, curvatures: curvatures)
         hessian = only(with_penalty(hessian, strength * pull), free)
-        return gradient + dot(pull, theta - start), xp.where(free, inverse_cholesky(hessian), 0)
+        return gradient + strength * dot(pull, theta - start), xp.where(free, inverse_cholesky(hessian), 0)
 
     def step(state: _State) -> _State:
         exact, rough = state.exact > 0, (xp.zeros_like(start), state.root)
-        # Two exact steps bring θ so close that the sample's Hessian changes no more.
-        gradient, root = when(state.exact <= 2, lambda: local(state.theta, xp.where(exact, 1e-3, 1)), rough)
-        gradient = when(exact, lambda: objective.gradient(state.theta), gradient).ravel()
+        if whole is not None and _repays_hessian(objective, state, gram, unit):
+            gradient, root = local(objective._replace(design=whole), state.theta, 0)
+        else:
+            # Two exact steps bring θ so close that the sample's Hessian changes no more.
+            gradient, root = when(state.exact <= 2, lambda: local(sample, state.theta, xp.where(exact, 1e-3, 1)), rough)
+            gradient = when(exact, lambda: objective.gradient(state.theta), gradient)
+        gradient = gradient.ravel()
         root = xp.where(state.exact > 2, _secant_root(root, state.whitened, dot(gradient, root)), root)
         whitened = dot(gradient, root)
         move, decrement = -dot(root, whitened).reshape(start.shape), (whitened**2).sum()

@@ -131,6 +131,10 @@ class Design(Node):
         """An equal design that is quicker to use many times."""
         return self
 
+    def rough(self) -> "Design | None":
+        """The design with a Gram matrix that has half the digits, if that costs only a few gradients. Host only."""
+        return None
+
     def unpacked(self) -> "Design":
         """An equal design for a block of rows that is about to be used a few times."""
         return self

@@ -48,7 +48,7 @@ class HostCompact(Compact, HostOnly):
         assert isinstance(across, HostDense)
         # A few dense columns at a time, so that no temporary is as large as all of them.
         groups = np.array_split(np.arange(across.n_columns), across.n_columns // NARROW + 1)
-        products = (np.multiply(across.expand_columns(group), weights[:, None], order="C") for group in groups)
+        products = (np.multiply(across.copy_columns(group).expand(), weights[:, None], order="C") for group in groups)
         return np.column_stack([entries @ weights, *(entries @ product for product in products)])
 
 

@@ -22,6 +22,8 @@ TAME_SCALE = 2.0**50
 NEAR_ZERO = 4
 #: From this many columns, a Gram matrix takes BLAS several times as long as a gradient.
 DEAR_COLUMNS = 24
+#: Up to this many, one in float32 takes no longer than two gradients.
+ROUGH_COLUMNS = 96
 #: From this many columns the cores share one Gram matrix, and BLAS divides the work.
 WIDE = 1_024
 #: Some columns are copied out of X if they are at most this share of it, and so many numbers; or if they are few.
@@ -70,14 +72,18 @@ class HostDense(HostRows, Dense):
 
     Attributes:
         tame: Whether no entry needs to be read as zero, and the scale can be applied afterwards.
+        single: Whether Gram matrices are only rough, and formed in float32.
     """
 
-    static = ("intercept", "tame")
-    tame = True
+    static = ("intercept", "tame", "single")
+    tame, single = True, False
 
     @property
     def dear_hessian(self) -> bool:
         return self.n_columns >= DEAR_COLUMNS and self.rows.size >= HOST_SHARED
+
+    def rough(self) -> Design | None:
+        return self.replace(single=True) if self.n_columns <= ROUGH_COLUMNS else None
 
     def _centre(self, low: Array, high: Array) -> Array:
         centre = super()._centre(low, high)
@@ -138,15 +144,15 @@ class HostDense(HostRows, Dense):
         size = self.n_rows * len(index)
         if size > max(min(COPIED_SHARE * self.rows.size, MAX_COPIED), FEW_COPIED):
             return Selected(self, index)
-        return HostDense(self.each_block(lambda index, block: block.expand_columns(index), index))
+        return self.copy_columns(index)
 
-    def expand_columns(self, index: Array) -> np.ndarray:
-        """Some of a block's columns, in increasing order."""
+    def copy_columns(self, index: Array) -> "HostDense":
+        """The design of some columns, in increasing order."""
         ones = bool(self.intercept and len(index) and index[0] == 0)
         own = index[ones:] - self.intercept
         centre, scale = (None if x is None else x[own] for x in (self.centre, self.scale))
         rows = self.rows.take(own, 1) if self.rows.flags.c_contiguous else self.rows[:, own]
-        return self.replace(rows=rows, centre=centre, scale=scale, intercept=ones).expand()
+        return self.replace(rows=rows, centre=centre, scale=scale, intercept=ones).unpacked()
 
     def matvec(self, coefficients: Array) -> Array:
         def product(b: Array, block: HostDense) -> Array:
@@ -172,7 +178,7 @@ class HostDense(HostRows, Dense):
             return self._gram_by_blocks(lambda block, weights: block_grams(block.expand(), weights), weights)
 
         def of_block(block: HostDense, weights: Array) -> Array:
-            return block_gram(block.unpacked().rows, weights, self.intercept)
+            return block_gram(block.unpacked().rows, weights, self.intercept, np.float32 if self.single else float)
 
         gram = self._gram_by_blocks(of_block, weights)
         if self.scale is None or not self.tame:
@@ -239,7 +245,7 @@ class Selected(HostRows):
         return host_block_rows(self.n_rows, max(self.rows.shape[1], width))
 
     def expand(self) -> Array:
-        return self._whole().expand_columns(self.index)
+        return self._whole().copy_columns(self.index).expand()
 
     def unpacked(self) -> Design:
         return Selected(self._whole().unpacked(), self.index)

@@ -71,6 +71,8 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
 
 
 def read_column(series: Any) -> Column:
+    if isinstance(series, pd.Series) and series.dtype == np.float64:
+        return series.to_numpy()
     series = nw.from_native(series, series_only=True)
     dtype, native = series.dtype, series.to_native()
     if dtype.is_float() or dtype.is_integer():

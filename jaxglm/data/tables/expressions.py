@@ -123,7 +123,11 @@ class Scope(NamedTuple):
         learnt = copy.deepcopy(variable.state.get("transforms", {}))
         values = self._run(variable, table, index, learnt)
         if first:
-            own = lagged or self._goes_by_row(variable, table, index, learnt, values.column)
+            own = (
+                lagged
+                or self._is_arithmetic(variable.code)
+                or self._goes_by_row(variable, table, index, learnt, values.column)
+            )
             variable.state.update(transforms=learnt, digest=None if own else _digest(values.column))
         elif set(learnt) != set(variable.state["transforms"]):
             raise ValueError(f"This version of formulaic does not find what {variable.name} learnt. Fit it again.")
@@ -150,6 +154,24 @@ class Scope(NamedTuple):
                 f"{variable.name} must give one value for each row, but gives {count:,} for {len(index):,}."
             )
         return values
+
+    def _is_arithmetic(self, code: str) -> bool:
+        """Whether an expression holds only columns, numbers, arithmetic and NumPy's elementwise functions."""
+
+        def elementwise(node: ast.AST) -> bool:
+            match node:
+                case ast.Name(word):
+                    return re.fullmatch(r"_\d+", word) is not None
+                case ast.BinOp(left, operator, right):
+                    return not isinstance(operator, ast.MatMult) and elementwise(left) and elementwise(right)
+                case ast.Call(ast.Name(word), arguments, []):
+                    function = self.context.get(word, TRANSFORMS.get(word))
+                    return (
+                        isinstance(function, np.ufunc) and not function.signature and all(map(elementwise, arguments))
+                    )
+            return isinstance(node, ast.Constant)
+
+        return elementwise(ast.parse(code, mode="eval").body)
 
     def _goes_by_row(
         self, variable: Variable, table: Table, index: np.ndarray, learnt: dict[str, Any], whole: Column

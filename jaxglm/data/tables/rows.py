@@ -76,18 +76,18 @@ class RowReader:
 
     def _read(self, role: str) -> Any:
         value: Any = self.arrays.get(role)
+        if value is None:
+            return None
         if isinstance(value, Variable):
             name, column = value.name, self.evaluate(value, self.weighted).column
         elif nw.dependencies.is_into_series(value) and len(value) == self.table.n_rows:
             name, column = str(nw.from_native(value, series_only=True).name or role), read_column(value)
             self._note(name, column)
-        elif value is not None:
+        else:
             self.arrays[role] = read_argument(value, role)
             # The fit itself reports a NaN in an array, which under a transformation is a status.
             self.complete &= ~(np.isnan(self._known(self.arrays[role])) & self.drop)
             return self.arrays[role]
-        else:
-            return None
         if role == "clusters":
             column = np.where(missing_rows(column), np.nan, as_factor(column).codes)
         self.names[role] = name
