@@ -151,7 +151,10 @@ class HostDense(HostRows, Dense):
         ones = bool(self.intercept and len(index) and index[0] == 0)
         own = index[ones:] - self.intercept
         centre, scale = (None if x is None else x[own] for x in (self.centre, self.scale))
-        rows = self.rows.take(own, 1) if self.rows.flags.c_contiguous else self.rows[:, own]
+        if self.rows.flags.c_contiguous:
+            rows = self.each_block(lambda own, block: block.rows.take(own, 1, mode="clip"), own)
+        else:
+            rows = self.rows[:, own]
         return self.replace(rows=rows, centre=centre, scale=scale, intercept=ones).unpacked()
 
     def matvec(self, coefficients: Array) -> Array:
