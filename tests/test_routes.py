@@ -142,8 +142,12 @@ def test_what_follows_a_fit_agrees(x64):
 
 @pytest.mark.parametrize(
     "optimizer",
-    [optax.chain(optax.clip_by_global_norm(0.3), optax.adam(0.05)), optax.adafactor(0.05)],
-    ids=["padded", "counts its parameters"],
+    [
+        optax.chain(optax.clip_by_global_norm(0.3), optax.adam(0.05)),
+        optax.noisy_sgd(0.05, key=0),
+        optax.adafactor(0.05),
+    ],
+    ids=["padded", "holds a key", "counts its parameters"],
 )
 def test_an_optax_optimiser_takes_the_same_steps(optimizer):
     X, y = simulate("Poisson")

@@ -87,7 +87,7 @@ class _Kernel:
 
         of_block.__name__, width = function.__name__, max(math.prod(shape) for shape, _ in row)
         self.sizes = [kernel_rows(length, width) for length in lengths]
-        with _on_cpu(), jax.disable_jit(False), ThreadPoolExecutor(len(lengths)) as compiler:
+        with on_cpu(), jax.disable_jit(False), ThreadPoolExecutor(len(lengths)) as compiler:
             # One length compiles while the next is lowered.
             compiling = [compiler.submit(lowered(size).compile) for size in self.sizes]
         self.compiled = {size: job.result() for size, job in zip(self.sizes, compiling)}
@@ -115,14 +115,9 @@ def _filled(array: np.ndarray, size: int) -> np.ndarray:
     return block
 
 
-def call_on_cpu(jitted: Callable[..., Any], *args: Any) -> Any:
-    """Call a jitted function from NumPy to NumPy, in float64, with no trip to an accelerator."""
-    with _on_cpu():
-        return jax.tree.map(np.asarray, jitted(*args))
-
-
 @contextmanager
-def _on_cpu() -> Iterator[None]:
+def on_cpu() -> Iterator[None]:
+    """Within this, JAX serves the host: in float64, and with no trip to an accelerator."""
     with jax.enable_x64(True), jax.default_device(_cpu()):
         yield
 

@@ -21,7 +21,7 @@ ACCELERATOR_WORK = 2e11
 #: They must also take no more than this share of its memory.
 ACCELERATOR_SHARE = 0.25
 #: The host takes the models of a batch one at a time. For more than this many, compiling is quicker.
-MAX_HOST_MODELS = 1_000
+MAX_HOST_MODELS = 256
 
 with jax.ensure_compile_time_eval():
     _EAGER = find_top_trace(())

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
@@ -27,7 +28,7 @@ def adjust_pvalues(p: Any, method: str = "bh", *, axis: int | None = None) -> An
     """
     check_choice("method", method, ("bh", "holm"))
     p = as_array(p, "p")
-    mode = Mode.of(p, p).for_batch(1 if axis is None else p.size // max(p.shape[axis], 1))
+    mode = Mode.of(p, p).for_batch(1 if axis is None else p.size // max(p.shape[normalize_axis_index(axis, p.ndim)], 1))
     if not mode.traced and (outside := np.flatnonzero((np.asarray(p) < 0) | (np.asarray(p) > 1))).size:
         raise ValueError(f"p must be between 0 and 1, but entry {outside[0]} is {np.ravel(p)[outside[0]]}.")
     return mode.run(_adjust, mode.cast(p), method=method, axis=axis)

@@ -5,17 +5,26 @@ compilation serves every design. An optimiser that counts its parameters, as Ada
 """
 
 import re
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.kernels import call_on_cpu
+from jaxglm.basics.arrays import Array, HostOnly, on_host
+from jaxglm.basics.kernels import on_cpu
 from jaxglm.basics.pytree import Function
 
 #: On the host the parameters have a multiple of this many rows.
 PADDED_ROWS = 1_024
+
+
+@dataclass(frozen=True)
+class _HostState(HostOnly):
+    """An optimiser's state, which may hold random keys. It stays in JAX's arrays, out of sight of the host's loops."""
+
+    state: Any
 
 
 class Optimizer(NamedTuple):
@@ -27,16 +36,17 @@ class Optimizer(NamedTuple):
         if not on_host(params):
             return params, self.init(params)
         padding = -len(params) % PADDED_ROWS
-        with jax.enable_x64(True):
+        with on_cpu():
             params = xp.pad(params, 0, padding) if self._ignores(params.shape, padding) else params
-        return params, call_on_cpu(_init, self, params)
+            return params, _HostState(_init(self, params))
 
     def step(self, gradient: Array, params: Array, state: Any) -> tuple[Array, Any]:
         if not on_host(params):
             return _step(self, gradient, params, state)
         size = len(gradient)
-        params, state = call_on_cpu(_step, self, xp.pad(gradient, 0, len(params) - size), params, state)
-        return xp.pad(params[:size], 0, len(params) - size), state
+        with on_cpu():
+            params, state = _step(self, xp.pad(gradient, 0, len(params) - size), params, state.state)
+        return xp.pad(np.asarray(params)[:size], 0, len(params) - size), _HostState(state)
 
     def _ignores(self, shape: tuple[int, ...], padding: int) -> bool:
         """Whether it does the same operations, with the same constants, on parameters that have more rows."""
