@@ -70,18 +70,18 @@ def test_new_numbers_compile_nothing():
     assert first and not second
 
 
-@pytest.mark.parametrize("route, budget", [("host", 9), ("jit", 9)])
-def test_a_users_function_is_traced_a_few_times_however_many_steps_call_it(route, budget):
+@pytest.mark.parametrize("traced", [False, True])
+def test_a_users_function_is_traced_a_few_times_however_many_steps_call_it(traced):
     chex.clear_trace_counter()
 
-    @chex.assert_max_traces(n=budget)
+    @chex.assert_max_traces(n=4)
     def nll(eta, y):
         return jnp.exp(eta) - y * eta
 
     def fit(X, y):
         return jaxglm.fit(X, y, jaxglm.CustomFamily(nll), offset=X[:, 0])
 
-    if route == "jit":
+    if traced:
         jax.make_jaxpr(fit)(*simulate("Poisson"))
     else:
         assert fit(*simulate("Poisson")).n_iter > 2
