@@ -90,7 +90,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[slow] * (i > 2)) for i, name in enumerate(MODELS)])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[slow] * (i > 1)) for i, name in enumerate(MODELS)])
 def test_hard_problems_get_the_same_verdicts_and_numbers(name):
     kind, family, options, hard = MODELS[name]
     statuses = []
