@@ -15,8 +15,8 @@ def n_rows(rows: Any) -> int:
 
 
 def by_row(values: Array, like: Array) -> Array:
-    """`values` (n,) with axes added, so that it broadcasts against `like` (n, ...)."""
-    return values if like.ndim == 1 else values.reshape(values.shape + (1,) * (like.ndim - 1))
+    """`values` with last axes added, so that it broadcasts against `like`, whose first axes it shares."""
+    return values if like.ndim == values.ndim else values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
 
 def where_rows(marked: Array, values: Array, otherwise: Any) -> Array:

@@ -12,6 +12,7 @@ from jaxglm.basics.mode import Mode
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.programs import USES, Program
 from jaxglm.basics.reading import as_array
+from jaxglm.basics.rowwise import by_row
 from jaxglm.inference.covariance import params_root
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import per_model
@@ -28,19 +29,14 @@ def _read_level(level: Any) -> Any:
 
 @USES.add
 def _interval(estimate: Array, se: Array, df_resid: Array | None, level: Array) -> Array:
-    half = _against(critical_value(level, df_resid), se) * se
+    half = by_row(critical_value(level, df_resid), se) * se
     return xp.stack([estimate - half, estimate + half], -1)
 
 
 @USES.add
 def _pvalues(estimate: Array, se: Array, df_resid: Array | None, *, log: bool) -> Array:
-    values = log_two_sided(estimate / se, None if df_resid is None else _against(df_resid, se))
+    values = log_two_sided(estimate / se, None if df_resid is None else by_row(df_resid, se))
     return values if log else xp.exp(values)
-
-
-def _against(values: Array, like: Array) -> Array:
-    """A value for each model, ready to broadcast against its parameters."""
-    return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
 
 def _elementwise(program: Program, estimate: Any, *others: Any, **static: Any) -> Any:
