@@ -9,6 +9,7 @@ nav:
   - model.md
   - fitting.md
   - tables.md
+  - formulas.md
   - routes.md
   - jax.md
   - many.md

@@ -266,7 +266,7 @@ class Link(BaseLink):
         return low, high
 
     def hoist(self, eta: Any) -> BaseLink:
-        return self.replace(inverse=self.inverse.hoist(eta))
+        return self._replace(inverse=self.inverse.hoist(eta))
 
     def __repr__(self) -> str:
         return f"Link({self.inverse!r})"

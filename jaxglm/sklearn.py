@@ -1,5 +1,6 @@
 """Estimators for scikit-learn's pipelines and searches. They need the `sklearn` extra."""
 
+from contextlib import suppress
 from typing import Any, Self
 
 import jax
@@ -8,16 +9,18 @@ import numpy as np
 from jaxglm.basics.mode import Mode
 from jaxglm.basics.optional import extra
 from jaxglm.basics.programs import FITS
-from jaxglm.basics.pytree import Setting, number
-from jaxglm.data.arguments import Data, check_indexes, is_table
+from jaxglm.basics.pytree import Setting
+from jaxglm.basics.wording import listed
+from jaxglm.data.arguments import Data, is_table
+from jaxglm.data.labels import check_indexes
 from jaxglm.families import Binomial, Family, Gaussian, Multinomial
 from jaxglm.fitting.single import fit
 from jaxglm.fitting.statistics import null_deviance
 from jaxglm.inference import deviance
 from jaxglm.inference.predicting import read_rows
-from jaxglm.links import as_link
 from jaxglm.objective.posing import pose
 from jaxglm.penalties import Penalty
+from jaxglm.results.result import FitResult
 from jaxglm.solvers import Solver
 
 with extra("sklearn"):
@@ -53,18 +56,39 @@ class _Estimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """As in scikit-learn. `deep` adds the arguments of the settings' constructors, as `penalty__alpha`."""
+        params = super().get_params(deep)
+        settings = {owner: value for owner, value in params.items() if deep}
+        return params | {
+            f"{owner}__{name}": x for owner, own in settings.items() for name, x in _arguments(own).items()
+        }
+
     def set_params(self, **params: Any) -> Self:
-        """As in scikit-learn. `penalty__alpha` and the like reach into a family, penalty or solver."""
+        """As in scikit-learn. A family, penalty or solver is built anew, so its constructor checks the values."""
         super().set_params(**{key: value for key, value in params.items() if "__" not in key})
-        for key, value in params.items():
-            if "__" in key:
-                owner, name = key.split("__", 1)
-                setattr(self, owner, _changed(getattr(self, owner, None), owner, name, value))
+        changes: dict[str, dict[str, Any]] = {}
+        for key in (key for key in params if "__" in key):
+            owner, name = key.split("__", 1)
+            changes.setdefault(owner, {})[name] = params[key]
+        for owner, own in changes.items():
+            setattr(self, owner, _changed(getattr(self, owner, None), owner, own))
         return self
 
-    def _read(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The name of each coefficient in `coef_`. `input_features` may name the columns of an array."""
+        check_is_fitted(self)
+        names = self.result_.names[self.result_.spec.intercept :]
+        if input_features is not None:
+            given, seen = list(input_features), getattr(self, "feature_names_in_", None)
+            if len(given) != self.n_features_in_ or (seen is not None and given != list(seen)):
+                raise ValueError(f"input_features must be the {self.n_features_in_} columns that were fitted.")
+            names = tuple(given) if self.result_.encoding is None else names
+        return np.array(names, object)
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Any, np.ndarray]:
         """A table stays one, so that its factors and names reach the fit."""
-        check_indexes(X=X, y=y)
+        check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset)
         if not is_table(X):
             return validate_data(self, X, y, **ARRAYS)
         validate_data(self, X, y, skip_check_array=True)
@@ -97,19 +121,29 @@ class _Estimator(BaseEstimator):
 
     def _predict(self, X: Any, offset: Any, kind: str) -> np.ndarray:
         X = self._rows(X)
-        return self.result_.predict(X, offset=offset, kind=kind, unseen=self.unseen)
+        return self._predictor.predict(X, offset=offset, kind=kind, unseen=self.unseen)
+
+    @property
+    def _predictor(self) -> FitResult:
+        """The result. Unless NaN is asked for, it predicts outside the span of its rows, as scikit-learn's do."""
+        if self.unseen == "nan":
+            return self.result_
+        return self.result_._replace(span_probes=0 * self.result_.span_probes)
 
 
-def _changed(setting: Any, owner: str, name: str, value: Any) -> Setting:
-    if not isinstance(setting, Setting) or name not in vars(setting):
-        raise ValueError(f"Invalid parameter {owner}__{name}: the estimator's {owner} is {setting!r}.")
-    if name == "link":
-        value = as_link(value)
-    elif name not in setting.static and not isinstance(value, str):
-        value = value if name in ("max_iter", "seed") else number(value)
-    changed = setting.replace(**{name: value})
-    changed.check()
-    return changed
+def _arguments(setting: Any) -> dict[str, Any]:
+    """None can be reached in a subclass that keeps its constructor's arguments under other names."""
+    with suppress(AttributeError):
+        return setting.arguments() if isinstance(setting, Setting) else {}
+    return {}
+
+
+def _changed(setting: Any, owner: str, changes: dict[str, Any]) -> Setting:
+    arguments = _arguments(setting)
+    for name in (name for name in changes if name not in arguments):
+        taken = f", which takes {listed(arguments)}" if arguments else ""
+        raise ValueError(f"Invalid parameter {owner}__{name}: the estimator's {owner} is {setting!r}{taken}.")
+    return type(setting)(**arguments | changes)
 
 
 class GLMRegressor(RegressorMixin, _Estimator):
@@ -120,16 +154,22 @@ class GLMRegressor(RegressorMixin, _Estimator):
         fit_intercept: Whether to fit one.
         offset_column: The column of a table that holds the offset, which then passes through pipelines and searches.
         unseen: As in `FitResult.predict`. In a search, `"reference"` lets a fold hold a level that the others lack.
+            A row outside the span of the training rows is predicted unless this is `"nan"`.
 
     Attributes:
         result_: The `FitResult`.
-        coef_: One for each of its `names` but the intercept.
+        coef_: One for each name in `get_feature_names_out()`.
         intercept_: A number.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """`sample_weight` are `fit`'s `weights`."""
-        self._fit(*self._read(X, y), Gaussian() if self.family is None else self.family, sample_weight, offset)
+        self._fit(
+            *self._read(X, y, sample_weight, offset),
+            Gaussian() if self.family is None else self.family,
+            sample_weight,
+            offset,
+        )
         self.coef_, self.intercept_ = self.result_.coef, self.result_.intercept[()]
         return self
 
@@ -139,9 +179,10 @@ class GLMRegressor(RegressorMixin, _Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """D², the share of the null deviance that the model explains. For `Gaussian` it is R²."""
+        check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset)
         X, weights = self._rows(X), 1 if sample_weight is None else sample_weight
         data = read_rows(self.result_, X, self.unseen, y=y, weights=weights, offset=offset)
-        own = deviance(self.result_, data.X, data.y, weights=data.weights, offset=data.offset)
+        own = deviance(self._predictor, data.X, data.y, weights=data.weights, offset=data.offset)
         mode, constant = Mode.of(()), Data.read(np.empty((data.X.n_rows, 0)))
         null = mode.run(_null_deviance, data._replace(X=constant.X).cast(mode), mode.cast_floats(self.result_.family))
         return float(1 - own / null) if null else float(own == 0)
@@ -167,7 +208,7 @@ class GLMClassifier(ClassifierMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """`sample_weight` are `fit`'s `weights`."""
-        X, y = self._read(X, y)
+        X, y = self._read(X, y, sample_weight, offset)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         count = len(self.classes_)
@@ -183,7 +224,7 @@ class GLMClassifier(ClassifierMixin, _Estimator):
     def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """The log-probability of each class, (n, classes)."""
         eta = self._predict(X, offset, "linear")
-        return self.result_.family.replace(dispersion=1.0).log_prob(eta[:, None], np.arange(len(self.classes_)))
+        return self.result_.family._replace(dispersion=1.0).log_prob(eta[:, None], np.arange(len(self.classes_)))
 
     def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """The probability of each class, (n, classes)."""
@@ -205,4 +246,5 @@ class GLMClassifier(ClassifierMixin, _Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The accuracy."""
+        check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset)
         return accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight)

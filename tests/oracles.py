@@ -1,9 +1,13 @@
-"""Independent answers, in NumPy and SciPy."""
+"""Independent answers, in NumPy and SciPy, and R's from `reference/make.R`."""
+
+import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import linalg, optimize, special, stats
 
+R = json.loads((Path(__file__).parent / "reference" / "r.json").read_text())
 MEANS = {
     "identity": (lambda e: e, np.ones_like),
     "log": (np.exp, np.exp),

@@ -163,7 +163,7 @@ def test_host_data_leave_only_for_an_accelerator_that_repays_compiling_and_holds
     X, y = simulate("Poisson", n=rows)
     expected = jaxglm.fit(X, y, jaxglm.Poisson(dispersion=3))
     monkeypatch.setattr(mode, "ACCELERATOR_WORK", 120 * 4**2)
-    monkeypatch.setattr(placement, "accelerator_memory", lambda dtype: memory)
+    monkeypatch.setattr(placement, "accelerator_memory", lambda: memory)
     with compilations() as compiled:
         result = jaxglm.fit(X, y, jaxglm.Poisson(dispersion=3), start=expected.params, cov="HC1")
     assert bool(compiled) == leaves and isinstance(result.params, np.ndarray)

@@ -1,4 +1,8 @@
+import inspect
+
+import chex
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import policies
@@ -59,3 +63,64 @@ def test_the_classifier_is_at_the_optimum_of_a_ridge_logistic_regression(labels)
     assert_array_equal(estimator.predict(X), np.sort(y.unique())[chances.argmax(1)])
     with pytest.raises(ValueError, match="Leave family out"):
         GLMClassifier(jaxglm.Poisson()).fit(X, np.arange(len(y)) % 2)
+
+
+SETTINGS = [
+    *(
+        kind()
+        for kind in (jaxglm.Gaussian, jaxglm.Binomial, jaxglm.QuasiPoisson, jaxglm.NegativeBinomial, jaxglm.Gamma)
+    ),
+    *(
+        jaxglm.Tweedie(1.5, jaxglm.Link(abs)),
+        jaxglm.Multinomial(3),
+        jaxglm.ExponentialFamily(abs),
+        jaxglm.CustomFamily(max),
+    ),
+    *(
+        jaxglm.Ridge(2, factors={"age": 0}),
+        jaxglm.ElasticNet(factors=[1, 2]),
+        jaxglm.Quadratic(1, [[1]]),
+        jaxglm.Firth(),
+    ),
+    *(jaxglm.Newton(7), jaxglm.LBFGS(), jaxglm.GradientDescent(0.1), jaxglm.StochasticGradient(optax.sgd(1), epochs=3)),
+]
+
+
+@pytest.mark.parametrize("setting", SETTINGS, ids=lambda setting: type(setting).__name__)
+def test_the_parameters_are_those_of_the_constructors_and_build_the_same_again(setting):
+    estimator = GLMRegressor(solver=setting)
+    nested = {key: value for key, value in estimator.get_params().items() if "__" in key}
+    assert [key.removeprefix("solver__") for key in nested] == list(inspect.signature(type(setting)).parameters)
+    chex.assert_trees_all_equal(estimator.set_params(**nested).solver, setting)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("solver__max_iter", 5, "Invalid parameter.*'epochs'"),
+        ("solver__epochs", -1, "not negative"),
+        ("family__dispersion", "deviance", "pearson"),
+        ("penalty__matrix", [[-1]], "positive semidefinite"),
+    ],
+)
+def test_a_parameter_gets_its_constructors_checks(key, value, message):
+    estimator = GLMRegressor(jaxglm.Gamma(), penalty=jaxglm.Quadratic(1, [[1]]), solver=jaxglm.StochasticGradient())
+    with pytest.raises(ValueError, match=message):
+        estimator.set_params(**{key: value})
+
+
+def test_the_coefficients_line_up_with_the_names_out():
+    X = FRAME[["log_exposure", "region", "age"]]
+    estimator = GLMRegressor(offset_column="log_exposure").fit(X, 2 * X.age + (X.region == "west") + X.log_exposure)
+    named = dict(zip(estimator.get_feature_names_out(), estimator.coef_.round(9), strict=True))
+    assert named == {"region[T.north]": 0, "region[T.west]": 1, "age": 2}
+    assert list(GLMRegressor().fit(X[["age"]].to_numpy(), X.age).get_feature_names_out(["years"])) == ["years"]
+
+
+@pytest.mark.parametrize("kind", [GLMRegressor, GLMClassifier])
+def test_fit_and_score_refuse_indexes_that_disagree(kind):
+    X, y = FRAME[["age"]], FRAME.claims > 2
+    for method in kind().fit, kind().fit(X, y).score:
+        for arguments in (X[::-1], y), ({"age": X.age[::-1]}, y), (X.to_numpy(), y, FRAME.exposure[::-1]):
+            with pytest.raises(ValueError, match="different indexes"):
+                method(*arguments)

@@ -68,7 +68,7 @@ def _same(names: str, route: Callable[..., Any] = _by_first) -> list[Callable[..
     return [route(getattr(np, name), getattr(jnp, name)) for name in names.split()]
 
 
-abs, exp, expm1, log, log1p, sqrt, tan = _same("abs exp expm1 log log1p sqrt tan", _unary)
+abs, exp, expm1, log, log1p, sqrt, cos, sin, tan = _same("abs exp expm1 log log1p sqrt cos sin tan", _unary)
 sign, floor, round, frexp, nan_to_num = _same("sign floor round frexp nan_to_num")
 isfinite, isinf, isnan, logical_not = _same("isfinite isinf isnan logical_not", _unary)
 broadcast_to, moveaxis = _same("broadcast_to moveaxis")
@@ -86,6 +86,7 @@ logsumexp = _by_first(np.logaddexp.reduce, jax.scipy.special.logsumexp)
 cummin = _by_first(np.minimum.accumulate, lax.cummin)
 cummax = _by_first(np.maximum.accumulate, lax.cummax)
 eigvalsh = _by_first(np.linalg.eigvalsh, jnp.linalg.eigvalsh)
+eigh = _by_first(np.linalg.eigh, jnp.linalg.eigh)
 
 
 def where(condition: Array, a: Array, b: Array) -> Array:

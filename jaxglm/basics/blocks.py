@@ -46,6 +46,14 @@ def take_by_slab(array: Array, chosen: Array) -> Array:
     return _joined(jax.vmap(lambda slab, rows: slab[rows])(slabs(array), chosen))
 
 
+def running_sum(values: Array) -> Array:
+    """The cumulative sum down the rows, (n,), for which only each device's total leaves it."""
+    if on_host(values):
+        return values.cumsum()
+    totals = (split := slabs(values)).sum(1)
+    return _joined(split.cumsum(1) + (totals.cumsum() - totals)[:, None])
+
+
 def _joined(split: Array) -> Array:
     return split.reshape(split.shape[0] * split.shape[1], *split.shape[2:])
 

@@ -42,38 +42,39 @@ class Mode(NamedTuple):
     compiled: bool
     """The call runs as one jitted program. If not, it runs on the host."""
     dtype: Any
-    """That of the results."""
+    """That of the arithmetic and the results."""
 
     @classmethod
     def of(cls, arguments: Any, leading: Any = ()) -> "Mode":
-        """The mode for a pytree of arguments. It is float32 if all the `leading` arrays and designs are."""
+        """The mode for a pytree of arguments. In JAX it is float32 if all the `leading` arrays and designs are."""
         leaves = [leaf for leaf in jax.tree.leaves(arguments) if not isinstance(leaf, np.ndarray)]
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) or _under_jit()
         numpy = not traced and not any(isinstance(leaf, jax.Array) for leaf in leaves)
         floats = [leaf.dtype for leaf in jax.tree.leaves(leading, is_leaf=lambda x: hasattr(x, "dtype"))]
         single = bool(floats) and all(dtype == np.float32 for dtype in floats)
-        return cls(
-            numpy, traced, not numpy, np.dtype(np.float32 if single else float if numpy else jnp.result_type(float))
-        )
+        dtype = float if numpy else np.float32 if single else jnp.result_type(float)
+        return cls(numpy, traced, not numpy, np.dtype(dtype))
+
+    @classmethod
+    def after(cls, bind: Callable[["Mode"], Any], arguments: Any, leading: Any = ()) -> tuple[Any, "Mode"]:
+        """`bind(mode)`, which makes users' functions ready, and the mode. Only it can show that they hold a tracer."""
+        first = cls.of(arguments, leading)
+        mode = cls.of((bound := bind(first), arguments), leading)
+        return bound if mode == first else bind(mode), mode
 
     def for_fit(self, work: float, elements: int) -> "Mode":
         """The mode of a fit with so many multiplications in a Hessian, and so many numbers in its design."""
         if self.compiled or work < ACCELERATOR_WORK:
             return self
-        memory = placement.accelerator_memory(self.dtype)
+        memory = placement.accelerator_memory()
         return self._replace(compiled=elements * self.dtype.itemsize <= ACCELERATOR_SHARE * memory)
 
     def for_batch(self, models: float = np.inf) -> "Mode":
         """The mode of the same work on so many models."""
         return self._replace(compiled=self.compiled or not 0 < models <= MAX_HOST_MODELS)
 
-    @property
-    def working_dtype(self) -> Any:
-        """The host always computes in float64."""
-        return self.dtype if self.compiled else np.dtype(float)
-
     def cast(self, tree: Any) -> Any:
-        """Every array of a pytree in the working dtype."""
+        """Every array of a pytree in the mode's dtype."""
         return jax.tree.map(self._cast, tree)
 
     def cast_floats(self, tree: Any) -> Any:
@@ -81,14 +82,14 @@ class Mode(NamedTuple):
 
         def cast(leaf: Any) -> Any:
             dtype = leaf.dtype if hasattr(leaf, "dtype") else np.result_type(leaf)
-            leaf = self._cast(leaf) if dtype != self.working_dtype and jnp.issubdtype(dtype, jnp.floating) else leaf
+            leaf = self._cast(leaf) if dtype != self.dtype and jnp.issubdtype(dtype, jnp.floating) else leaf
             # JAX 0.10 remembers the dtype that it last gave a NumPy object, whatever `jax_enable_x64` says now.
             return leaf.view() if isinstance(leaf, np.ndarray) else leaf
 
         return jax.tree.map(cast, tree)
 
     def _cast(self, leaf: Any) -> Any:
-        return leaf.astype(self.working_dtype) if isinstance(leaf, jax.Array) else np.asarray(leaf, self.working_dtype)
+        return leaf.astype(self.dtype) if isinstance(leaf, jax.Array) else np.asarray(leaf, self.dtype)
 
     def scope(self) -> Any:
         """The context in which to call JAX. It leaves JAX's global settings alone."""

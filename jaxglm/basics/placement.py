@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import AbstractMesh, PartitionSpec
 
+from jaxglm.basics.arrays import on_host
 from jaxglm.basics.sizes import sizes
 
 #: JAX's CPU device shares the memory of an array that starts at a multiple of this many bytes.
@@ -27,10 +28,37 @@ def to_device(array: np.ndarray, dtype: Any) -> Any:
     return copy
 
 
-def accelerator_memory(dtype: Any) -> int:
-    """The bytes of memory on JAX's default device, or 0 unless that is an accelerator that computes in this dtype."""
+def beside(data: Any, settings: Any) -> Any:
+    """The settings as NumPy arrays if the data are, so that a JAX array among them doesn't lower the data's precision.
+
+    Settings that are traced, or spread over devices, stay where they are.
+    """
+    arrays = [leaf for leaf in jax.tree.leaves(settings) if isinstance(leaf, jax.Array)]
+    if not arrays or not on_host(data) or not all(map(_fetchable, arrays)):
+        return settings
+    return jax.device_get(jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, settings))
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _fetchable(array: jax.Array) -> bool:
+    if isinstance(array, jax.core.Tracer) or len(array.sharding.device_set) > 1:
+        return False
+    # A key's bare data stand for the default kind of key.
+    return not _is_key(array) or jax.random.key_impl(array) == jax.config.jax_default_prng_impl
+
+
+def has_float64() -> bool:
+    """Whether JAX's default device computes in it."""
+    return jax.default_backend() != "tpu"
+
+
+def accelerator_memory() -> int:
+    """The bytes of memory on JAX's default device, or 0 unless that is an accelerator that computes in float64."""
     device = jax.local_devices()[0]
-    if device.platform == "cpu" or (device.platform == "tpu" and dtype == np.float64):
+    if device.platform == "cpu" or not has_float64():
         return 0
     return (device.memory_stats() or {}).get("bytes_limit", 0)
 

@@ -1,13 +1,16 @@
-"""Products at full precision. NVIDIA GPUs and TPUs otherwise round float32 factors to about three digits."""
+"""Products and sums at full precision. NVIDIA GPUs and TPUs otherwise round float32 factors to three digits."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.arrays import Array, on_host, to_single_digits
+from jaxglm.basics.autodiff import stop_gradient, with_value
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -25,6 +28,22 @@ def einsum(subscripts: str, a: Array, b: Array) -> Array:
     if on_host(a) and on_host(b):
         return np.einsum(subscripts, a, b, optimize=True)
     return jnp.einsum(subscripts, a, b, precision=lax.Precision.HIGHEST)
+
+
+def in_double(total: Callable[..., Array], value: Array, *arguments: Any) -> tuple[Array, Array]:
+    """A float32 `value`, found again as `total(*arguments)` in float64: its nearest float32, and what that leaves.
+
+    Compensated summation would not do: rows with the same η make the same rounding error, which adds up.
+    """
+
+    def widen(leaf: Any) -> Any:
+        return jnp.asarray(leaf, float) if jnp.result_type(leaf) == value.dtype else leaf
+
+    with jax.enable_x64(True):
+        widened = jax.tree.map(widen, stop_gradient(arguments))
+        leading = to_single_digits(exact := total(*widened))
+        leading, remainder = (x.astype(value.dtype) for x in (leading, jnp.nan_to_num(exact - leading)))
+    return with_value(lambda: value, leading), remainder
 
 
 def epsilon(like: Array) -> float:

@@ -1,5 +1,6 @@
 """Pytree base classes."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -41,7 +42,7 @@ class Node:
         vars(node).update(fixed, **dict(zip(names, children)))
         return node
 
-    def replace(self, **changes: Any) -> Self:
+    def _replace(self, **changes: Any) -> Self:
         """A copy with some attributes changed."""
         node = object.__new__(type(self))
         vars(node).update(vars(self), **changes)
@@ -61,6 +62,16 @@ class Setting(Node):
         """Requirements on the numbers, each with whether it holds. Only operators, so that tracers pass too."""
         return {}
 
+    def argument(self, name: str) -> Any:
+        """The value that its constructor was given for one of its arguments."""
+        value = getattr(self, name)
+        return value.item() if isinstance(value, np.ndarray) and value.ndim == 0 else value
+
+    def arguments(self) -> dict[str, Any]:
+        """Those from which its constructor would build it again."""
+        parameters = inspect.signature(type(self)).parameters.values()
+        return {p.name: self.argument(p.name) for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+
     def extra_axes(self) -> dict[str, int]:
         """For each of the numbers, how many more axes it has than one model takes."""
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray | jax.Array)}
@@ -75,7 +86,7 @@ class Setting(Node):
                 raise ValueError(f"{self!r}: {rule}.")
 
     def __repr__(self) -> str:
-        shown = {name: value for name, value in vars(self).items() if value is not None}
+        shown = {name: value for name, value in vars(self).items() if value is not None and name != "labels"}
         return f"{type(self).__name__}({', '.join(f'{name}={_brief(value)}' for name, value in shown.items())})"
 
 

@@ -32,4 +32,4 @@ def arrived(status: Any) -> Any:
 
 
 class FitWarning(UserWarning):
-    """A fit dropped aliased columns, or ended with a status other than `CONVERGED`."""
+    """A fit ended with a status other than `CONVERGED`, dropped aliased columns, or met data that look mistaken."""

@@ -11,8 +11,10 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import stop_gradient
 from jaxglm.basics.mode import Mode
-from jaxglm.basics.reading import as_array, missing_objects
+from jaxglm.basics.naming import by_name
+from jaxglm.basics.reading import as_array
 from jaxglm.basics.rowwise import row_sums
+from jaxglm.data.labels import Crossed, check_indexes, read_labels
 from jaxglm.families import Family
 
 
@@ -27,9 +29,14 @@ class Data(NamedTuple):
     clusters: Any = None
 
     @classmethod
-    def read(cls, X: Any, **others: Any) -> "Data":
-        """The arguments as arrays, in their own dtypes and shapes, with X as a design."""
+    def read(cls, X: Any, classes: tuple[str, ...] = (), **others: Any) -> "Data":
+        """The arguments as arrays, in their own dtypes and shapes, with X as a design.
+
+        `classes` name the elements of a vector η, and so may label an offset's columns.
+        """
         check_indexes(X=X, **others)
+        if classes and others.get("offset") is not None:
+            others["offset"] = by_name(others["offset"], classes, "offset", axis=-1)
         return cls(read_design(X), **{name: read_argument(value, name) for name, value in others.items()})
 
     def cast(self, mode: Mode) -> "Data":
@@ -48,7 +55,7 @@ class Data(NamedTuple):
             _one_per_row(self.weights, "weights", n),
             _one_per_row(self.freq_weights, "freq_weights", n),
             _one_per_row(self.offset, "offset", n, family.eta_shape),
-            _one_per_row(self.clusters, "clusters", n, repeat=False),
+            jax.tree.map(lambda labels: _one_per_row(labels, "clusters", n, repeat=False), self.clusters),
         )
 
     def missing(self) -> Array:
@@ -85,6 +92,8 @@ def read_design(X: Any) -> Design:
 
 def read_argument(value: Any, name: str) -> Any:
     """An argument with a value for each row, as numbers. Clusters may have any labels, and missing ones are NaN."""
+    if isinstance(value, Crossed):
+        return Crossed(*(read_argument(part, name) for part in value))
     if isinstance(value, str):
         raise ValueError(f"{name}={value!r} would name a column, but the model's X is not a table. Pass the values.")
     if name != "clusters" or value is None or isinstance(value, jax.Array):
@@ -92,33 +101,6 @@ def read_argument(value: Any, name: str) -> Any:
     labels, missing = read_labels(value)
     codes = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
     return np.where(missing, np.nan, codes) if missing.any() else codes
-
-
-def read_labels(labels: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Host labels in a form that can be sorted, and which are missing."""
-    labels = np.asarray(labels)
-    return (labels.astype(str), missing_objects(labels)) if labels.dtype == object else (labels, labels != labels)
-
-
-def check_indexes(**arguments: Any) -> None:
-    """Rows are matched by position, so raise if pandas objects label theirs differently."""
-    labelled = {name: x for name, x in arguments.items() if hasattr(getattr(x, "index", None), "equals")}
-    # A frame of several columns, other than X, may be a batch, whose columns are the rows.
-    wide = [name for name, x in labelled.items() if name != "X" and x.ndim == 2 and x.shape[1] > 1]
-    names = sorted(labelled, key=wide.__contains__)
-    for name in names[1:]:
-        first, x = names[0], labelled[name]
-        own = labelled[first].axes if first in wide else [labelled[first].index]
-        if name in wide:
-            # There only the same labels in another order are sure to be wrong.
-            matches = [[axis.equals(index) for axis in x.axes if set(axis) == set(index)] for index in own]
-        else:
-            matches = [[x.index.equals(own[0])]]
-        if any(found and not any(found) for found in matches):
-            raise ValueError(
-                f"{first} and {name} have different indexes, so it is unclear which rows belong together. Align them "
-                f"with {name}.loc[{first}.index], or pass {name}.to_numpy() to match the rows by position."
-            )
 
 
 def _one_per_row(array: Any, name: str, n: int, shape: tuple[int, ...] = (), repeat: bool = True) -> Any:
@@ -134,6 +116,8 @@ def _one_per_row(array: Any, name: str, n: int, shape: tuple[int, ...] = (), rep
             " For successes and failures, pass y=successes/trials and weights=trials; for one-hot classes,"
             " y.argmax(axis=1); for several responses, y.T to fit_many."
         )
+    elif name == "clusters":
+        message += " For two-way clustering, pass two such columns, or with a table their names."
     elif array.ndim == 1 + len(shape):
         message += " X must have one row for each observation; it may need transposing."
     raise ValueError(message)
@@ -145,4 +129,4 @@ def bind(family: Family, row_shape: tuple[int, ...], mode: Mode) -> Family:
         raise TypeError(f"family must be an object such as jaxglm.Poisson(), not {family!r}.")
     with mode.scope():
         shape = () if row_shape == (1,) or family.y_shape == () else row_shape
-        return mode.cast_floats(family).bind(jax.ShapeDtypeStruct(shape, mode.working_dtype))
+        return mode.cast_floats(family).bind(jax.ShapeDtypeStruct(shape, mode.dtype))

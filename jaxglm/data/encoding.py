@@ -11,6 +11,17 @@ import jax
 import numpy as np
 
 
+class Dtype(NamedTuple):
+    """What a column of the training table held."""
+
+    kind: str
+    """`"numbers"`, `"booleans"`, `"text"` or `"objects"`, such as dates."""
+    categories: tuple[str, ...] | None = None
+    """Those of a categorical, in its order."""
+    spelling: str | None = None
+    """A piece of its text, such as `"007"`, that would not survive being read as a number."""
+
+
 class Variable(NamedTuple):
     """A column of the table, or an expression in a formula."""
 
@@ -20,7 +31,8 @@ class Variable(NamedTuple):
     code: str | None = None
     """The expression, with those columns as `_0`, `_1` and so on. `None` for a column as it is."""
     state: dict[str, Any] | None = None
-    """What its `"transforms"` learnt, such as knots, and if it suits no other table its values' `"digest"`."""
+    """What the training table settled: `"transforms"` such as knots and `"aggregates"`, both by their source; its
+    `"reach"`, which `tables/expressions.py` explains; and if it suits no other table, a `"digest"` of its own."""
     levels: tuple[str, ...] | None = None
     """`None` for numbers."""
     reference: int | None = None
@@ -72,6 +84,10 @@ class Encoding:
     """Where the fit found each row-wise argument that it had. `None` for one that was not in the table."""
     offsets: tuple[Variable, ...]
     """A formula's `offset(...)` terms."""
+    trials: Variable | None
+    """The total of the response `cbind(successes, failures)`, which multiplies the weights."""
+    dtypes: dict[str, Dtype]
+    """How to read the columns of a new table. One that is not listed is taken as it comes."""
     classes: tuple[str, ...] | None
     """The levels of a categorical response."""
     context: dict[str, Any]
@@ -85,6 +101,14 @@ class Encoding:
     def names(self) -> tuple[str, ...]:
         """One for each column of the design."""
         return tuple(name for term in self.terms for name in crossed([part.names for part in term]))
+
+    @property
+    def term_columns(self) -> dict[str, list[str]]:
+        """The names of each term's columns."""
+        found: dict[str, list[str]] = {}
+        for term in self.terms:
+            found.setdefault(":".join(part.variable for part in term), []).extend(crossed([x.names for x in term]))
+        return found
 
     @property
     def columns(self) -> list[str]:
@@ -103,6 +127,8 @@ class Encoding:
             "terms": [[part._asdict() for part in term] for term in self.terms],
             "arguments": {name: variable and variable._asdict() for name, variable in self.arguments.items()},
             "offsets": [variable._asdict() for variable in self.offsets],
+            "trials": self.trials and self.trials._asdict(),
+            "dtypes": {name: dtype._asdict() for name, dtype in self.dtypes.items()},
         }
 
     @classmethod
@@ -112,6 +138,8 @@ class Encoding:
             "terms": tuple(tuple(Part(**saved) for saved in term) for term in state["terms"]),
             "arguments": {name: saved and Variable(**saved) for name, saved in state["arguments"].items()},
             "offsets": tuple(Variable(**saved) for saved in state["offsets"]),
+            "trials": state["trials"] and Variable(**state["trials"]),
+            "dtypes": {name: Dtype(**saved) for name, saved in state["dtypes"].items()},
         }
         return cls(**state | rebuilt)
 
@@ -133,3 +161,13 @@ class Encoding:
 
     def __repr__(self) -> str:
         return f"Encoding({' + '.join(':'.join(part.variable for part in term) for term in self.terms)})"
+
+
+def column_names(encoding: Encoding | None, count: int) -> tuple[str, ...]:
+    """Those of a design, which has no encoding if it was an array."""
+    return tuple(f"x{j}" for j in range(count)) if encoding is None else encoding.names
+
+
+def class_names(encoding: Encoding | None, eta_shape: tuple[int, ...]) -> tuple[str, ...]:
+    """For a vector η, a name for each element: the levels of a table's response, or else numbers."""
+    return (encoding and encoding.classes) or tuple(str(k) for size in eta_shape for k in range(size))

@@ -3,6 +3,7 @@
 import operator
 from functools import reduce
 
+import jax
 import numpy as np
 
 from jaxglm.basics import arrays as xp
@@ -50,7 +51,7 @@ def _find_faults(data: Data, family: Family, finite_X: Array) -> dict[str, Array
     faults["support"] = present & ~family.supports(data.y)
     faults["X"] = present & ~finite_X
     if data.clusters is not None:
-        faults["clusters"] = present & xp.isnan(data.clusters)
+        faults["clusters"] = present & reduce(operator.or_, map(xp.isnan, jax.tree.leaves(data.clusters)))
     return faults
 
 
@@ -88,6 +89,8 @@ def _describe(kind: str, data: Data, family: Family, encoding: Encoding | None, 
             f"offset is -inf in {where}, which means no exposure, yet y is {data.y[row]} there. "
             "Correct the exposure, or remove the row."
         )
+    if kind == "clusters":
+        return f"clusters has no label in {where}. {LEAVE_OUT}"
     value = np.squeeze(getattr(data, kind)[row])
     if kind.endswith("weights"):
         return f"{kind} is {value} in {where}. Weights must be finite and not negative; 0 leaves a row out."

@@ -13,6 +13,7 @@ from jaxglm.basics.autodiff import hold_unless, stop_gradient, with_value
 from jaxglm.basics.control import possibly
 from jaxglm.basics.kernels import over_rows
 from jaxglm.basics.mode import Mode
+from jaxglm.basics.placement import beside
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.programs import USES, Program
 from jaxglm.basics.pytree import Setting, number
@@ -48,6 +49,8 @@ class Family(Setting):
     scalable: ClassVar[bool] = False
     #: Whether adding a constant to every element of η changes nothing.
     redundant: ClassVar[bool] = False
+    #: Whether `Firth()` can correct it.
+    suits_firth: Any = False
     #: The name of a number that the fit is to estimate.
     unknown: Any = None
     #: The shapes of one row's η and y. `None` until they are known.
@@ -89,6 +92,19 @@ class Family(Setting):
     def guess(self, y: Array, weights: Array) -> Array:
         """One η that suits all the rows (n, ...), whose weights sum to one."""
         raise NotImplementedError
+
+    @property
+    def has_local_optima(self) -> bool:
+        """Whether it is a built-in loss that may have several, for which `textbook_start` is tried too."""
+        return False
+
+    def textbook_start(self, y: Array, weights: Array) -> Array:
+        """Each row's η where R's `glm` starts, given the prior weights. It may be outside the domain."""
+        raise NotImplementedError
+
+    def fractional(self, y: Array, weights: Array) -> Array:
+        """Whether a row with this prior weight implies a fractional number of successes."""
+        return np.False_
 
     def null_model(self, y: Array, weights: Array) -> tuple["Family", Array] | None:
         """A family and one η that give the best constant mean, if there is a formula for it."""
@@ -220,12 +236,15 @@ class Family(Setting):
         if function is not _mean:
             self.require_known()
         arrays = [as_array(value, name) for value, name in zip(values, ("eta", "y"))]
-        mode = Mode.of((self, arrays, key), arrays[0])
-        with mode.scope():
-            family = self.for_eta(jax.ShapeDtypeStruct(arrays[0].shape, mode.working_dtype))
+        unbound, key = beside(arrays, (self, key))
+
+        def bind(mode: Mode) -> Family:
+            with mode.scope():
+                return unbound.for_eta(jax.ShapeDtypeStruct(arrays[0].shape, mode.dtype))
+
+        family, mode = Mode.after(bind, (unbound, arrays, key), arrays[0])
         if arrays[0].shape[arrays[0].ndim - len(family.eta_shape) :] != family.eta_shape:
             raise ValueError(f"eta has shape {arrays[0].shape}, but each row's must have shape {family.eta_shape}.")
-        mode = Mode.of((family, arrays, key), arrays[0])
         return mode.run(function, mode.cast_floats(family), *mode.cast(arrays), *key.values())
 
 

@@ -1,6 +1,7 @@
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
@@ -8,6 +9,9 @@ from jaxglm.basics.control import if_needed, possibly
 from jaxglm.basics.special import poisson_divergence, stirling
 from jaxglm.families.linked import LinkedFamily
 from jaxglm.links import BaseLink
+
+#: R takes a number of successes for whole within this distance.
+WHOLE = 1e-3
 
 
 class Binomial(LinkedFamily):
@@ -26,6 +30,10 @@ class Binomial(LinkedFamily):
     def bounded(self) -> bool:
         return not (self.link.positive and self.link.below_one)
 
+    @property
+    def suits_firth(self) -> bool:
+        return self.canonical
+
     def loss(self, eta: Array, y: Array) -> Array:
         if all(self.link.finite_logs):
             log_mean, log_complement = self.link.logs(eta)
@@ -37,6 +45,17 @@ class Binomial(LinkedFamily):
 
     def interior(self, mean: Array) -> Array:
         return xp.where((mean > 0) & (mean < 1), mean, 0.5)
+
+    def starting_mean(self, y: Array, weights: Array) -> Array:
+        return (weights * y + 0.5) / (weights + 1)
+
+    def fractional(self, y: Array, weights: Array) -> Array:
+        # An outcome of 0 or 1 is no proportion, whatever its weight.
+        if self.estimates_dispersion or not possibly((between := (y > 0) & (y < 1)).any()):
+            return np.False_
+        successes = weights * y
+        whole = xp.abs(successes - xp.round(successes)) <= WHOLE + 4 * np.finfo(np.float32).eps * successes
+        return between & ~whole & (self.dispersion == 1)
 
     def barrier(self, eta: Array) -> Array:
         return self.link.barrier(eta) - self.link.log_complement(eta)

@@ -17,6 +17,7 @@ class InverseGaussian(LinkedFamily):
         dispersion: A number, or `"pearson"` (the default) to estimate it.
     """
 
+    convex_links = ("inverse",)
     scalable, support = True, AMOUNTS
 
     def loss(self, eta: Array, y: Array) -> Array:

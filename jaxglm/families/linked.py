@@ -8,7 +8,7 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.control import possibly
 from jaxglm.families.base import Family
-from jaxglm.links import BaseLink, Identity, as_link
+from jaxglm.links import LINKS, BaseLink, Identity, as_link
 
 
 class LinkedFamily(Family):
@@ -46,8 +46,11 @@ class LinkedFamily(Family):
     def has_barrier(self) -> bool:
         return self.bounded
 
+    def argument(self, name: str) -> Any:
+        return self.link.name if name == "link" and self.link.name in LINKS else super().argument(name)
+
     def bind(self, y: jax.ShapeDtypeStruct) -> Self:
-        return self.replace(link=self.link.hoist(y))
+        return self._replace(link=self.link.hoist(y))
 
     def interior(self, mean: Array) -> Array:
         """The average response, or where that is on the edge of the means, a mean inside."""
@@ -61,8 +64,19 @@ class LinkedFamily(Family):
         size = (weights * xp.abs(y)).sum()
         return xp.where(xp.isfinite(eta), eta, xp.nan_to_num(self.link.predictor(size), posinf=1, neginf=0))
 
+    @property
+    def has_local_optima(self) -> bool:
+        return not self.convex and self.link.name != "custom"
+
+    def textbook_start(self, y: Array, weights: Array) -> Array:
+        return self.link.predictor(self.starting_mean(y, weights))
+
+    def starting_mean(self, y: Array, weights: Array) -> Array:
+        """R's `mustart`."""
+        return y
+
     def null_model(self, y: Array, weights: Array) -> tuple[Family, Array]:
-        return self.replace(link=Identity()), self.interior((weights * y).sum())
+        return self._replace(link=Identity()), self.interior((weights * y).sum())
 
     def margins(self, y: Array, baseline: Array) -> tuple[Array, Array]:
         # The loss falls for ever towards an end of the link's range if y lies at that end or beyond.

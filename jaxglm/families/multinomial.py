@@ -72,7 +72,7 @@ class Multinomial(Family):
         return xp.maximum(eta, xp.where(eta > IMPOSSIBLE, eta, 0).min())
 
     def coded(self, coding: str) -> Self:
-        return self.replace(scheme=coding)
+        return self._replace(scheme=coding)
 
     @property
     def coding(self) -> np.ndarray | None:

@@ -50,6 +50,9 @@ class NegativeBinomial(LinkedFamily):
     def supports(self, y: Array) -> Array:
         return y >= 0
 
+    def starting_mean(self, y: Array, weights: Array) -> Array:
+        return xp.where(y == 0, 1 / 6, y)
+
     def row_variance(self, eta: Array) -> Array:
         mean = self.link.mean(eta)
         return mean + self.overdispersion * mean**2

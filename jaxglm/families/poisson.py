@@ -24,11 +24,18 @@ class Poisson(LinkedFamily):
     convex_links = ("identity", "sqrt")
     support = COUNTS
 
+    @property
+    def suits_firth(self) -> bool:
+        return self.canonical
+
     def loss(self, eta: Array, y: Array) -> Array:
         return self.link.mean(eta) - self.link.times_log_mean(y, eta)
 
     def supports(self, y: Array) -> Array:
         return y >= 0
+
+    def starting_mean(self, y: Array, weights: Array) -> Array:
+        return y + 0.1
 
     def row_variance(self, eta: Array) -> Array:
         return self.link.mean(eta)

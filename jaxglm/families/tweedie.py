@@ -56,6 +56,14 @@ class Tweedie(LinkedFamily):
     def supports(self, y: Array) -> Array:
         return (y > 0) | ((y == 0) & (self.power < 2))
 
+    @property
+    def has_local_optima(self) -> bool:
+        known = not isinstance(self.power, jax.core.Tracer)
+        return super().has_local_optima and not (self.link.name == "log" and known and (self.power <= 2).all())
+
+    def starting_mean(self, y: Array, weights: Array) -> Array:
+        return xp.where(y == 0, 0.1, y)
+
     def depth(self, like: Array) -> Any:
         # The deviance of a zero falls only as a power of the mean.
         return super().depth(like) / xp.where(self.power < 2, 2 - self.power, 1)

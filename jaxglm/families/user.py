@@ -53,6 +53,11 @@ class UserFamily(Family):
         self.with_args = tuple(name for name in self.functions if name == main or _asks_for_more(functions[name]))
         super().__init__(dispersion)
 
+    def argument(self, name: str) -> Any:
+        if name in self.signatures:
+            return self.functions[name].function if name in self.functions else None
+        return super().argument(name)
+
     def evaluate(self, name: str, *row: Any) -> Array:
         """One of the user's functions, for one row."""
         return xp.asarray(self.functions[name](*row, *self._args_of(name)), row[0])
@@ -69,7 +74,7 @@ class UserFamily(Family):
             name: function.hoist(*(row[kind] for kind in self.signatures[name]), *self._args_of(name))
             for name, function in self.functions.items()
         }
-        family = self.replace(functions=functions, eta_shape=row["eta"].shape, y_shape=y.shape)
+        family = self._replace(functions=functions, eta_shape=row["eta"].shape, y_shape=y.shape)
         shape = jax.eval_shape(type(family).loss, family, row["eta"], y).shape
         if shape != ():
             raise ValueError(

@@ -93,7 +93,7 @@ def merge(tree: Any, parts: dict[tuple[str, ...], Any]) -> Any:
             tree = jax.tree.unflatten(structure, leaves)
             continue
         value = merge(getattr(tree, name), {tuple(rest): value}) if rest else value
-        tree = tree.replace(**{name: value}) if isinstance(tree, Setting) else tree._replace(**{name: value})
+        tree = tree._replace(**{name: value})
     return tree
 
 

@@ -44,7 +44,7 @@ class Call(NamedTuple):
             if not effort.last and (result.status == CROWDED).any():
                 result = mode.run(program, request, *args, spec=spec, effort=effort.after(CROWDED), **static)
             if mode.traced or not (np.asarray(result.status) == Status.INVALID_INPUT).all():
-                return result.replace(encoding=encoding)
+                return result._replace(encoding=encoding)
         raise ValueError(mode.inspect(self._fault, request))
 
     def _fault(self, request: Request) -> str:
@@ -61,7 +61,7 @@ def prepare(request: Request, spec: Spec) -> tuple[Problem, Problem, Solver, Arr
     """An arranged request's problem, and as constants for the solver: the problem, the solver and the start's θ."""
     data, family, penalty, solver, start = request
     if family.unknown:
-        family = family.replace(**{family.unknown: xp.zeros((), data.y)})
+        family = family._replace(**{family.unknown: xp.zeros((), data.y)})
     problem = pose(data, family, penalty, spec.intercept)
     fixed, solver, start = stop_gradient((problem, solver, start))
     objective, valid = fixed.objective, fixed.valid & validity.holds(solver)
@@ -77,5 +77,5 @@ def with_estimates(problem: Problem, found: Family, spec: Spec) -> Problem:
     """The problem with what the solver estimated of its family."""
     if not spec.estimated_overdispersion:
         return problem
-    family = problem.objective.family.replace(overdispersion=vars(found)["overdispersion"])
+    family = problem.objective.family._replace(overdispersion=vars(found)["overdispersion"])
     return problem._replace(objective=problem.objective._replace(family=family))

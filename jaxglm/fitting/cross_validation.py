@@ -13,12 +13,15 @@ from jaxglm.basics.programs import USES
 from jaxglm.basics.progress import Progress, showing
 from jaxglm.basics.rowwise import where_rows
 from jaxglm.basics.status import arrived
-from jaxglm.data.arguments import Data, check_indexes, read_labels
+from jaxglm.basics.wording import warn
+from jaxglm.data.arguments import Data
+from jaxglm.data.labels import check_indexes
 from jaxglm.data.validity import present_rows
 from jaxglm.families import Family
+from jaxglm.fitting.folds import split
 from jaxglm.fitting.path import DEFAULT_PENALTY, Path
 from jaxglm.fitting.request import read_call
-from jaxglm.inference.predicting import apply_to_rows
+from jaxglm.inference.determined import apply_to_rows
 from jaxglm.penalties import Penalty
 from jaxglm.results import messages
 from jaxglm.results.result import FitResult
@@ -82,7 +85,8 @@ def fit_cv(
     `standardize` sees only each fold's training rows.
 
     Args:
-        folds: How many to draw at random, or a label for each row, for grouped or time-ordered data.
+        folds: How many to draw at random, or a label for each row, for grouped or time-ordered data. Random folds
+            share out the repeats of a row that has a frequency weight.
         seed: Seeds the random folds.
 
     The other arguments are those of `fit_path`.
@@ -92,7 +96,7 @@ def fit_cv(
     """
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
     options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
-    check_indexes(X=X, y=y, folds=folds)
+    check_indexes(X=X, y=y, folds=folds, **rows)
     path = Path.read(*read_call(X, y, family, penalty, solver, start, **options, **rows), alphas)
     request, spec, _, mode = path.call
     if mode.traced:
@@ -101,47 +105,26 @@ def fit_cv(
         raise ValueError("Deviances at different overdispersions can't be compared. Give NegativeBinomial a value.")
     data = mode.inspect(lambda request: request.arranged(spec).data, request)
     present = np.asarray(mode.inspect(present_rows, data))
-    labels = _read_folds(folds, present, seed)
-    counts = np.ones(len(present), mode.working_dtype) if data.freq_weights is None else np.asarray(data.freq_weights)
-    totals = np.where(present, counts * (1 if data.weights is None else np.asarray(data.weights)), 0)
+    counts = np.ones(len(present), mode.dtype) if data.freq_weights is None else np.asarray(data.freq_weights)
+    weights = np.where(present, 1 if data.weights is None else np.asarray(data.weights), 0).astype(mode.dtype)
+    n_folds, parts = split(folds, np.where(present, counts, 0), seed)
 
     def follow(alphas: Any, counts: np.ndarray) -> FitResult:
         call = path.call._replace(request=request._replace(data=data._replace(freq_weights=counts)))
         return jax.device_get(path._replace(call=call, alphas=alphas).follow())
 
-    held_out, sizes = [], np.bincount(labels[present], totals[present])
-    with showing(Progress(path.count * (len(sizes) + 1), "fit", progress)):
+    held_out, sizes = [], []
+    with showing(Progress(path.count * (n_folds + 1), "fit", progress)):
         whole = follow(path.alphas, counts)
-        for fold in range(len(sizes)):
-            fits = follow(mode.cast(whole.alphas), counts * (labels != fold)).replace(encoding=None)
-            scores = np.asarray(mode.run(_score, fits, request.family, data, totals * (labels == fold)))
+        for part in parts:
+            fits = follow(mode.cast(whole.alphas), counts - part)._replace(encoding=None)
+            scores = np.asarray(mode.run(_score, fits, request.family, data, weights * part))
             # A mean outside its range scores infinity.
             held_out.append(np.where(arrived(fits.status), np.where(np.isnan(scores), np.inf, scores), np.nan))
-    result, message = _choose(whole, np.array(held_out) / sizes[:, None], sizes / sizes.sum())
-    messages.warn(" ".join(filter(None, [message, messages.describe(result.best)])))
+            sizes.append(weights @ part)
+    result, message = _choose(whole, np.array(held_out) / np.array(sizes)[:, None], np.array(sizes) / sum(sizes))
+    warn(" ".join(filter(None, [message, messages.describe(result.best)])))
     return result if mode.numpy else jax.device_put(result)
-
-
-def _read_folds(folds: Any, present: np.ndarray, seed: int) -> np.ndarray:
-    """Each row's fold, numbered from 0."""
-    (folds, missing), n = read_labels(folds), int(present.sum())
-    if folds.ndim == 0:
-        if folds.dtype.kind not in "iu" or not 2 <= folds <= n:
-            raise ValueError(
-                f"folds must be a whole number from 2 to the {n} rows, so that no fold is empty, not {folds}."
-            )
-        labels = np.zeros(len(present), int)
-        labels[present] = np.random.default_rng(seed).permutation(n) % int(folds)
-        return labels
-    if folds.shape != present.shape or missing[present].any():
-        raise ValueError(f"folds must be a count, or a label for each of the {len(present)} rows with none missing.")
-    names, labels = np.unique(folds[~missing]), np.zeros(len(present), int)
-    labels[~missing] = np.searchsorted(names, folds[~missing])
-    if len(names) < 2:
-        raise ValueError("folds has only one label, which would leave the training rows empty.")
-    if (empty := np.setdiff1d(np.arange(len(names)), labels[present])).size:
-        raise ValueError(f"Fold {names[empty[0]]} is empty: none of its rows has any weight.")
-    return labels
 
 
 @USES.add

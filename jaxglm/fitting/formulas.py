@@ -44,7 +44,7 @@ def fit_formula(
         >>> result.names, result.predict({"area": ["urban"]}).round(6)
         (('Intercept', 'area[T.urban]'), array([6.]))
     """
-    from jaxglm.data.tables import Formula
+    from jaxglm.data.tables import Formula, named_columns
 
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
     options = {
@@ -56,6 +56,6 @@ def fit_formula(
         "missing": missing,
         "progress": progress,
     }
-    caller, taken = sys._getframe(1), [value for value in rows.values() if isinstance(value, str)]
-    model = Formula(formula, data, taken, ChainMap(caller.f_locals, caller.f_globals))
+    caller = sys._getframe(1)
+    model = Formula(formula, data, named_columns(rows), ChainMap(caller.f_locals, caller.f_globals))
     return fit(model, model.response, family, intercept=model.intercept, **rows, **options)

@@ -1,15 +1,18 @@
 """The cost J(θ), for users' own optimisers."""
 
+from functools import partial
 from typing import Any
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.mode import Mode
+from jaxglm.basics.naming import by_name, keys_of
+from jaxglm.basics.placement import beside
 from jaxglm.basics.programs import USES
-from jaxglm.basics.reading import as_array
 from jaxglm.basics.rowwise import where_rows
 from jaxglm.data import validity
-from jaxglm.data.arguments import Data, bind
+from jaxglm.data.arguments import Data, bind, is_table
+from jaxglm.data.encoding import column_names
 from jaxglm.families import Family
 from jaxglm.objective.posing import pose
 
@@ -35,11 +38,12 @@ def loss(
         >>> float(jaxglm.loss([0, 0], [1, 2], [0, 1], jaxglm.Binomial()).round(6))  # log 2
         0.693147
     """
-    params = as_array(params, "params")
     data = Data.read(X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
-    family = bind(family, data.y.shape[1:], Mode.of((params, data, family), data.X))
+    names = ("Intercept",) * bool(intercept) + ((is_table(X) and keys_of(X)) or column_names(None, data.X.n_columns))
+    params = by_name(params, names, "params")
+    family = beside((params, data), family)
+    family, mode = Mode.after(partial(bind, family, data.y.shape[1:]), (params, data, family), data.X)
     family.require_known()
-    mode = Mode.of((params, data, family), data.X)
     data = data.cast(mode)
     value, valid = mode.run(_loss, mode.cast(params), data, family, intercept=bool(intercept))
     if not mode.traced and not valid:

@@ -15,6 +15,7 @@ from jaxglm.basics.programs import FITS, USES
 from jaxglm.basics.progress import Progress, showing
 from jaxglm.basics.sizes import sizes
 from jaxglm.basics.status import Status
+from jaxglm.basics.wording import warn
 from jaxglm.data.encoding import Encoding
 from jaxglm.families import Family
 from jaxglm.fitting.batch_axes import Batch, cast_own, merge
@@ -74,21 +75,24 @@ def fit_many(
     request, spec, encoding = read_call(X, y, family, penalty, solver, start, **options, **rows)
     kept = _Kept(keep, encoding)
     batch, mode = Batch.of(request, spec)
+    if batch.size == 2 and spec.two_way and isinstance(clusters, list | tuple) and not isinstance(clusters[0], str):
+        raise ValueError(
+            "clusters could be two ways to cluster the rows, or one for each of the two models. Pass an array: (n, 2) "
+            "for the first, or (2, n) for the second."
+        )
     mode = mode.for_batch()
     if mode.traced or batch.sharded:
         parts, size = (batch.shared.cast(mode), cast_own(batch.own, mode)), batch.chunk_size(spec)
         like = max(jax.tree.leaves(batch.own), key=lambda leaf: isinstance(leaf, jax.Array) and leaf.size)
         effort = Effort.full(mode._replace(traced=True), request.selects, *batch.whole.sizes(spec))
-        output, statuses, aliased = mode.run(
-            _fit_all, *parts, like=like, spec=spec, size=size, kept=kept, effort=effort
-        )
+        output, statuses, flags = mode.run(_fit_all, *parts, like=like, spec=spec, size=size, kept=kept, effort=effort)
     else:
         with mode.scope():
-            output, statuses, aliased = _fit_in_turn(batch, spec, mode, kept, progress)
+            output, statuses, flags = _fit_in_turn(batch, spec, mode, kept, progress)
     if not mode.traced:
         # Summed where they lie, since a process may hold only some of the models.
         counts = {status: int((statuses == int(status)).sum()) for status in Status}
-        messages.warn(messages.describe_batch(counts, int(aliased.sum())))
+        warn(messages.describe_batch(counts, flags.sum(0), spec, batch.shared.family))
     return output
 
 
@@ -98,8 +102,8 @@ class _Kept(NamedTuple):
 
     def of(self, result: FitResult) -> tuple[Any, Array, Array]:
         """What is stored of one model: the output, and what the warning needs."""
-        result = result.replace(encoding=self.encoding)
-        return result if self.keep is None else self.keep(result), result.status, result.aliased.any()
+        result = result._replace(encoding=self.encoding)
+        return result if self.keep is None else self.keep(result), result.status, messages.flags(result)
 
 
 @FITS.add

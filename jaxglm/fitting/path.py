@@ -10,10 +10,12 @@ from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.autodiff import ratio, stop_gradient
 from jaxglm.basics.control import scan
 from jaxglm.basics.mode import Mode
+from jaxglm.basics.placement import beside
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.programs import FITS
 from jaxglm.basics.progress import Progress, report, showing
 from jaxglm.basics.reading import as_array
+from jaxglm.basics.wording import warn
 from jaxglm.data.encoding import Encoding
 from jaxglm.families import Family
 from jaxglm.fitting.call import Call, prepare, with_estimates
@@ -75,7 +77,7 @@ def fit_path(
         return path.follow()
     with showing(Progress(path.count, "fit", progress)):
         result = path.follow()
-    messages.warn(messages.describe(result))
+    warn(messages.describe(result))
     return result
 
 
@@ -92,7 +94,7 @@ class Path(NamedTuple):
             raise ValueError(
                 f"A path needs a penalty with a strength, such as Lasso() or Ridge(), not {request.penalty!r}."
             )
-        alphas = as_array(100 if alphas is None else alphas, "alphas")
+        alphas = beside(request, as_array(100 if alphas is None else alphas, "alphas"))
         chosen = isinstance(alphas, np.ndarray) and alphas.ndim == 0 and alphas.dtype.kind in "iu"
         count = int(alphas) if chosen else alphas.size
         if count < 1 or not (chosen or alphas.ndim == 1):
@@ -101,7 +103,7 @@ class Path(NamedTuple):
             (np.asarray(alphas) > 0) & np.isfinite(np.asarray(alphas))
         ):
             raise ValueError("alphas must be positive and finite. For no penalty at all, use fit.")
-        request = request._replace(penalty=request.penalty.replace(alpha=np.ones(())))
+        request = request._replace(penalty=request.penalty._replace(alpha=np.ones(())))
         request, mode = request.bound(spec, request.data.y.shape[1:])
         mode = Mode.of((request, alphas), request.data.X) if isinstance(alphas, jax.Array) else mode
         return cls(Call(request.cast(mode), spec, encoding, mode), None if chosen else mode.cast(alphas), count)
@@ -115,7 +117,10 @@ class Path(NamedTuple):
 
 @FITS.add
 def _fit_path(request: Request, alphas: Array | None, *, spec: Spec, effort: Effort, count: int) -> FitResult:
-    request, method = request.arranged(spec), method_for(request.penalty, spec.estimated_overdispersion, effort)
+    request, method = (
+        request.arranged(spec),
+        method_for(request.penalty, spec.estimated_overdispersion, spec.two_starts, effort),
+    )
     problem, fixed, solver, start = prepare(request, spec)
     problem, objective = problem._replace(valid=fixed.valid), fixed.objective
     base, position = method.begin(fixed, solver, start)
@@ -137,7 +142,7 @@ def _fit_path(request: Request, alphas: Array | None, *, spec: Spec, effort: Eff
         result = build_result(with_estimates(own, family, spec), solution, method, spec, request.data.clusters, null)
         if on_host(alpha):
             report(1, "fit")
-        return tuple(carry), result.replace(alphas=alpha)
+        return tuple(carry), result._replace(alphas=alpha)
 
     order = xp.argsort(-alphas, stable=True)
     return scan(step, (position, method.scratch(base)), alphas[order])[1][xp.argsort(order)]

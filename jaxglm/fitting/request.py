@@ -1,16 +1,20 @@
 """The arguments of a fit, read and checked. Every way to fit starts here."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 
 from jaxglm.basics.mode import Mode
+from jaxglm.basics.naming import by_name, keys_of
+from jaxglm.basics.placement import beside
 from jaxglm.basics.pytree import Setting
 from jaxglm.basics.reading import as_array, check_choice
 from jaxglm.data.arguments import Data, bind, is_table
-from jaxglm.data.encoding import Encoding
-from jaxglm.families import Binomial, Family, Poisson
+from jaxglm.data.encoding import Encoding, class_names, column_names
+from jaxglm.data.labels import Crossed, split_clusters
+from jaxglm.families import Family
 from jaxglm.inference.estimates import Spec
 from jaxglm.inference.sandwich import KINDS
 from jaxglm.optimum.effort import MAX_PARAMETERS
@@ -31,7 +35,7 @@ class Request(NamedTuple):
         """What the result will say of how it was fitted."""
         check_choice("cov", cov, ("auto", *KINDS, None))
         firth = isinstance(self.penalty, Firth)
-        if firth and not (isinstance(self.family, Binomial | Poisson) and self.family.canonical):
+        if firth and not self.family.suits_firth:
             raise ValueError(f"Firth() is for logistic and log-link Poisson models, not {self.family!r}. Try Ridge().")
         if self.selects:
             if cov not in ("auto", None):
@@ -47,14 +51,21 @@ class Request(NamedTuple):
         if (cov == "cluster") != (self.data.clusters is not None):
             raise ValueError('cov="cluster" and clusters= go together: pass both or neither.')
         given = tuple(name for name in ("weights", "freq_weights", "offset") if getattr(self.data, name) is not None)
-        penalty = None if self.penalty is None else type(self.penalty).__name__
-        return Spec(bool(intercept), cov, given, penalty, self.family.unknown is not None, drop_missing)
+        penalty, estimates = None if self.penalty is None else self.penalty.kind, self.family.unknown is not None
+        two_starts = self.family.has_local_optima and not (self.solver.textbook or self.selects or estimates)
+        two_way = isinstance(self.data.clusters, Crossed)
+        return Spec(bool(intercept), cov, given, penalty, estimates, drop_missing, two_way, bool(two_starts))
 
     def bound(self, spec: Spec, y_shape: tuple[int, ...]) -> tuple["Request", Mode]:
         """The request with users' functions ready for rows whose y has this shape, and the mode in which it runs."""
-        mode = Mode.of(self, self.data.X)
-        family = bind(self.family, y_shape, mode)
-        rows, columns, width = self._replace(family=family).sizes(spec)
+        request, mode = Mode.after(partial(self._bound_for, spec, y_shape), self, self.data.X)
+        rows, columns, width = request.sizes(spec)
+        work = rows * (min(rows, columns) * width) ** 2 if self.data.X.costly_gram else 0
+        return request, mode.for_fit(work, rows * columns)
+
+    def _bound_for(self, spec: Spec, y_shape: tuple[int, ...], mode: Mode) -> "Request":
+        request = self._replace(family=bind(self.family, y_shape, mode))
+        _, columns, width = request.sizes(spec)
         if columns == 0:
             raise ValueError("There is nothing to fit: X has no columns and intercept is False.")
         if columns * width > MAX_PARAMETERS and not self.selects:
@@ -63,15 +74,10 @@ class Request(NamedTuple):
                 f"each, so the limit is {MAX_PARAMETERS:,}. penalty=Lasso() forms none. Is X transposed, or is "
                 "an identifier among its columns?"
             )
-        if spec.cov in ("HC2", "HC3") and family.eta_shape:
+        if spec.cov in ("HC2", "HC3") and request.family.eta_shape:
             raise ValueError(f'cov="{spec.cov}" needs one leverage for each row, which a vector η lacks. Use "HC1".')
         with mode.scope():
-            solver = self.solver.bind(jax.ShapeDtypeStruct((columns, width), mode.working_dtype))
-        request = self._replace(family=family, solver=solver)
-        # A tracer that a user's function closes over only shows once the function is bound.
-        mode = Mode.of(request, self.data.X)
-        work = rows * (min(rows, columns) * width) ** 2 if self.data.X.costly_gram else 0
-        return request, mode.for_fit(work, rows * columns)
+            return request._replace(solver=self.solver.bind(jax.ShapeDtypeStruct((columns, width), mode.dtype)))
 
     @property
     def selects(self) -> bool:
@@ -134,12 +140,18 @@ def read_call(
     if y is None:
         raise ValueError("y must hold a response for each row of X, not None.")
     check_choice("missing", missing, ("raise", "drop"))
-    rows, encoding = {"y": y} | rows, None
+    rows, encoding = {"y": y} | rows | {"clusters": split_clusters(rows["clusters"])}, None
     if is_table(X):
         from jaxglm.data.tables import learn
 
         X, rows, encoding = learn(X, rows, family, penalty, intercept, reference, missing == "drop")
     elif reference:
         raise ValueError("reference= names the levels of a table's columns, but X is not a table.")
-    request = Request(Data.read(X, **rows), family, penalty, solver, as_array(start, "start"))
+    eta_shape = family.eta_shape or ()
+    data = Data.read(X, class_names(encoding, eta_shape), **rows)
+    if keys_of(start) is not None or getattr(penalty, "labels", None) is not None:
+        names = column_names(encoding, data.X.n_columns)
+        start = by_name(start, ("Intercept",) * bool(intercept) + names, "start", axis=-1 - len(eta_shape))
+        penalty = penalty and penalty.by_position(names, {} if encoding is None else encoding.term_columns)
+    request = Request(data, *beside(data, (family, penalty, solver, as_array(start, "start"))))
     return request, request.spec(intercept, cov, missing == "drop"), encoding

@@ -8,6 +8,7 @@ from jaxglm.basics.control import traced_once
 from jaxglm.basics.programs import FITS
 from jaxglm.basics.progress import Passes, showing
 from jaxglm.basics.sizes import footprint
+from jaxglm.basics.wording import warn
 from jaxglm.families import Family
 from jaxglm.fitting.call import Call, prepare, with_estimates
 from jaxglm.fitting.request import Request, read_call
@@ -42,7 +43,7 @@ def fit(
     """Fit one generalised linear model. It works eagerly and under `jit`, `vmap`, `grad` and `scan`.
 
     NumPy input is fitted on the host, where nothing is compiled for its shape and X is not copied. It gives NumPy
-    results, in float64 unless X is float32. JAX input is fitted by one jitted program, in JAX's dtypes.
+    results, in float64. JAX input is fitted by one jitted program, in JAX's dtypes.
 
     Args:
         X: The design, (n, p), without a column for the intercept. A vector is one column. It may be a SciPy
@@ -56,11 +57,11 @@ def fit(
         intercept: Whether to fit one.
         penalty: Such as `Ridge(0.1)` or `Lasso(0.1)`.
         solver: `Newton()` by default.
-        start: Starting parameters, shaped like `params`. Unless the solver's steps are fixed, one that is far off
-            and worse than the default start gives way to it.
+        start: Starting parameters, shaped like `params` or labelled by their names. Unless the solver's steps are
+            fixed, one that is far off and worse than the default start gives way to it.
         cov: `"model"`, `"HC0"` to `"HC3"`, `"cluster"` or `None`. The default is `"model"`, or `None` under a
             penalty other than `Firth()`.
-        clusters: Each row's cluster, (n,), for `cov="cluster"`.
+        clusters: Each row's cluster, (n,), for `cov="cluster"`. Two columns, or their names, cluster both ways.
         reference: For a table, `{column: level}` where a factor's first level is not to be its reference.
         missing: With `"drop"`, rows in which any argument is missing are left out. By default they raise.
         progress: Whether to show a bar for each pass over host data. By default a long fit does, in a terminal
@@ -71,7 +72,7 @@ def fit(
             value gives the status `INVALID_INPUT`.
 
     Warns:
-        FitWarning: In an eager call, for aliased columns or any status but `CONVERGED`.
+        FitWarning: In an eager call, for any status but `CONVERGED`, aliased columns, or data that look mistaken.
 
     Examples:
         >>> import jaxglm
@@ -86,7 +87,7 @@ def fit(
     with showing(Passes(request.data.X.n_rows, "row", progress and not mode.compiled)):
         result = Call(request.cast(mode), spec, encoding, mode).run(fit_one)
     if not mode.traced:
-        messages.warn(messages.describe(result))
+        warn(messages.describe(result))
     return result
 
 
@@ -101,7 +102,7 @@ def fit_one(request: Request, *, spec: Spec, effort: Effort) -> FitResult:
 def _fit(request: Request, spec: Spec, effort: Effort) -> FitResult:
     (problem, *constants), method = (
         prepare(request, spec),
-        method_for(request.penalty, spec.estimated_overdispersion, effort),
+        method_for(request.penalty, spec.estimated_overdispersion, spec.two_starts, effort),
     )
     family, solution = in_chunks(method.find, footprint(*request.sizes(spec)), *constants)
     return build_result(with_estimates(problem, family, spec), solution, method, spec, request.data.clusters)

@@ -7,13 +7,16 @@ import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import hold_unless, norm, ratio, safe_sqrt, stop_gradient
+from jaxglm.basics.autodiff import hold_unless, ratio, stop_gradient
 from jaxglm.basics.blocks import sum_in_cache
 from jaxglm.basics.control import possibly, select
+from jaxglm.basics.placement import has_float64
+from jaxglm.basics.precision import in_double
 from jaxglm.basics.rowwise import row_sums, weighted_sum, where_rows
 from jaxglm.basics.status import Status
+from jaxglm.fitting.errors import errors_of
 from jaxglm.inference.estimates import Spec
-from jaxglm.inference.sandwich import sandwich_root
+from jaxglm.objective.checksums import checksum
 from jaxglm.objective.passes import Objective
 from jaxglm.objective.posing import Problem
 from jaxglm.optimum.methods import Method
@@ -22,9 +25,12 @@ from jaxglm.optimum.null import null_predictor
 from jaxglm.optimum.solution import Solution
 from jaxglm.results.result import FitResult
 
+#: From so many rows, or with weights, float32 would round away digits that a likelihood-ratio test needs.
+MANY_ROWS = 8_192
+
 
 def build_result(
-    problem: Problem, solution: Solution, method: Method, spec: Spec, clusters: Array | None, null: Array | None = None
+    problem: Problem, solution: Solution, method: Method, spec: Spec, clusters: Any, null: Array | None = None
 ) -> FitResult:
     """`null` is the null deviance, if it is already known."""
     valid, numbers = solution.status != Status.INVALID_INPUT, (solution.theta, solution.root, solution.information_root)
@@ -55,6 +61,13 @@ def build_result(
     log_likelihood = (
         xp.full_like(deviance, xp.nan) if quasi else _log_likelihood(problem, eta, deviances, likelihood_dispersion)
     )
+    remainder = xp.zeros_like(deviance)
+    if _needs_double(problem, spec):
+        rows = problem._replace(objective=whole._replace(design=None, scaling=None))  # type: ignore[arg-type]
+        if spec.estimated_overdispersion:
+            log_likelihood, remainder = in_double(_log_likelihood, log_likelihood, rows, eta, None, dispersion)
+        else:
+            deviance, remainder = in_double(_deviance, deviance, rows, eta)
     n_parameters = rank + family.estimates_dispersion + spec.estimated_overdispersion
 
     def shaped(array: Array) -> Array:
@@ -66,25 +79,7 @@ def build_result(
     final = whole.decode(theta + solution.escape)
     aliased = xp.broadcast_to(solution.aliased[:, None] & valid, final.shape)
 
-    def decoded(root: Array) -> Array:
-        """A root (Q, Q) of θ's covariance as (P, K′, Q)."""
-        return whole.decode(root.reshape(*theta.shape, -1).swapaxes(1, 2)).swapaxes(1, 2)
-
-    information: Any = None
-    units, sandwich, se = scaling.scale[:, None, None], None, None
-    if spec.cov is not None or spec.penalty is None:
-        information = decoded(root * safe_sqrt(ratio(1, problem.total_weight)))
-    if spec.cov == "model":
-        known = xp.isfinite(dispersion)
-        spread = information * safe_sqrt(xp.where(known, dispersion, 0))
-    elif spec.cov is not None:
-        spread, known = sandwich_root(spec.cov, problem._replace(objective=limit), inner, root, df_resid, clusters)
-        spread = decoded(xp.where(known, spread, 0))
-        sandwich = spread * units
-    if spec.cov is not None:
-        known = known & healthy & (solution.status != Status.BOUNDARY)
-        se = shaped(xp.where(known & ~aliased & ~solution.diverging, norm(scaling.to_params(spread)), xp.nan))
-
+    errors = errors_of(problem._replace(objective=limit), solution, spec, inner, root, dispersion, df_resid, clusters)
     return FitResult(
         spec=spec,
         encoding=None,
@@ -102,14 +97,20 @@ def build_result(
         dispersion=unless_invalid(dispersion),
         n_obs=n_obs,
         df_resid=unless_invalid(df_resid),
-        standard_errors=se,
         centre=scaling.centre,
         centred_params=xp.where(healthy, final * scaling.scale[:, None], 0),
-        information_root=None if information is None else information * units,
-        sandwich_root=sandwich,
+        span_probes=xp.where(healthy, solution.span_probes * scaling.scale[:, None], 0),
+        remainder=remainder,
+        fractional=valid & (family.fractional(whole.rows.y, problem.weights) & (whole.rows.weights > 0)).any(),
         alphas=None,
-        checksum=problem.checksum,
+        checksum=None if spec.penalty else checksum(problem),
+        **errors._asdict(),
     )
+
+
+def _needs_double(problem: Problem, spec: Spec) -> bool:
+    many = len(problem.weights) >= MANY_ROWS or "weights" in spec.given or "freq_weights" in spec.given
+    return problem.weights.dtype == np.float32 and many and spec.penalty is None and has_float64()
 
 
 def _differentiable(problem: Problem, solution: Solution, healthy: Array) -> Problem:
@@ -136,12 +137,16 @@ def _total(problem: Problem, values: Array) -> Array:
     return _weighted_sum(problem.weights * problem.counts, values, problem.objective.rows.live)
 
 
+def _deviance(problem: Problem, eta: Array) -> Array:
+    return _total(problem, problem.objective.per_row(problem.objective.family.row_deviance, eta))
+
+
 def _weighted_sum(weights: Array, values: Array, live: Array) -> Array:
     """A row without weight stays in the sum, for the derivative in its weight, unless its value would spoil it."""
     return weighted_sum(weights, where_rows(live & ((weights > 0) | xp.isfinite(values)), values, 0))
 
 
-def _log_likelihood(problem: Problem, eta: Array, deviances: Array, dispersion: Array) -> Array:
+def _log_likelihood(problem: Problem, eta: Array, deviances: Array | None, dispersion: Array) -> Array:
     objective, present = problem.objective, problem.weights > 0
     exact = dispersion == 0
     dispersion = xp.where(exact, 1, dispersion)
@@ -160,13 +165,11 @@ def null_deviance(problem: Problem) -> Array:
     objective: Objective = problem.objective
     rows, family = objective.rows, objective.family
     if not objective.scaling.intercept:
-        return _total(problem, objective.per_row(family.row_deviance, objective.offset))
+        return _deviance(problem, objective.offset)
     formula = family.null_model(rows.y, rows.weights) if rows.offset is None else None
     if formula is None:
         present = objective._replace(rows=rows._replace(live=rows.live & (rows.weights > 0)))
-        return _total(
-            problem._replace(objective=present), present.per_row(family.row_deviance, null_predictor(present))
-        )
+        return _deviance(problem._replace(objective=present), null_predictor(present))
     deviance = _total(problem, objective.per_row(formula[0].row_deviance, formula[1]))
     low, high = where_rows(rows.weights > 0, rows.y, xp.inf).min(), where_rows(rows.weights > 0, rows.y, -xp.inf).max()
     return xp.where(low == high, 0, deviance)

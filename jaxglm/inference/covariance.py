@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import safe_sqrt
+from jaxglm.basics.autodiff import norm, ratio, safe_sqrt
 from jaxglm.basics.precision import dot
-from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.determined import uncentred
+from jaxglm.inference.estimates import Estimates, Spec
 from jaxglm.inference.per_model import per_model
 
 
@@ -19,9 +22,21 @@ def cov_root(result: Estimates) -> Array:
 
 def params_root(result: Estimates) -> Array:
     """S with SSᵀ the covariance of the flattened `params`."""
-    root = cov_root(result)
-    root = xp.add_at(root, 0, -(result.centre.sum(0)[:, None, None] * root).sum(0))
-    return root.reshape(result.params.size, -1)
+    return uncentred(result, cov_root(result)).reshape(result.params.size, -1)
+
+
+def signs(spec: Spec, root: Array) -> Array:
+    """Whether each column of a root adds to the covariance, 1, or is subtracted from it, −1."""
+    return xp.asarray(np.repeat([1, -1] if spec.two_way else [1], root.shape[-1] // (1 + spec.two_way)), root)
+
+
+def standard_error(spec: Spec, root: Array) -> Array:
+    """From a quantity's root, in the last axis. It is NaN where two-way clusters give a negative variance."""
+    if not spec.two_way:
+        return norm(root)
+    added, subtracted = (norm(half) for half in xp.moveaxis(root.reshape(*root.shape[:-1], 2, -1), -2, 0))
+    negative = subtracted > added
+    return xp.where(negative, xp.nan, added * safe_sqrt(xp.where(negative, 0, 1 - ratio(subtracted, added) ** 2)))
 
 
 def covariance(result: Estimates) -> Any:
@@ -30,4 +45,4 @@ def covariance(result: Estimates) -> Any:
 
 def _covariance(result: Estimates) -> Array:
     root, unknown = params_root(result), xp.isnan(result.se).ravel()
-    return xp.where(unknown | unknown[:, None], xp.nan, dot(root, root.T))
+    return xp.where(unknown | unknown[:, None], xp.nan, dot(root * signs(result.spec, root), root.T))

@@ -1,7 +1,6 @@
 """The record of a fit: all that predictions, tests and diagnostics read."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -10,7 +9,7 @@ import numpy as np
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.pytree import Node
 from jaxglm.basics.status import Status
-from jaxglm.data.encoding import Encoding
+from jaxglm.data.encoding import Encoding, class_names, column_names
 from jaxglm.families import Family
 
 
@@ -24,9 +23,17 @@ class Spec(NamedTuple):
     penalty: str | None = None
     estimated_overdispersion: bool = False
     drop_missing: bool = False
+    two_way: bool = False
+    """Whether the rows were clustered in two ways. The last half of the sandwich's root is then subtracted."""
+    two_starts: bool = False
+    """Whether R's start was tried too."""
+
+    @property
+    def shrunk(self) -> bool:
+        """Whether a penalty draws the coefficients towards zero."""
+        return self.penalty not in (None, "Firth")
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True, init=False)
 class Estimates(Node):
     """The fields of a `FitResult`, which describes them. It is a pytree of small arrays."""
 
@@ -57,10 +64,26 @@ class Estimates(Node):
     centred_params: Any
     information_root: Any
     sandwich_root: Any
+    # Probes in those coordinates, as in `algebra/probes.py`: (P, 2) for what aliasing leaves undetermined, and
+    # (P, K′, 2) for what has no standard error, since it diverges or rests on a single cluster.
+    span_probes: Any
+    error_probes: Any
+    # Whether anything has a standard error. It is `None`, as `error_probes` is, without a covariance.
+    has_errors: Any
+    # The number of clusters less one, or `None`.
+    df_clusters: Any
+    # What float32 rounded off the deviance, or where the overdispersion was estimated, off the log-likelihood.
+    remainder: Any
+    # Whether some proportion implies a fractional number of successes.
+    fractional: Any
+    # See `objective/checksums.py`. It is `None` under a penalty.
     checksum: Any
 
     def __init__(self, **fields: Any) -> None:
         vars(self).update(fields)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A result's fields belong together, so {name} can't be changed.")
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -85,15 +108,12 @@ class Estimates(Node):
     def names(self) -> tuple[str, ...]:
         """A name for each row of `params`."""
         count = self.params.shape[len(self.batch_shape)] - self.spec.intercept
-        own = tuple(f"x{j}" for j in range(count)) if self.encoding is None else self.encoding.names
-        return ("Intercept",) * self.spec.intercept + own
+        return ("Intercept",) * self.spec.intercept + column_names(self.encoding, count)
 
     @property
     def classes(self) -> tuple[str, ...]:
         """For a vector η, a name for each column of `params`: the levels of a table's response, or else numbers."""
-        if self.encoding is not None and self.encoding.classes is not None:
-            return self.encoding.classes
-        return tuple(str(k) for size in self.family.eta_shape for k in range(size))
+        return class_names(self.encoding, self.family.eta_shape)
 
     @property
     def converged(self) -> Any:
@@ -102,7 +122,7 @@ class Estimates(Node):
     def require_cov(self) -> None:
         if self.spec.cov is None:
             reason = "it was fitted with cov=None"
-            if self.spec.penalty not in (None, "Firth"):
+            if self.spec.shrunk:
                 reason = f"a {self.spec.penalty} penalty biases the estimates, so Wald inference does not hold"
             raise ValueError(f"This fit has no covariance: {reason}.")
 
@@ -112,7 +132,7 @@ class Estimates(Node):
 
     @property
     def se(self) -> Any:
-        """Standard errors, shaped like `params`. They are NaN for aliased and diverging parameters."""
+        """Standard errors, shaped like `params`. They are NaN where aliased, diverging or short of clusters."""
         self.require_cov()
         return self.standard_errors
 

@@ -13,6 +13,7 @@ from jaxglm.basics.mode import Mode
 from jaxglm.basics.rowwise import by_row, where_rows
 from jaxglm.data import validity
 from jaxglm.data.arguments import Data
+from jaxglm.inference.determined import outside_span, refuse_outside
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import per_model
 from jaxglm.inference.predicting import linear_predictor
@@ -46,10 +47,11 @@ def on_rows(
     function: Callable[..., Any], result: Estimates, data: Data, *others: tuple[Any, int], **static: Any
 ) -> Any:
     """`function(fitted, *others, **static)` for each model. Invalid rows raise for one eager model, else give NaN."""
-    output, valid = per_model(_checked, result, data, *others, inner=function, **static)
+    output, valid, outside = per_model(_checked, result, data, *others, inner=function, **static)
     if not isinstance(valid, jax.core.Tracer) and not result.batch_shape and not valid:
         mode = Mode.of((result, data), (result.params, data.X))
         mode.inspect(partial(_explain, result), data.cast(mode))
+    refuse_outside(result, outside, "Leave such rows out, or fit with a penalty such as Ridge(), which determines it.")
     return output
 
 
@@ -67,10 +69,11 @@ def _complete(result: Estimates, data: Data) -> tuple[Data, Array]:
 
 def _checked(
     result: Estimates, data: Data, *others: Any, inner: Callable[..., Any], **static: Any
-) -> tuple[Any, Array]:
+) -> tuple[Any, Array, Array]:
     data, dropped = _complete(result, data)
     present = validity.present_rows(data)
     valid = validity.faultless(data, result.family, data.X.finite_rows())
-    output = inner(Fitted(result, data, linear_predictor(result, data), present, dropped), *others, **static)
+    eta, outside = linear_predictor(result, data), outside_span(result, data.X) & present
+    output = inner(Fitted(result, data, where_rows(~outside, eta, xp.nan), present, dropped), *others, **static)
     usable = valid & ~xp.isnan(result.params).any()
-    return jax.tree.map(lambda x: xp.where(usable, x, xp.nan) if x.dtype.kind == "f" else x, output), valid
+    return jax.tree.map(lambda x: xp.where(usable, x, xp.nan) if x.dtype.kind == "f" else x, output), valid, outside

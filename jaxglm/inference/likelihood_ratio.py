@@ -9,12 +9,16 @@ from jaxglm.basics.status import Status, settled
 from jaxglm.families.user import UserFamily
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import per_model
-from jaxglm.inference.tests import Test, refer, refuse_penalised, same_rows
+from jaxglm.inference.tests import Test, model_df, refer, refuse_penalised
+from jaxglm.objective import checksums
 
 REFUSALS = (
     "The two models were fitted to different rows, responses or weights, so their likelihoods can't be compared.",
+    "The two models have their responses in different orders, so one y may be shuffled. Sort their rows alike.",
     "The two models' families have different numbers, so their likelihoods can't be compared.",
     "The first model has more parameters than the second. Pass the smaller one first.",
+    "The two models have equally many parameters, so the test has no degrees of freedom. Compare their aic.",
+    "The larger model leaves no degrees of freedom from which to estimate the dispersion.",
     "The smaller model fits better than the larger one, so it is not nested in it.",
     "A model did not reach its optimum, or has it on the edge of the link's domain, where the test does not hold.",
 )
@@ -23,12 +27,12 @@ REFUSALS = (
 def likelihood_ratio_test(smaller: Estimates, larger: Estimates) -> Test:
     """Test a model against a larger one that contains it, as R's `anova` does. It holds under separation too.
 
-    The statistic is the difference in deviance over the dispersion. Where the overdispersion was estimated it is twice
-    the difference in log-likelihood. Either model may be a batch.
+    The statistic is the difference in deviance over the dispersion. Where the overdispersion was estimated it is the F
+    that has this likelihood ratio in a linear model. Either model may be a batch.
 
     Raises:
         ValueError: For penalised models or different families. In an eager call also for models of different rows,
-            in the wrong order or plainly not nested, which give NaN under a transformation.
+            of one size, in the wrong order or plainly not nested, which give NaN under a transformation.
     """
     for result in smaller, larger:
         refuse_penalised(result, "likelihood-ratio")
@@ -40,7 +44,7 @@ def likelihood_ratio_test(smaller: Estimates, larger: Estimates) -> Test:
         raise ValueError(f"The batches have different shapes: {smaller.batch_shape} and {larger.batch_shape}.")
     dtype = min(smaller.params.dtype, larger.params.dtype, key=lambda dtype: dtype.itemsize)
     test, refused = per_model(
-        _compare, larger, None, (smaller.replace(encoding=None), len(smaller.batch_shape)), dtype=dtype
+        _compare, larger, None, (smaller._replace(encoding=None), len(smaller.batch_shape)), dtype=dtype
     )
     if not isinstance(refused, jax.core.Tracer):
         for message, flags in zip(REFUSALS, np.asarray(refused).reshape(-1, len(REFUSALS)).T):
@@ -58,24 +62,30 @@ def _kind(result: Estimates) -> tuple[object, ...]:
 
 
 def _compare(larger: Estimates, smaller: Estimates, dtype: np.dtype) -> tuple[Test, Array]:
-    pairs = zip(*map(jax.tree.leaves, (smaller.family, larger.family)))
+    pairs, df_resid = zip(*map(jax.tree.leaves, (smaller.family, larger.family))), model_df(larger)
     df = ((~larger.aliased).sum() - (~smaller.aliased).sum()).astype(larger.params.dtype) * _free_share(larger)
-    eps = float(np.finfo(dtype).eps)
+    eps, remainder = float(np.finfo(dtype).eps), smaller.remainder - larger.remainder
     if larger.spec.estimated_overdispersion:
-        worse, better, same_family = -2 * smaller.log_likelihood, -2 * larger.log_likelihood, np.True_
+        worse, same_family = -2 * smaller.log_likelihood, np.True_
+        gain = (worse + 2 * larger.log_likelihood) - 2 * remainder
+        # In a linear model 2·Δlog L = n·log(1 + q·F/df_resid).
+        scaled = xp.expm1(xp.maximum(gain, 0) / larger.n_obs) * larger.df_resid
     else:
-        worse, better = smaller.deviance, larger.deviance
+        worse = smaller.deviance
         same_family = xp.asarray([xp.allclose(a, b, 4 * eps, 0) for a, b in pairs], worse, bool).all()
+        gain = (worse - larger.deviance) + remainder
+        scaled = xp.maximum(gain, 0)
     checks = [
-        same_rows(smaller.checksum, larger.checksum, dtype),
+        *checksums.compare(smaller.checksum, larger.checksum, dtype),
         same_family,
         df >= 0,
-        ~(better - worse > eps**0.5 * (xp.abs(worse) + larger.dispersion)),
+        df != 0,
+        np.True_ if df_resid is None else df_resid > 0,
+        ~(-gain > eps**0.5 * (xp.abs(worse) + larger.dispersion)),
     ]
     valid = (smaller.status != Status.INVALID_INPUT) & (larger.status != Status.INVALID_INPUT)
     refused = xp.append(valid & ~xp.asarray(checks, worse, bool), ~(settled(smaller.status) & settled(larger.status)))
-    chi_squared = xp.where(refused.any(), xp.nan, xp.maximum(worse - better, 0) / larger.dispersion)
-    return refer(larger, chi_squared, xp.round(df)), refused
+    return refer(xp.where(refused.any(), xp.nan, scaled / larger.dispersion), xp.round(df), df_resid), refused
 
 
 def _free_share(result: Estimates) -> float:

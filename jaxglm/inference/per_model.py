@@ -18,7 +18,7 @@ def extra_axes(array: Any, rank: int) -> int:
     """How many more axes an array or design has than the `rank` that it has for one model."""
     if isinstance(array, Design):
         return len(array.batch_shape)
-    return 0 if array is None else max(array.ndim - rank, 0)
+    return max((max(leaf.ndim - rank, 0) for leaf in jax.tree.leaves(array)), default=0)
 
 
 def data_axes(data: Data, y_rank: int, eta_rank: int) -> Data:
@@ -36,12 +36,12 @@ def per_model(
     argument's batch axes are the last of the result's.
     """
     # Names are no part of the arithmetic, and each set of them would compile it again.
-    result = result.replace(encoding=None)
+    result = result._replace(encoding=None)
     arguments, depth = [tree for tree, _ in others], len(result.batch_shape)
     mode = Mode.of((result, data, arguments), (result.params, None if data is None else data.X))
     # The fits of a path came from the host one by one, however many they are.
     mode = mode.for_batch(math.prod(result.batch_shape) if result.alphas is None else min(result.alphas.size, 1))
-    result = result.replace(family=mode.cast_floats(result.family))
+    result = result._replace(family=mode.cast_floats(result.family))
     axes: Any = None
     if data is not None:
         data = data.cast(mode)

@@ -1,6 +1,7 @@
 """A fitted model applied to rows."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,25 +10,30 @@ import numpy as np
 from jaxglm.algebra.designs import Design
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import norm
 from jaxglm.basics.control import possibly
+from jaxglm.basics.placement import beside
 from jaxglm.basics.precision import dot
 from jaxglm.basics.reading import check_choice
 from jaxglm.basics.rowwise import where_rows
 from jaxglm.data.arguments import Data, is_table
+from jaxglm.data.validity import present_rows
 from jaxglm.families.derivatives import mean_slopes
-from jaxglm.inference.covariance import cov_root
+from jaxglm.inference.covariance import cov_root, standard_error
+from jaxglm.inference.determined import apply_to_rows, outside_span, refuse_outside, row_drifts
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import per_model
 
+AS_UNSEEN = 'Pass unseen="nan", or unseen="reference" to take the aliased coefficients as 0.'
 
-def read_rows(result: Estimates, X: Any, unseen: str = "raise", **arrays: Any) -> Data:
+
+def read_rows(result: Estimates, X: Any, unseen: str = "raise", extrapolate: str = "raise", **arrays: Any) -> Data:
     """The arguments as data, refused if they lack one of those named that the fit had."""
     check_choice("unseen", unseen, ("raise", "reference", "nan"))
+    check_choice("extrapolate", extrapolate, ("raise", "clip", "extend"))
     if result.encoding is not None and is_table(X):
         from jaxglm.data.tables import apply
 
-        X, arrays = apply(result.encoding, X, arrays, unseen, result.spec.drop_missing)
+        X, arrays = apply(result.encoding, X, arrays, unseen, result.spec.drop_missing, extrapolate)
     elif result.encoding is not None and not result.encoding.plain and not isinstance(X, Design):
         columns = ", ".join(result.encoding.columns)
         raise ValueError(f"The model encodes a table's columns, so X must be a table or a dict with these: {columns}.")
@@ -37,14 +43,7 @@ def read_rows(result: Estimates, X: Any, unseen: str = "raise", **arrays: Any) -
         if value is None and name in result.spec.given:
             neutral = "offset=0 gives rates" if name == "offset" else f"{name}=1 weights all rows alike"
             raise ValueError(f"The model was fitted with {name}, so pass {name} here too. {neutral}.")
-    return Data.read(X, **arrays)
-
-
-def apply_to_rows(result: Estimates, X: Design, coefficients: Array) -> Array:
-    """Each row's product, (n, ...), with coefficients (P, ...) whose intercept is at the result's centre."""
-    if not result.spec.intercept:
-        return X.centred(result.centre).matvec(coefficients)
-    return X.centred(result.centre[:, 1:]).matvec(coefficients[1:]) + coefficients[0]
+    return Data.read(X, result.classes, **arrays)
 
 
 def linear_predictor(result: Estimates, data: Data) -> Array:
@@ -57,9 +56,28 @@ def unless_failed(result: Estimates, values: Array) -> Array:
     return xp.where(xp.isnan(result.params).any(), xp.nan, values)
 
 
-def predict(result: Estimates, X: Any, offset: Any, kind: str, unseen: str) -> Any:
+def _where_determined(
+    function: Callable[..., Array], result: Estimates, data: Data, unseen: str, remedy: str, *others: Any, **static: Any
+) -> Any:
+    """`per_model` of a function of each row. One outside the training rows' span is treated as `unseen` says."""
+    if unseen == "reference":
+        return per_model(function, result, data, *others, **static)
+    values, outside = per_model(_masked, result, data, *others, inner=function, **static)
+    if unseen == "raise":
+        refuse_outside(result, outside, remedy)
+    return values
+
+
+def _masked(result: Estimates, data: Data, *others: Any, inner: Any, **static: Any) -> tuple[Array, Array]:
+    if possibly((outside := outside_span(result, data.X)).any()):
+        outside = outside & present_rows(data)
+    return where_rows(~outside, inner(result, data, *others, **static), xp.nan), outside
+
+
+def predict(result: Estimates, X: Any, offset: Any, kind: str, unseen: str, extrapolate: str) -> Any:
     check_choice("kind", kind, ("mean", "linear"))
-    return per_model(_predict, result, read_rows(result, X, unseen, offset=offset), kind=kind)
+    data = read_rows(result, X, unseen, extrapolate, offset=offset)
+    return _where_determined(_predict, result, data, unseen, AS_UNSEEN, kind=kind)
 
 
 def _predict(result: Estimates, data: Data, kind: str) -> Array:
@@ -68,38 +86,36 @@ def _predict(result: Estimates, data: Data, kind: str) -> Array:
     return unless_failed(result, eta if kind == "linear" else result.family.row_mean(eta))
 
 
-def predict_se(result: Estimates, X: Any, offset: Any, kind: str, unseen: str) -> Any:
+def predict_se(result: Estimates, X: Any, offset: Any, kind: str, unseen: str, extrapolate: str) -> Any:
     check_choice("kind", kind, ("mean", "linear"))
     result.require_cov()
-    data = read_rows(result, X, unseen, **({"offset": offset} if kind == "mean" else {}))
-    return per_model(_predict_se, result, data, kind=kind)
+    data = read_rows(result, X, unseen, extrapolate, **({"offset": offset} if kind == "mean" else {}))
+    return _where_determined(_predict_se, result, data, unseen, AS_UNSEEN, kind=kind)
 
 
 def _predict_se(result: Estimates, data: Data, kind: str) -> Array:
     eta, family, root = linear_predictor(result, data), result.family, cov_root(result)
+    drifts, error = row_drifts(result, data.X), partial(standard_error, result.spec)
+    unknown = (xp.abs(drifts) > 1).any(2)
     if kind == "mean" and family.eta_shape:
-        se = norm(dot(mean_slopes(family, eta), row_roots(result, data.X, root, lambda roots: roots)))
+        slopes = mean_slopes(family, eta)
+        se = error(dot(slopes, row_roots(result, data.X, root, lambda roots: roots)))
+        # A probability has a limit between 0 and 1 if its odds stand still, whatever the vanishing classes do.
+        still = (xp.abs(dot(slopes, drifts)) < slopes.diagonal(0, 1, 2)[:, :, None]).all(2)
+        unknown = unknown.any(1, keepdims=True) & ~still
     else:
-        se = row_roots(result, data.X, root, norm).reshape(eta.shape)
+        se = row_roots(result, data.X, root, error).reshape(eta.shape)
         se = se if kind == "linear" else se * xp.abs(mean_slopes(family, eta))
-    first, diverging = int(result.spec.intercept), result.diverging.reshape(len(root), -1).any(1)
-
-    def uses(marks: Array, block: Design) -> Array:
-        return ((block.expand() != 0) & marks).any(1).astype(se.dtype)
-
-    raw = data.X.centred(xp.zeros_like(result.centre[:, first:]))
-    if possibly(diverging[first:].any()):
-        se = where_rows(raw.each_block(uses, diverging[first:], len(root)) == 0, se, xp.nan)
-    unknown = diverging[:first].any() | (xp.isnan(result.se) & ~result.aliased & ~result.diverging).any()
-    return xp.where(unknown, xp.nan, se)
+    return xp.where(result.has_errors & ~unknown.reshape(se.shape), se, xp.nan)
 
 
 def simulate(result: Estimates, key: Any, X: Any, weights: Any, offset: Any) -> Any:
     if result.family.estimates_dispersion and not result.family.scalable:
         raise ValueError("A quasi-likelihood gives a mean and a variance, but no distribution to draw from.")
-    key = key if isinstance(key, jax.Array) else np.asarray(key)
+    data = read_rows(result, X, weights=weights, offset=offset)
+    key = beside((result.params, data), key if isinstance(key, jax.Array) else np.asarray(key))
     batched = min(key.ndim - (key.dtype == np.uint32 and key.shape[-1:] == (2,)), len(result.batch_shape))
-    return per_model(_simulate, result, read_rows(result, X, weights=weights, offset=offset), (key, batched))
+    return _where_determined(_simulate, result, data, "raise", "Leave such rows out.", (key, batched))
 
 
 def _simulate(result: Estimates, data: Data, key: Array) -> Array:

@@ -15,11 +15,11 @@ from jaxglm.basics.reading import as_array
 from jaxglm.basics.rowwise import where_rows
 from jaxglm.basics.sizes import sizes
 from jaxglm.basics.status import settled
-from jaxglm.data.arguments import check_indexes
+from jaxglm.data.labels import check_indexes
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.fitted import Fitted, on_rows
 from jaxglm.inference.predicting import read_rows, row_roots
-from jaxglm.inference.tests import Test, refer, refuse_penalised
+from jaxglm.inference.tests import Test, model_df, refer, refuse_penalised
 
 #: The fit's own columns score zero on its own rows. A χ² above this shows that the rows are not the fit's.
 STRAY_SCORE = 1e-2
@@ -92,4 +92,4 @@ def _score_test(fitted: Fitted, extra: Array) -> tuple[Test, Array, Array]:
     chi_squared, finite = map_blocks(of_block, xp.arange(candidates.shape[1], roots), max(1, sizes().transfer // n))
     own_rows = settled(result.status) & ~((stray**2).sum() > STRAY_SCORE * result.dispersion)
     chi_squared = xp.where(own_rows, chi_squared / result.dispersion, xp.nan).reshape(extra.shape[1:])
-    return refer(result, chi_squared, width), own_rows, finite
+    return refer(chi_squared, width, model_df(result)), own_rows, finite

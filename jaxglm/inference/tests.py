@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.inference.estimates import Estimates
@@ -14,7 +12,7 @@ class Test(NamedTuple):
     """The outcome of a test. It is NaN for a model where the test does not hold.
 
     Attributes:
-        statistic: χ² on `df` where the dispersion is known. Otherwise F, which is that over `df`.
+        statistic: χ² on `df`, or F where a dispersion was estimated or the rows were clustered.
         df: The number of restrictions.
         pvalue: The upper tail.
         log_pvalue: Its natural logarithm, which stays accurate where `pvalue` underflows.
@@ -26,13 +24,18 @@ class Test(NamedTuple):
     log_pvalue: Any
 
 
-def reference_df(result: Estimates) -> Array | None:
-    """The denominator's degrees of freedom in t and F, or `None` where the normal and χ² apply."""
+def model_df(result: Estimates) -> Array | None:
+    """The denominator's degrees of freedom in t and F under the model, or `None` where the normal and χ² apply."""
     return result.df_resid if result.family.estimates_dispersion or result.spec.estimated_overdispersion else None
 
 
-def refer(result: Estimates, chi_squared: Array, df: Any) -> Test:
-    df_resid, df = reference_df(result), xp.full(chi_squared.shape, df, chi_squared)
+def wald_df(result: Estimates) -> Array | None:
+    """The same for the fit's own covariance."""
+    return model_df(result) if result.df_clusters is None else result.df_clusters
+
+
+def refer(chi_squared: Array, df: Any, df_resid: Array | None) -> Test:
+    df = xp.full(chi_squared.shape, df, chi_squared)
     log_pvalue = log_tail(chi_squared, df, xp.inf if df_resid is None else df_resid)
     return Test(chi_squared if df_resid is None else chi_squared / df, df, xp.exp(log_pvalue), log_pvalue)
 
@@ -43,8 +46,3 @@ def refuse_penalised(result: Estimates, test: str, allowed: tuple[str, ...] = ()
             f"The {test} test does not hold under a {result.spec.penalty} penalty, since the estimates do not "
             "maximise the likelihood. Fit without the penalty."
         )
-
-
-def same_rows(checksum: Array, other: Array, dtype: Any) -> Array:
-    """Whether two checksums agree, to what sums in this dtype can."""
-    return (xp.abs(checksum - other) <= float(np.finfo(dtype).eps) ** 0.7 * (checksum + other)).all()

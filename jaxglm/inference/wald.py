@@ -5,19 +5,23 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxglm.algebra.cholesky import inverse_cholesky, only
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import norm
 from jaxglm.basics.mode import Mode
+from jaxglm.basics.naming import by_name
+from jaxglm.basics.placement import beside
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.programs import USES, Program
 from jaxglm.basics.reading import as_array
 from jaxglm.basics.rowwise import by_row
-from jaxglm.inference.covariance import params_root
+from jaxglm.inference.covariance import params_root, signs, standard_error
+from jaxglm.inference.determined import has_error
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import per_model
 from jaxglm.inference.tails import critical_value, log_two_sided
-from jaxglm.inference.tests import Test, refer, reference_df, refuse_penalised
+from jaxglm.inference.tests import Test, refer, refuse_penalised, wald_df
 
 
 def _read_level(level: Any) -> Any:
@@ -46,26 +50,17 @@ def _elementwise(program: Program, estimate: Any, *others: Any, **static: Any) -
 
 
 def conf_int(result: Estimates, level: Any) -> Any:
-    return _elementwise(_interval, result.params, result.se, reference_df(result), _read_level(level))
+    return _elementwise(_interval, result.params, result.se, wald_df(result), beside(result.params, _read_level(level)))
 
 
 def pvalues(result: Estimates, log: bool) -> Any:
-    return _elementwise(_pvalues, result.params, result.se, reference_df(result), log=log)
-
-
-def _by_name(names: tuple[str, ...], weights: Any, name: str, rank: int) -> np.ndarray:
-    """From a dict or a pandas object. An entry has any axis for the combinations, then `rank` for the classes."""
-    weights = {key: as_array(value, name) for key, value in weights.items()}
-    if unknown := [key for key in weights if key not in names]:
-        raise ValueError(f"{name} names {unknown[0]!r}, which is not among the result's `names`.")
-    return np.stack(np.broadcast_arrays(*(weights.get(key, 0) for key in names)), -1 - rank)
+    return _elementwise(_pvalues, result.params, result.se, wald_df(result), log=log)
 
 
 def _read_combinations(result: Estimates, values: Any, name: str) -> Any:
     """Weights on the parameters as (size,) or (m, size)."""
     shape = result.params.shape[len(result.batch_shape) :]
-    named = hasattr(values, "keys") and all(isinstance(key, str) for key in values.keys())  # noqa: SIM118
-    values = _by_name(result.names, values, name, len(shape) - 1) if named else as_array(values, name)
+    values = beside(result.params, by_name(values, result.names, name, 0, -len(shape)))
     if values.shape[-len(shape) :] == shape:
         values = values.reshape(*values.shape[: -len(shape)], -1)
     if values.ndim not in (1, 2) or values.shape[-1] != np.prod(shape):
@@ -79,19 +74,18 @@ def _read_combinations(result: Estimates, values: Any, name: str) -> Any:
 
 
 def _combine(result: Estimates, weights: Array) -> tuple[Array, Array, Array]:
-    """The combinations' estimates, the root of their covariance, and whether each uses only determined parameters."""
-    known = ~((weights != 0) & xp.isnan(result.se).ravel()).any(-1)
-    return dot(weights, result.params.ravel()), dot(weights, params_root(result)), known
+    """The combinations' estimates, the root of their covariance, and whether each has a standard error."""
+    return dot(weights, result.params.ravel()), dot(weights, params_root(result)), has_error(result, weights)
 
 
 class Contrast(NamedTuple):
-    """Linear combinations of the parameters. Those that involve an aliased or diverging one have only an estimate.
+    """Linear combinations of the parameters. Those that the data don't determine have only an estimate.
 
     Attributes:
         estimate: cᵀθ.
         se: Its standard error.
         statistic: Their ratio.
-        df_resid: The degrees of freedom of its t distribution. They are infinite where the dispersion is known.
+        df_resid: The degrees of freedom of its t distribution. They are infinite for the normal.
         pvalue: Two-sided.
         log_pvalue: Its natural logarithm.
     """
@@ -105,7 +99,7 @@ class Contrast(NamedTuple):
 
     def conf_int(self, level: Any = 0.95) -> Any:
         """The interval's ends, in a last axis of length 2."""
-        return _elementwise(_interval, self.estimate, self.se, self.df_resid, _read_level(level))
+        return _elementwise(_interval, self.estimate, self.se, self.df_resid, beside(self.se, _read_level(level)))
 
 
 def contrast(result: Estimates, c: Any) -> Contrast:
@@ -125,8 +119,8 @@ def contrast(result: Estimates, c: Any) -> Contrast:
 
 
 def _contrast(result: Estimates, weights: Array) -> Contrast:
-    (estimate, root, known), df_resid = _combine(result, weights), reference_df(result)
-    se = xp.where(known, norm(root), xp.nan)
+    (estimate, root, known), df_resid = _combine(result, weights), wald_df(result)
+    se = xp.where(known, standard_error(result.spec, root), xp.nan)
     log_pvalue = log_two_sided(estimate / se, df_resid)
     df = xp.full_like(se, xp.inf if df_resid is None else df_resid)
     return Contrast(estimate, se, estimate / se, df, xp.exp(log_pvalue), log_pvalue)
@@ -142,8 +136,12 @@ def wald_test(result: Estimates, R: Any, r: Any = 0) -> Test:
     """
     refuse_penalised(result, "Wald", ("Firth",))
     result.require_cov()
-    R, r = _read_combinations(result, R, "R"), as_array(r, "r") * 1.0
+    if hasattr(R, "columns") and hasattr(r, "iloc") and not r.index.equals(R.index):
+        raise ValueError("R and r have different indexes, so it is unclear which value each restriction has.")
+    R, r = _read_combinations(result, R, "R"), beside(result.params, as_array(r, "r") * 1.0)
     R = R.reshape(-1, R.shape[-1])
+    if isinstance(R, np.ndarray) and not R.any():
+        raise ValueError("R restricts nothing, so the test has no degrees of freedom.")
     if r.shape not in ((), (len(R),)):
         raise ValueError(f"r has shape {r.shape}, but R has {len(R)} rows.")
     return per_model(_wald_test, result, None, (R, 0), (r, 0))
@@ -159,7 +157,8 @@ def _wald_test(result: Estimates, R: Array, r: Array) -> Test:
     estimate, root, known = _combine(result, R)
     tolerance = 16 * len(R) * epsilon(result.params)
     # The restrictions' own rank, in units of each parameter's standard error.
-    scaled, lengths = _unit_rows(R * xp.nan_to_num(result.se).ravel())
+    units = norm(params_root(result))
+    scaled, lengths = _unit_rows(R * units)
     own, sizes = xp.left_singular(scaled)
     own, df = own * (sizes > tolerance), (sizes > tolerance).sum()
     target = xp.broadcast_to(r, estimate.shape) / lengths
@@ -167,7 +166,10 @@ def _wald_test(result: Estimates, R: Array, r: Array) -> Test:
     root, lengths = _unit_rows(root)
     axes, sizes = xp.left_singular(root)
     counted = xp.arange(len(sizes), sizes) < df
-    chi_squared = xp.where(counted, (dot((estimate - r) / lengths, axes) / sizes) ** 2, 0).sum()
+    distances = xp.where(counted, dot((estimate - r) / lengths, axes) / sizes, 0)
+    if result.spec.two_way:
+        unit = xp.where(counted, dot(root.T, axes) / sizes, 0)
+        distances = dot(distances, inverse_cholesky(only(dot(unit.T * signs(result.spec, root), unit), counted)))
     # A covariance from fewer clusters than restrictions is singular.
-    holds = known.all() & consistent & (df <= (sizes > tolerance).sum())
-    return refer(result, xp.where(holds, chi_squared, xp.nan), df)
+    holds = known.all() & consistent & (df > 0) & (df <= (sizes > tolerance).sum())
+    return refer(xp.where(holds, (distances**2).sum(), xp.nan), df, wald_df(result))

@@ -7,9 +7,8 @@ import jax
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import ratio, stop_gradient
-from jaxglm.basics.blocks import sum_in_cache
 from jaxglm.basics.control import possibly, select
-from jaxglm.basics.rowwise import everywhere, opaque, row_sums, weighted_sum, where_rows
+from jaxglm.basics.rowwise import everywhere, opaque, where_rows
 from jaxglm.data.arguments import Data
 from jaxglm.data.validity import faultless, finite_rows, holds, present_rows
 from jaxglm.families import Family
@@ -27,8 +26,6 @@ class Problem(NamedTuple):
     """(n,): how many observations each row stands for, if its prior weight is positive."""
     total_weight: Array
     n_obs: Array
-    checksum: Array
-    """A few sums that are the same for fits of the same observations, in any order."""
     intact: Array | None
     """(n,): the rows whose values could be fitted, whatever their weight. `None` if no weights were given."""
     shrinkage: Any = None
@@ -75,13 +72,7 @@ def pose(data: Data, family: Family, penalty: Penalty | None, intercept: bool) -
     valid = valid & holds(family) & holds(penalty)
     intact = None if unweighted else intact & exposed & finite_X
     total, n_obs = (weights * counts).sum(), where_rows(weights > 0, counts, 0).sum()
-    checksum = xp.append(stop_gradient(total), sum_in_cache(_response_sums, stop_gradient((y, shares))))
-    return Problem(objective, valid, weights, counts, total, n_obs, checksum, intact, shrinkage)
-
-
-def _response_sums(rows: tuple[Array, Array]) -> Array:
-    y, shares = where_rows(rows[1] > 0, row_sums(rows[0]), 0), rows[1]
-    return xp.stack([weighted_sum(shares, values) for values in (xp.abs(y), xp.maximum(y, 0), xp.sqrt(xp.abs(y)))])
+    return Problem(objective, valid, weights, counts, total, n_obs, intact, shrinkage)
 
 
 def _weights(data: Data, exposed: Array) -> tuple[Array, Array, Array]:

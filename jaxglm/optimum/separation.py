@@ -140,7 +140,7 @@ def _moved_params(objective: Objective, null: Array, errors: Array) -> Array:
     errors = errors + objective.scaling.rank_tolerance * xp.abs(vectors)
     if objective.coding is not None:
         errors = dot(errors, xp.abs(objective.coding.T))
-    errors = objective.scaling.replace(centre=-xp.abs(objective.scaling.centre)).to_params(errors)
+    errors = objective.scaling._replace(centre=-xp.abs(objective.scaling.centre)).to_params(errors)
     return (xp.abs(objective.scaling.to_params(objective.decode(vectors))) > errors).any(1)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxglm.algebra import probes
 from jaxglm.algebra.curvature import Curvature
 from jaxglm.algebra.whitening import Whitening, whiten_once
 from jaxglm.basics import arrays as xp
@@ -44,6 +45,10 @@ class Solution(NamedTuple):
     escape: Array
     """(P, K): added to θ, it takes those margins to their limit."""
     barrier: Array | None
+    span_probes: Array
+    """(P, 2): probes for the directions that aliasing leaves open."""
+    limit_probes: Array
+    """(Q, 2): those for the directions that separation does."""
 
 
 def blank(
@@ -118,7 +123,14 @@ def solve(
         troubled = troubled | (valid & ~xp.isfinite(whitening.vectors.sum() + information_root.sum()))
         status = xp.where(troubled, UNFINISHED, status)
     marks = ~whitening.kept, separation.diverging, separation.gone
-    return Solution(run.theta, eta, status, run.n_iter, run.root, information_root, *marks, escape, barrier)
+    dropped = ~whitening.kept if columns is None else ~whitening.kept & columns
+    found = (
+        probes.mix(xp.where(marked & xp.isfinite(vectors), vectors, 0), objective.scaling)
+        if thorough and possibly(marked.any())
+        else xp.zeros((len(marked), probes.COUNT), theta)
+        for vectors, marked in ((whitening.vectors, dropped), (separation.null, separation.pinned))
+    )
+    return Solution(run.theta, eta, status, run.n_iter, run.root, information_root, *marks, escape, barrier, *found)
 
 
 def _run_with_remedies(

@@ -1,6 +1,7 @@
 """What a penalty tells the objective."""
 
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import safe_sqrt
+from jaxglm.basics.naming import keys_of, places
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.pytree import Setting, number
 
@@ -24,6 +26,8 @@ class Penalty(Setting):
 
     #: Whether it has an ℓ₁ part, which selects columns, and so gives a `shrinkage` in place of a `quadratic`.
     selects: ClassVar[bool] = False
+    #: Whether it draws coefficients towards zero, which biases them, and determines those that the data don't.
+    shrinks: ClassVar[bool] = True
     #: Whether it shrinks a factor's levels alike, so that none is made the reference.
     keeps_levels: ClassVar[bool] = False
 
@@ -31,6 +35,16 @@ class Penalty(Setting):
     def coding(self) -> str:
         """How it fixes a redundant η. A quadratic penalty is least when each column's coefficients sum to zero."""
         return "free" if self.selects else "centred"
+
+    @property
+    def kind(self) -> str:
+        """The name of the library's penalty that it is, or derives from."""
+        own = [kind for kind in type(self).__mro__ if kind.__module__.startswith("jaxglm.") and kind is not Penalty]
+        return (own[0] if issubclass(own[0], Penalty) else type(self)).__name__
+
+    def by_position(self, names: Sequence[str], terms: Mapping[str, list[str]]) -> Self:
+        """This penalty, with any labelled numbers in the order of the design's columns."""
+        return self
 
     def shrinkage(self, design: Design, scaling: Scaling, weights: Array) -> Shrinkage | None:
         return None
@@ -46,12 +60,27 @@ class Penalty(Setting):
 class ColumnPenalty(Penalty):
     """A penalty that is a sum over the coefficients."""
 
-    static, keeps_levels = ("standardize",), True
+    static, keeps_levels = ("standardize", "labels"), True
     ranks: ClassVar = {"factors": 1}
+    labels: tuple[str, ...] | None = None
 
     def __init__(self, alpha: Any = 1.0, *, factors: Any = None, standardize: bool = False) -> None:
-        self.alpha, self.factors, self.standardize = number(alpha), number(factors), bool(standardize)
+        self.labels = keys_of(factors)
+        self.factors = number(list(factors.values())).T if isinstance(factors, Mapping) else number(factors)
+        self.alpha, self.standardize = number(alpha), bool(standardize)
         self.check()
+
+    def argument(self, name: str) -> Any:
+        if name == "factors" and self.labels is not None:
+            return dict(zip(self.labels, self.factors.T))
+        return super().argument(name)
+
+    def by_position(self, names: Sequence[str], terms: Mapping[str, list[str]]) -> Self:
+        if self.labels is None:
+            return self
+        order = places(self.labels, names, "factors", terms)
+        factors = self.factors if order is None else xp.where(order < 0, 1, self.factors[..., order])
+        return self._replace(factors=factors, labels=None)
 
     def rules(self) -> dict[str, Any]:
         numbers = {"alpha": self.alpha, "factors": 1 if self.factors is None else self.factors}
@@ -61,7 +90,7 @@ class ColumnPenalty(Penalty):
         if self.factors is not None and self.factors.shape != (n_columns,):
             raise ValueError(
                 f"factors has shape {self.factors.shape}, but X has {n_columns} columns. "
-                "Give one factor for each column, or level of one, and none for the intercept."
+                "Give one factor for each column, or level of one, and none for the intercept; or name them in a dict."
             )
 
     def strengths(self, design: Design, scaling: Scaling, weights: Array) -> tuple[Array, Array]:

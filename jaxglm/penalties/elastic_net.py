@@ -12,7 +12,8 @@ class ElasticNet(ColumnPenalty):
     Args:
         alpha: The strength.
         l1_ratio: From 0, a ridge, to 1, the lasso.
-        factors: f, one for each column of X. They are used as given, and 0 leaves a column unpenalised.
+        factors: f, one for each column of X, or a dict or series by name, where those left out are 1. They are used
+            as given, and 0 leaves a column unpenalised.
         standardize: Penalise each coefficient times its column's weighted standard deviation, as glmnet does.
     """
 

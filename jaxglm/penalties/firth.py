@@ -11,3 +11,5 @@ class Firth(Penalty):
         >>> jaxglm.fit([0, 0, 1, 1], [0, 0, 1, 1], jaxglm.Binomial(), penalty=jaxglm.Firth()).predict([0, 1]).round(4)
         array([0.1667, 0.8333])
     """
+
+    shrinks = False

@@ -1,10 +1,12 @@
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
+from jaxglm.basics.naming import keys_of, places
 from jaxglm.basics.pytree import number
 from jaxglm.penalties.base import Penalty
 
@@ -15,12 +17,21 @@ class Quadratic(Penalty):
     Args:
         alpha: The strength.
         matrix: M, (p, p), symmetric and positive semidefinite, with no row for the intercept. See `difference_matrix`.
+            A pandas table is matched by name, and the columns that it leaves out are unpenalised.
     """
 
+    static = ("labels",)
     ranks: ClassVar = {"matrix": 2}
+    labels: tuple[str, ...] | None = None
 
     def __init__(self, alpha: Any = 1.0, matrix: Any = None) -> None:
-        self.alpha, self.matrix = number(alpha), number(matrix)
+        self.alpha, self.matrix, self.labels = number(alpha), number(matrix), keys_of(matrix)
+        if (
+            self.labels
+            and hasattr(matrix, "loc")
+            and places([str(x) for x in matrix.index], self.labels, "matrix") is not None
+        ):
+            self.matrix = number(matrix.loc[matrix.columns])
         shape = np.shape(self.matrix)
         if len(shape) < 2 or shape[-1] != shape[-2]:
             raise ValueError(
@@ -33,6 +44,11 @@ class Quadratic(Penalty):
                 np.linalg.eigvalsh(self.matrix) < -rounding
             ):
                 raise ValueError("matrix must be symmetric and positive semidefinite, as D.T @ D is for any D.")
+
+    def by_position(self, names: Sequence[str], terms: Mapping[str, list[str]]) -> Self:
+        if (order := places(self.labels, names, "matrix")) is None:
+            return self._replace(labels=None)
+        return self._replace(matrix=self.matrix[order][:, order] * np.outer(order >= 0, order >= 0), labels=None)
 
     def rules(self) -> dict[str, Any]:
         return {

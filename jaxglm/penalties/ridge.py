@@ -9,7 +9,8 @@ class Ridge(ColumnPenalty):
 
     Args:
         alpha: The strength.
-        factors: f, one for each column of X. They are used as given, and 0 leaves a column unpenalised.
+        factors: f, one for each column of X, or a dict or series by name, where those left out are 1. They are used
+            as given, and 0 leaves a column unpenalised.
         standardize: Penalise each coefficient times its column's weighted standard deviation, as glmnet does.
     """
 

@@ -13,7 +13,7 @@ from jaxglm.inference.estimates import Estimates
 from jaxglm.results.summary import estimated_classes, notes
 
 with extra("dataframes"):
-    import narwhals as nw
+    import narwhals.stable.v2 as nw
 
 
 class _Line(NamedTuple):

@@ -1,35 +1,25 @@
 """A fit's status in words."""
 
-import sys
-import warnings
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxglm.basics.status import FitWarning, Status
-from jaxglm.inference.estimates import Estimates
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import on_host
+from jaxglm.basics.precision import epsilon
+from jaxglm.basics.status import Status
+from jaxglm.families import Family
+from jaxglm.inference.estimates import Estimates, Spec
+from jaxglm.results import advice
 
 #: A message names at most this many parameters.
 MAX_NAMED = 12
 
-ADVICE = {
-    Status.MAX_ITER: "the solver used up its iterations short of the optimum. Raise max_iter or epochs.",
-    Status.STALLED: (
-        "no step lowers the loss, yet the point is not a checked optimum. Lower a fixed learning rate, fit in float64, "
-        "give a start inside the link's domain, or check that a family of your own is smooth and bounded below. "
-        "Under an ℓ₁ penalty, more coefficients may be nonzero than the working set holds: raise alpha."
-    ),
-    Status.SEPARATED: (
-        "no finite estimate exists, because some rows can be fitted perfectly. The other parameters have their "
-        "limiting values. For finite estimates use penalty=Firth() or Ridge(), or merge rare levels."
-    ),
-    Status.BOUNDARY: (
-        "the optimum lies on the edge of the link's domain, where standard errors do not hold. "
-        "Use a link that keeps the mean in range, such as log for amounts and logit for probabilities."
-    ),
-    Status.INVALID_INPUT: "the data or a setting is invalid. Fit one such model eagerly to learn the cause.",
-}
+FRACTIONAL = (
+    "y times the weights is not a whole number of successes in some rows. Pass the trials as weights, or for "
+    "fractions that are not counts use QuasiBinomial(), since the binomial's standard errors don't hold for them."
+)
 
 
 def _named(result: Estimates, mask: Any) -> str:
@@ -43,44 +33,47 @@ def tally(statuses: Any) -> dict[Status, int]:
     return {Status(code): int(count) for code, count in zip(codes, counts)}
 
 
-def describe_batch(counts: dict[Status, int], aliased: int) -> str:
-    """What went wrong in a batch, given how many models have each status and aliased columns. Empty if nothing."""
-    total = sum(counts.values())
+def flags(result: Estimates) -> Any:
+    """(..., 2): whether each model has aliased columns, and whether it has fractional successes."""
+    return xp.stack([result.aliased.reshape(*result.batch_shape, -1).any(-1), result.fractional], -1)
+
+
+def describe_batch(counts: dict[Status, int], flagged: Any, spec: Spec, family: Family) -> str:
+    """What went wrong in a batch, given how many models have each status and each of the `flags`. Empty if nothing."""
+    total, (aliased, fractional) = sum(counts.values()), map(int, flagged)
     lines = [
-        f"{count:,} of {total:,} models {'is' if count == 1 else 'are'} {status.name}: {ADVICE[status]}"
+        f"{count:,} of {total:,} models {'is' if count == 1 else 'are'} {status.name}: "
+        + advice.for_status(status, spec, family)
         for status, count in counts.items()
         if count and status != Status.CONVERGED
     ]
     if aliased:
         lines.append(f"{aliased:,} of {total:,} models have aliased columns, which `aliased` marks.")
+    if fractional:
+        lines.append(f"In {fractional:,} of {total:,} models {FRACTIONAL}")
     return "\n".join(lines)
 
 
 def describe(result: Estimates) -> str:
     """What a user should know about how a fit ended. Empty if nothing."""
+    result = result if on_host(result.status) else jax.device_get(result)
+    spec, family = result.spec, result.family
     if result.batch_shape:
-        aliased = np.asarray(result.aliased).reshape(np.size(result.status), -1).any(1)
-        return describe_batch(tally(result.status), int(aliased.sum()))
+        return describe_batch(tally(result.status), flags(result).reshape(-1, 2).sum(0), spec, family)
     status, lines = Status(int(result.status)), []
     if status != Status.CONVERGED:
-        lines.append(f"{status.name}: {ADVICE[status]}")
+        constant = spec.intercept and result.null_deviance < epsilon(result.params) ** 0.5
+        lines.append(f"{status.name}: {advice.for_status(status, spec, family, constant)}")
     if result.diverging.any():
-        lines.append(f"Diverging: {_named(result, result.diverging)}.")
+        lines += [f"Diverging: {_named(result, result.diverging)}.", advice.for_references(result)]
     if result.aliased.any():
         lines.append(
             f"Aliased: {_named(result, result.aliased)}. Each is a combination of earlier columns, so it gets "
-            "coefficient 0. Remove such columns, or use penalty=Ridge() to keep them."
+            f"coefficient 0. {advice.for_aliasing(spec)}"
         )
-    return " ".join(lines)
-
-
-def warn(message: str) -> None:
-    """Warn, if there is a message, from the line of the user's code that called the library."""
-    if message:
-        frame, level = sys._getframe(), 1
-        while frame.f_back and frame.f_globals.get("__name__", "").startswith("jaxglm."):
-            frame, level = frame.f_back, level + 1
-        warnings.warn(message, FitWarning, stacklevel=level)
+    if result.fractional:
+        lines.append(FRACTIONAL)
+    return " ".join(filter(None, lines))
 
 
 def brief(result: Estimates) -> str:

@@ -42,7 +42,7 @@ class FitResult(Estimates):
 
     @property
     def pvalues(self) -> Any:
-        """Two-sided Wald p-values: from t where a dispersion or overdispersion was estimated, or else the normal."""
+        """Two-sided Wald p-values: from t under clusters or an estimated (over)dispersion, or else the normal."""
         return wald.pvalues(self, log=False)
 
     @property
@@ -78,19 +78,27 @@ class FitResult(Estimates):
 
         return to_frame(self, exponentiate, exponentiate if references is None else references, level, backend)
 
-    def predict(self, X: Any, *, offset: Any = None, kind: str = "mean", unseen: str = "raise") -> Any:
+    def predict(
+        self, X: Any, *, offset: Any = None, kind: str = "mean", unseen: str = "raise", extrapolate: str = "raise"
+    ) -> Any:
         """The mean for each row of X, or with `kind="linear"` its η: (n,), or (n, K) for a vector η.
 
-        A model fitted with an offset needs one here too. `offset=0` gives rates.
+        A model fitted to a table takes a table. It matches the columns by name.
 
-        A model fitted to a table takes a table. It matches the columns by name, and finds the offset there if the fit
-        did. A level that the fit did not see raises, unless `unseen` is `"reference"` or `"nan"`.
+        Args:
+            offset: Needed if the fit had one, unless it found that in its table. `offset=0` gives rates.
+            unseen: For a level that the fit did not see, or a row outside the span of its rows: `"raise"`,
+                `"reference"` or `"nan"`. In a batch or under a transformation the latter row gives NaN by default.
+            extrapolate: For a value beyond a spline's range: `"raise"`, `"clip"` to take the nearest end, or `"extend"`
+                to go on as R does.
         """
-        return predicting.predict(self, X, offset, kind, unseen)
+        return predicting.predict(self, X, offset, kind, unseen, extrapolate)
 
-    def predict_se(self, X: Any, *, offset: Any = None, kind: str = "mean", unseen: str = "raise") -> Any:
-        """The standard error of each prediction, by the delta method. NaN where it rests on a diverging parameter."""
-        return predicting.predict_se(self, X, offset, kind, unseen)
+    def predict_se(
+        self, X: Any, *, offset: Any = None, kind: str = "mean", unseen: str = "raise", extrapolate: str = "raise"
+    ) -> Any:
+        """The standard error of each prediction, by the delta method. NaN where η has no finite limit."""
+        return predicting.predict_se(self, X, offset, kind, unseen, extrapolate)
 
     def simulate(self, key: Any, X: Any, *, weights: Any = None, offset: Any = None) -> Any:
         """A new response for each row of X. `key` is a JAX random key or an integer seed.

@@ -13,9 +13,9 @@ from jaxglm.data.encoding import Encoding
 from jaxglm.families import Family
 from jaxglm.inference.estimates import Estimates, Spec
 from jaxglm.links import LINKS, BaseLink, Link
+from jaxglm.results import migrations
 
-#: Format 1 has no encoding, and no `drop_missing` in its spec.
-FORMAT = 2
+FORMAT = len(migrations.STEPS) + 1
 
 
 def flatten(result: Estimates) -> dict[str, Any]:
@@ -34,7 +34,9 @@ def fields_of(state: dict[str, Any]) -> dict[str, Any]:
     """The inverse of `flatten`, for this format and every earlier one."""
     if state["format"] > FORMAT:
         raise ValueError(f"This result was saved in format {state['format']}, by a newer jaxglm. Upgrade to open it.")
-    family, encoding = _restore_family(state["family"]), state.get("encoding") and Encoding.restore(state["encoding"])
+    for step in migrations.STEPS[state["format"] - 1 :]:
+        state = step(state)
+    family, encoding = _restore_family(state["family"]), state["encoding"] and Encoding.restore(state["encoding"])
     return {"spec": Spec(**state["spec"]), "family": family, "encoding": encoding, **state["arrays"]}
 
 
@@ -55,7 +57,7 @@ def _restore_family(state: dict[str, Any]) -> Family:
     if isinstance(link := settings.get("link"), str):
         settings["link"] = LINKS[link]()
     elif link is not None:
-        settings["link"] = Link(link[0]).replace(inverse=Function(*link))
+        settings["link"] = Link(link[0])._replace(inverse=Function(*link))
     if "functions" in settings:
         settings["functions"] = {name: Function(*parts) for name, parts in settings["functions"].items()}
     # Not through the constructor, whose checks would refuse the numbers of a model that was invalid.

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from jaxglm.basics.status import Status, arrived
+from jaxglm.basics.rowwise import by_row
+from jaxglm.basics.status import Status, arrived, settled
 from jaxglm.inference import wald
 from jaxglm.inference.estimates import Estimates
-from jaxglm.inference.tests import reference_df
+from jaxglm.inference.tests import wald_df
 from jaxglm.results import messages
 
 
@@ -58,7 +59,8 @@ def estimated_classes(result: Estimates) -> list[int]:
 
 def notes(result: Estimates) -> np.ndarray:
     """What is to be said of each parameter."""
-    return np.select([result.aliased, result.diverging], ["aliased", "diverging"], "")
+    few = result.df_clusters is not None and np.isnan(result.se) & by_row(settled(result.status), result.params)
+    return np.select([result.aliased, result.diverging, few], ["aliased", "diverging", "too few clusters"], "")
 
 
 def terms(result: Estimates) -> tuple[list[str], np.ndarray]:
@@ -98,7 +100,7 @@ def _title(result: Estimates) -> str:
     if spec.penalty:
         parts.append(f"{spec.penalty} penalty")
     if spec.cov not in ("model", None):
-        parts.append(f"{spec.cov} standard errors")
+        parts.append(f"{'two-way ' * spec.two_way}{spec.cov} standard errors")
     return ", ".join(parts)
 
 
@@ -111,7 +113,7 @@ def _of_one(result: Estimates, level: float) -> Summary:
     labels, places = terms(result)
     columns = {"estimate": map(_number, result.params.ravel()[places])}
     if result.spec.cov is not None:
-        letter, ends = "z" if reference_df(result) is None else "t", wald.conf_int(result, level).reshape(-1, 2)[places]
+        letter, ends = "z" if wald_df(result) is None else "t", wald.conf_int(result, level).reshape(-1, 2)[places]
         with np.errstate(divide="ignore", invalid="ignore"):
             statistics = (result.params / result.se).ravel()[places]
         columns |= {

@@ -26,9 +26,10 @@ class StochasticGradient(Solver):
     """Stochastic gradient descent on minibatches. One iteration is one epoch.
 
     Args:
-        optimizer: Any Optax optimiser. It gets each minibatch's gradient of J in your own units, so
-            `optax.sgd(α)` with `batch_size=1` is the textbook θ ← θ + α·(y − h(x))·x. Its noise does not die away, so
-            expect `MAX_ITER`. Without one, the steps are whitened and variance-reduced (SVRG), and converge.
+        optimizer: An Optax optimiser. It gets each minibatch's gradient of J in your own units, and J itself as
+            `value` if it asks. So `optax.sgd(α)` with `batch_size=1` is the textbook θ ← θ + α·(y − h(x))·x. Its noise
+            does not die away, so expect `MAX_ITER`. Without one, the steps are whitened and variance-reduced (SVRG),
+            and converge.
         batch_size: The rows in each minibatch. The last of an epoch may be smaller.
         epochs: The most passes over the rows.
         shuffle: Whether each epoch takes the rows in a new random order.
@@ -36,7 +37,8 @@ class StochasticGradient(Solver):
         tol: As for `Newton`.
     """
 
-    static = ("batch_size", "shuffle")
+    static = ("batch_size", "shuffle", "reads_loss")
+    reads_loss = False
 
     def __init__(
         self,
@@ -47,9 +49,18 @@ class StochasticGradient(Solver):
         seed: Any = 0,
         tol: Any = None,
     ) -> None:
+        if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+            raise TypeError(f"optimizer must be an object such as optax.adam(0.01), not {optimizer!r}.")
         self.optimizer = None if optimizer is None else (Function(optimizer.init), Function(optimizer.update))
         self.batch_size, self.shuffle, self.seed = operator.index(batch_size), bool(shuffle), seed
         super().__init__(epochs, tol)
+
+    def argument(self, name: str) -> Any:
+        if name == "optimizer" and self.optimizer is not None:
+            import optax  # slow to import
+
+            return optax.GradientTransformationExtraArgs(*(part.function for part in self.optimizer))
+        return super().argument("max_iter" if name == "epochs" else name)
 
     def rules(self) -> dict[str, Any]:
         return super().rules() | {"batch_size must be at least 1": self.batch_size >= 1}
@@ -61,9 +72,8 @@ class StochasticGradient(Solver):
     def bind(self, params: jax.ShapeDtypeStruct) -> Self:
         if self.optimizer is None:
             return self
-        init, update = self.optimizer
-        memory = jax.eval_shape(lambda params: init(params), params)
-        return self.replace(optimizer=(init.hoist(params), update.hoist(params, memory, params)))
+        optimizer, reads_loss = Optimizer(*self.optimizer).bound(params)
+        return self._replace(optimizer=tuple(optimizer), reads_loss=reads_loss)
 
     def init(self, model: NewtonModel, free: Array) -> Any:
         if self.optimizer is None:
@@ -96,8 +106,9 @@ class StochasticGradient(Solver):
         objective, (coordinates, *carry), optimizer = model.objective, state.memory, Optimizer(*self.optimizer)
 
         def update(carry: Any, batch: Objective) -> Any:
-            gradient = dot(coordinates.T, batch.gradient(dot(coordinates, carry[0][: len(coordinates)])))
-            return list(optimizer.step(gradient, *carry))
+            theta = dot(coordinates, carry[0][: len(coordinates)])
+            loss = _cost(batch, theta) if self.reads_loss else xp.zeros((), theta)
+            return list(optimizer.step(dot(coordinates.T, batch.gradient(theta)), loss, *carry))
 
         carry = self._epoch(objective, state.steps, update, carry)
         theta = dot(coordinates, carry[0][: len(coordinates)])
@@ -116,6 +127,14 @@ class StochasticGradient(Solver):
         moved, gradient, length = descend(model, state, Line.along(model.objective, state.theta, step), gradient)
         pace = xp.where(length < 1, state.pace / 2, xp.minimum(1.2 * state.pace, 1))
         return moved._replace(pace=pace, stuck=pace < SLOWEST_PACE, memory=gradient)
+
+
+def _cost(objective: Objective, theta: Array) -> Array:
+    """J with the penalty. Where the family has no likelihood, half the deviance stands in for it."""
+    family, eta = objective.family, objective.predictor(theta)
+    costs = objective.per_row(lambda eta, y: family.row_cost(eta, y, xp.asarray(1, y)), eta)
+    costs = xp.where(xp.isnan(costs), objective.per_row(family.row_deviance, eta) / 2, costs)
+    return objective.mean(costs) + (theta * objective.penalty_gradient(theta)).sum() / 2
 
 
 def _permutation(seed: Any, epoch: Array, like: Array, n: int) -> Array:

@@ -1,5 +1,6 @@
 import math
 import pickle
+import re
 
 import formulaic
 import jax
@@ -12,7 +13,7 @@ import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from oracles import policies
+from oracles import R, policies
 
 import jaxglm
 from jaxglm.data.tables import Formula, apply, learn
@@ -43,7 +44,7 @@ def assert_encoded_as_formulaic_does(terms, penalty=None):
         "region * cover * age",
         "0 + region:cover + C(zone):log(power)",
         "region/C(zone)",
-        "bs(age, df=4):C(zone) + poly(power, 2):cr(exposure, df=3)",
+        "bs(age, df=4):C(zone) + poly(power, 2):cr(exposure, df=3, constraints='center')",
         "bs(age, df=5, include_intercept=True) + scale(power) + I(age > 40) + {power / age}",
         "C(region, contr.sum) * C(zone) + C(cover, contr.treatment('high'))",
         "C(region, Treatment('west')) + C(zone, contr.poly) + C(cover, levels=['high', 'low'])",
@@ -121,7 +122,7 @@ def test_a_pickle_keeps_the_knots_levels_and_the_callers_names():
     assert jax.tree.structure(restored) == jax.tree.structure(result)
     high = (FRAME.cover == "high").to_numpy()
     assert_allclose(restored.predict(FRAME[high].astype({"cover": str})), expected[high])
-    with pytest.raises(ValueError, match=r"bs\(power.*extrapolation"):
+    with pytest.raises(ValueError, match=r"bs\(power.*beyond its range"):
         restored.predict(FRAME.assign(power=1e6))
 
 
@@ -154,12 +155,108 @@ def test_a_dot_stands_for_the_columns_that_have_no_other_use():
     assert result.names == ("Intercept", "age", "region[T.north]", "region[T.west]", "cover[T.high]")
 
 
-@pytest.mark.parametrize("term", ["I(power - power.mean())", "I(power / power.max())", "I(power > power.median())"])
-def test_a_term_that_depends_on_the_whole_column_predicts_only_its_own_table(term):
-    result = jaxglm.fit_formula(f"claims ~ {term} + region + cover", FRAME, POISSON, offset="log_exposure")
-    assert_allclose(result.predict(FRAME).sum(), FRAME.claims.sum())
-    with pytest.raises(ValueError, match="depends on the whole column"):
-        result.predict(FRAME[:50])
+def test_a_dot_leaves_out_the_response_however_it_is_written():
+    frame = FRAME[["age", "claims", "power", "exposure"]].rename(columns={"claims": "n.claims"})
+    for left in "n.claims", "I((`n.claims` > 2).astype(int))", "center(`n.claims`)", "np.abs(Q('n.claims'))":
+        for right in ".", ". - exposure - n.claims":
+            result = jaxglm.fit_formula(f"{left} ~ {right}", frame, jaxglm.Gaussian(), weights="exposure")
+            assert result.names == ("Intercept", "age", "power")
+
+
+def test_columns_named_like_the_intercept_or_a_term_are_neither():
+    expected = jaxglm.fit_formula("claims ~ age * region + power", FRAME, POISSON)
+    frame = FRAME[["claims", "age", "region", "power"]].rename(columns={"age": 1, "power": 0})
+    for right in ". + `1`:region", "`1` * region + `0`":
+        result = jaxglm.fit_formula(f"claims ~ {right}", frame, POISSON)
+        assert_allclose(result.params, expected.params)
+    assert not jaxglm.fit_formula("claims ~ 0 + Intercept", FRAME.assign(Intercept=FRAME.age), POISSON).spec.intercept
+    for right, name in ("Intercept", "Intercept"), ("region + .", "region[T.west]"), ("log(age) + .", "log(age)"):
+        with pytest.raises(ValueError, match=re.escape(name) + ".*Rename"):
+            jaxglm.fit_formula(f"claims ~ {right}", FRAME[["claims", "age", "region"]].assign(**{name: 2.0}), POISSON)
+    with pytest.raises(ValueError, match="share a name"):
+        jaxglm.fit(frame.assign(**{"1": 2.0}), "claims", POISSON)
+
+
+@pytest.mark.parametrize("right", R["formulas"])
+def test_a_formula_means_what_it_does_in_r_on_repeated_rows(right):
+    result, expected = jaxglm.fit_formula(f"y ~ {right}", R["table"], POISSON, freq_weights="k"), R["formulas"][right]
+    assert_allclose(result.params, expected["params"], rtol=1e-7, atol=1e-9)
+    levels = [level for variable in result.encoding.predictors.values() for level in variable.levels or ()]
+    assert levels == list(np.ravel(expected["levels"])[1:])
+    if not np.isnan(expected["new"]).all():
+        assert_allclose(result.predict(R["new"], kind="linear", extrapolate="extend"), expected["new"], rtol=1e-7)
+
+
+def test_successes_and_failures_are_a_response_as_in_r():
+    table, expected = pd.DataFrame(R["table"]), R["trials"]
+    table = pd.concat([table.assign(f=6 - table.s), table[:1].assign(s=0, f=0)], ignore_index=True)
+    result = pickle.loads(pickle.dumps(jaxglm.fit_formula("cbind(s, f) ~ x", table, jaxglm.Binomial())))
+    assert_allclose([*result.params, result.aic], [*expected["params"], expected["aic"]])
+    assert_allclose(jaxglm.residuals(result, table)[:-1], expected["residuals"], atol=1e-8)
+    assert set(np.round(6 * result.simulate(0, table[["x"]], weights=6), 9)) <= set(range(7))
+    weighted = jaxglm.fit_formula("cbind(s, f) ~ x", table, jaxglm.QuasiBinomial(), weights="w")
+    assert_allclose(weighted.se / np.sqrt(weighted.dispersion), expected["weighted"], rtol=1e-6)
+    assert_allclose(jaxglm.deviance(weighted, table), weighted.deviance)
+    with pytest.raises(ValueError, match="negative count"):
+        jaxglm.fit_formula("cbind(s, -s) ~ x", table, jaxglm.Binomial())
+
+
+@pytest.mark.parametrize(
+    ("term", "expected"),
+    [
+        ("exp10(exposure)", 10**FRAME.exposure),
+        ("I(old + low)", 1 * (FRAME.age > 50) + (FRAME.cover == "low")),
+        ("np.add(old, ~low)", 1 * (FRAME.age > 50) + (FRAME.cover != "low")),
+        ("I(-(old | low))", -1 * ((FRAME.age > 50) | (FRAME.cover == "low"))),
+        ("np.exp(old)", np.exp(1.0 * (FRAME.age > 50))),
+        ("cover.map({'low': 1, 'high': 5})", 1 + 4 * (FRAME.cover == "high")),
+        ("I(center(age) * center(age))", (FRAME.age - FRAME.age.mean()) ** 2),
+    ],
+)
+def test_arithmetic_is_that_of_numbers(term, expected):
+    frame = FRAME.assign(old=FRAME.age > 50, low=(FRAME.cover == "low").astype("boolean"))
+    result = jaxglm.fit_formula(f"claims ~ {term}", frame, POISSON)
+    assert_allclose(result.predict(frame[:9], kind="linear"), result.intercept + result.coef * np.array(expected[:9]))
+
+
+@pytest.mark.parametrize("spline", ["cr(age, df=4)", "cc(age, df=4)", "cr(age, df=4) * cover"])
+def test_a_regression_spline_spans_what_its_whole_basis_does_without_aliasing(spline):
+    whole = formulaic.model_matrix(spline, USED)
+    assert_allclose(
+        jaxglm.fit_formula(f"claims ~ {spline}", FRAME, jaxglm.Gaussian()).predict(FRAME),
+        sm.OLS(FRAME.claims, whole).fit().fittedvalues,
+    )
+
+
+@pytest.mark.parametrize(
+    "term", ["cr(power, 3, constraints='center')", "I(power > power.quantile(0.7))", "standardize(power)"]
+)
+def test_what_a_term_learns_follows_the_frequency_weights(term):
+    counts = np.where(FRAME.power > 60, 9, FRAME.index % 2)
+    weighted = jaxglm.fit_formula(f"claims ~ {term}", FRAME, POISSON, freq_weights=counts)
+    assert_allclose(
+        weighted.params, jaxglm.fit_formula(f"claims ~ {term}", FRAME.loc[FRAME.index.repeat(counts)], POISSON).params
+    )
+
+
+def test_the_response_and_the_offset_learn_from_the_rows_that_are_fitted():
+    formula, frame = (
+        "scale(claims) ~ age + offset(power / power.max())",
+        FRAME.assign(age=FRAME.age.mask(FRAME.power > 70)),
+    )
+    dropped, complete = (
+        jaxglm.fit_formula(formula, x, jaxglm.Gaussian(), missing="drop") for x in (frame, frame.dropna())
+    )
+    assert_allclose(dropped.params, complete.params)
+
+
+@pytest.mark.parametrize("spline", ["bs(age, df=4)", "ns(age, df=3)", "cr(age, df=3)"])
+def test_a_value_beyond_a_splines_range_is_named_or_clipped(spline):
+    result, new = jaxglm.fit_formula(f"claims ~ {spline}", FRAME, POISSON), {"age": [40, 95, 3]}
+    for method in result.predict, result.predict_se:
+        with pytest.raises(ValueError, match=r"95 in row 1 and 1 more, beyond its range of 18 to 79.*extrapolate="):
+            method(new)
+        assert_allclose(method(new, extrapolate="clip"), method({"age": [40, 79, 18]}))
 
 
 def test_small_integers_do_not_overflow_and_a_lag_reaches_over_dropped_rows():
@@ -190,7 +287,22 @@ stray = np.zeros(len(FRAME))
     [
         ("claims ~ agee", "no column 'agee'. Did you mean 'age'"),
         ("claims ~ log(Power)", "no column 'Power'.*Did you mean 'power'"),
-        ("claims ~ sqrt(age)", "np.sqrt"),
+        ("claims ~ tanh(age)", "NumPy's is np.tanh"),
+        ("claims ~ pspline(age)", "not defined. Define or import"),
+        ("claims ~ . - agee", "removes 'agee'"),
+        ("claims ~ age - power", "removes 'power'"),
+        ("claims ~ age * region - age:power", "removes 'age:power'"),
+        ("claims ~ age + (-power)", "removes 'power'"),
+        ("claims ~ age + claims", "'claims' is in the response"),
+        ("log(claims + 1) ~ age:I(claims > 2)", r"right side too, in I\(claims > 2\)"),
+        ("I(claims / exposure) ~ offset(log(exposure))", "'exposure' is in the response"),
+        ("cbind(claims, 20 - claims) ~ age", "needs Binomial"),
+        ("claims ~ I(age > 30 & power < 50)", "parentheses"),
+        ("claims ~ I(region == 1)", "holds text"),
+        ("claims ~ I(age == '30')", "Drop the quotes"),
+        ("claims ~ np.log(age, power)", "takes 1"),
+        ("claims ~ poly(cover == 'low', 2)", "distinct values"),
+        ("claims ~ cut(age, c(20, 40, 90))", r"'cut.*' is missing or NaN in row"),
         ("claims ~ I(age + stray)", "'stray'.*Make it a column"),
         ("claims ~ log(text)", "'text' holds numbers as text"),
         ("claims ~ text", r"'text' holds numbers as text.*C\(\)"),

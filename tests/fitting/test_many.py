@@ -35,7 +35,7 @@ def test_whatever_has_one_more_axis_is_batched():
     batch = jaxglm.fit_many(X, Y, family, freq_weights=weights, penalty=jaxglm.Ridge(alphas))
     for result, a, alpha, counts in zip(batch, family.overdispersion, alphas, weights):
         single = jaxglm.fit(X, Y, jaxglm.NegativeBinomial(a), freq_weights=counts, penalty=jaxglm.Ridge(alpha))
-        chex.assert_trees_all_close(result.replace(n_iter=0), single.replace(n_iter=0), rtol=1e-6)
+        chex.assert_trees_all_close(result._replace(n_iter=0), single._replace(n_iter=0), rtol=1e-6)
 
 
 def test_a_batched_result_acts_as_its_models_do():

@@ -98,3 +98,12 @@ def test_a_path_runs_under_jit_and_grad(x64):
     expected = Lasso(0.1, tol=1e-12).fit(X, Y).coef_
     assert_allclose(value, expected[0], rtol=1e-6)
     assert_allclose(slopes, np.linalg.pinv(with_ones(X[:, expected != 0]))[1], atol=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
+def test_the_repeats_of_a_row_are_shared_out_as_rows_of_their_own_would_be():
+    """Held out whole, each of these six rows would be predicted from its neighbours alone."""
+    x, y, counts = np.eye(3)[[0, 0, 1, 1, 2, 2]], [0, 2, 3, 5, 8, 10], np.full(6, 400)
+    cv = jaxglm.fit_cv(x, y, GAUSSIAN, freq_weights=counts, alphas=[10, 1e-6], folds=8)
+    assert_allclose(cv.mean_deviance, [np.var(y), 1], rtol=0.01)
+    assert (cv.mean_deviance > [np.var(y), 1]).all()

@@ -128,9 +128,9 @@ def test_a_vector_is_one_column_and_no_columns_is_the_null_model():
 def test_dtypes_follow_the_input():
     X, y = simulate("Poisson")
     exact = jaxglm.fit(X, y, jaxglm.Poisson())
-    for single, kind in (X.astype(np.float32), np.ndarray), (jnp.asarray(X), jnp.ndarray):
+    for single, kind, dtype in (X.astype(np.float32), np.ndarray, float), (jnp.asarray(X), jnp.ndarray, np.float32):
         result = jaxglm.fit(single, y, jaxglm.Poisson())
-        assert isinstance(result.params, kind) and result.params.dtype == result.se.dtype == np.float32
+        assert isinstance(result.params, kind) and result.params.dtype == result.se.dtype == dtype
         assert_allclose(result.params, exact.params, atol=1e-5)
 
 

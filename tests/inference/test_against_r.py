@@ -1,15 +1,13 @@
-import json
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from oracles import R
 from scipy import stats
 
 import jaxglm
 
-R = json.loads((Path(__file__).parent.parent / "reference" / "r.json").read_text())
 X, ROWS = np.array(R["X"]), {"weights": R["weights"], "offset": R["offset"]}
 FAMILIES = {
     "gaussian": jaxglm.Gaussian(),
@@ -67,8 +65,9 @@ def test_likelihood_ratio_and_score_tests(name):
     larger, expected = fitted(name)
     test = jaxglm.likelihood_ratio_test(jaxglm.fit(X[:, :1], expected["y"], FAMILIES[name], **ROWS), larger)
     assert test.df == 2
-    assert_allclose(test.statistic, expected["ratio"], rtol=1e-6)
-    assert_allclose(test.pvalue, expected.get("ratio_pvalue", stats.f.sf(expected["ratio"], 2, 56)), rtol=1e-5)
+    ratio = expected.get("ratio") or np.expm1(expected["twice_log_ratio"] / 60) * 56 / 2
+    assert_allclose(test.statistic, ratio, rtol=1e-6)
+    assert_allclose(test.pvalue, expected.get("ratio_pvalue", stats.f.sf(ratio, 2, 56)), rtol=1e-5)
     if "score" in expected:
         scan = jaxglm.score_test(
             larger, X, expected["y"], np.c_[R["extra"], 1e6 + np.array(R["extra"]), X[:, 0] + 1], **ROWS

@@ -48,7 +48,7 @@ def test_frequency_weights_equal_repeated_rows_in_every_field(cov):
         "df_resid",
         "checksum",
     ):
-        assert_allclose(getattr(weighted, field), getattr(repeated, field), rtol=1e-8, err_msg=field)
+        assert_allclose(getattr(weighted, field), getattr(repeated, field), rtol=1e-8, atol=1e-14, err_msg=field)
 
 
 def test_wald_tests_and_contrasts_match_statsmodels():
@@ -129,6 +129,8 @@ def test_inference_that_does_not_hold_is_refused():
         (lambda: jaxglm.likelihood_ratio_test(smaller, jaxglm.fit(X, Y, jaxglm.Gaussian())), "same family"),
         (lambda: jaxglm.likelihood_ratio_test(fit, smaller), "smaller one first"),
         (lambda: jaxglm.likelihood_ratio_test(smaller, jaxglm.fit(X[::-1], Y, POISSON)), "not nested"),
+        (lambda: jaxglm.likelihood_ratio_test(fit, jaxglm.fit(X**3, Y, POISSON)), "no degrees of freedom"),
+        (lambda: jaxglm.wald_test(fit, np.zeros(4)), "no degrees of freedom"),
         (lambda: jaxglm.score_test(fit, X, Y[::-1], X[:, 0] ** 2), "not at its optimum"),
         (lambda: jaxglm.score_test(fit, X, Y, X[:, 0] * np.nan), "not finite"),
         (lambda: jaxglm.residuals(weighted, X, Y), "fitted with weights"),
@@ -141,3 +143,26 @@ def test_inference_that_does_not_hold_is_refused():
     ]:
         with pytest.raises(ValueError, match=cause):
             call()
+
+
+def test_models_are_compared_only_if_their_responses_come_in_one_order():
+    counts, shuffled = np.arange(len(Y)) % 3, np.random.default_rng(0).permutation(Y)
+    larger = jaxglm.fit(X, Y, POISSON, freq_weights=counts)
+    repeated = jaxglm.fit(X[:, :1].repeat(counts, 0), Y.repeat(counts), POISSON)
+    assert_allclose(jaxglm.likelihood_ratio_test(repeated, larger).statistic, repeated.deviance - larger.deviance)
+    for shift, family in (0, POISSON), (1e9, jaxglm.Gaussian()):
+        with pytest.raises(ValueError, match="different orders"):
+            jaxglm.likelihood_ratio_test(
+                jaxglm.fit(X[:, :1], shuffled + shift, family), jaxglm.fit(X, Y + shift, family)
+            )
+
+
+def test_a_likelihood_ratio_test_with_an_estimated_overdispersion_has_the_power_of_a_t_test():
+    """Large counts with a small overdispersion are all but log-normal."""
+    y, treated, family = (
+        np.array([100, 120, 90, 110, 1000, 1200, 900]) * 1e4,
+        np.arange(7) > 3,
+        jaxglm.NegativeBinomial(),
+    )
+    test = jaxglm.likelihood_ratio_test(jaxglm.fit(np.empty((7, 0)), y, family), jaxglm.fit(treated, y, family))
+    assert_allclose(test.statistic, stats.ttest_ind(np.log(y[:4]), np.log(y[4:])).statistic ** 2, rtol=0.15)

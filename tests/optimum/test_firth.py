@@ -33,3 +33,12 @@ def test_the_estimates_can_be_differentiated(x64):
 
     both = jax.jit(jax.value_and_grad(estimates))
     assert_allclose(both(0.1)[1], (both(0.101)[0] - both(0.099)[0]) / 0.002, rtol=1e-3)
+
+
+def test_a_subclass_is_fitted_and_tested_as_firths_correction():
+    class Corrected(jaxglm.Firth):
+        pass
+
+    result = jaxglm.fit([0, 0, 1, 1], [0, 0, 1, 1], jaxglm.Binomial(), penalty=Corrected())
+    assert_allclose(result.predict([0, 1]), [1 / 6, 5 / 6], rtol=1e-6)
+    assert_allclose(jaxglm.wald_test(result, [0, 1]).pvalue, result.pvalues[1])

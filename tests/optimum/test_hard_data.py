@@ -24,6 +24,11 @@ def powers(low, high, size=3):
     return st.lists(st.floats(low, high), min_size=size, max_size=size).map(lambda x: 10.0 ** np.array(x))
 
 
+def on(route, X):
+    """Only a JAX array is fitted in float32."""
+    return jnp.asarray(X) if route == "compiled" else X
+
+
 def poisson(X, y, weights=1.0, offset=0.0, **options):
     return jaxglm.fit(X, y, jaxglm.Poisson(), weights=weights * np.ones(N), offset=offset * np.ones(N), **options)
 
@@ -129,21 +134,21 @@ def test_a_far_start_finds_the_optimum(start):
 
 
 @given(seeds, st.floats(0, 13), st.floats(0, 3), st.floats(0, 3))
-def test_float32_converges_to_what_it_can_resolve(seed, level, shift, closeness):
+def test_float32_converges_to_what_it_can_resolve(route, seed, level, shift, closeness):
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((N, 3))
     y = rng.poisson(np.exp(level + X[:, 0] / 2)).astype(np.float32)
     X = np.float32(np.c_[X[:, 0] + 10**shift, X[:, 1], X[:, 1] + 10**-closeness * X[:, 2]])
-    single, double = poisson(X, y), poisson(X.astype(float), y)
+    single, double = poisson(on(route, X), y), poisson(X.astype(float), y)
     assert single.converged
     assert_allclose(single.predict(X, offset=0), double.predict(X, offset=0), rtol=1e-4)
     assert_allclose(single.se, double.se, rtol=5e-3)
 
 
-def test_float32_keeps_its_digits_over_millions_of_rows():
+def test_float32_keeps_its_digits_over_millions_of_rows(route):
     X, y = simulate("Poisson", p=1)
     result, exact = (
-        jaxglm.fit(np.float32(X).repeat(25_000, 0), y.repeat(25_000), jaxglm.Poisson()),
+        jaxglm.fit(on(route, np.float32(X).repeat(25_000, 0)), y.repeat(25_000), jaxglm.Poisson()),
         jaxglm.fit(X, y, jaxglm.Poisson()),
     )
     assert_allclose(result.params, exact.params, rtol=1e-5)

@@ -37,3 +37,19 @@ def test_the_estimate_can_be_differentiated(x64):
 
     both = jax.jit(jax.value_and_grad(estimates))
     assert_allclose(both(0.1)[1], (both(0.101)[0] - both(0.099)[0]) / 0.002, rtol=1e-3)
+
+
+def best_on_a_grid(y, groups):
+    means = np.array([y[groups == group].mean() for group in groups])
+    grid = np.geomspace(1e-9, 100, 2_000)[:, None]
+    return stats.nbinom.logpmf(y, 1 / grid, 1 / (1 + grid * means)).sum(1).max()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_higher_peak_is_found_whatever_the_size_of_the_counts(seed):
+    """One group is so large and even that the likelihood falls from zero, or peaks just above it."""
+    rng, groups = np.random.default_rng(seed), np.repeat([0, 1], [2 + seed % 3, 12])
+    level, spread = 10.0 ** rng.integers(1, 5), 10 ** rng.uniform(-4, 0.3)
+    y = rng.poisson(np.where(groups, level * rng.gamma(1 / spread, spread, len(groups)), 1e6))
+    result = jaxglm.fit(groups, y, jaxglm.NegativeBinomial())
+    assert result.converged and result.log_likelihood >= best_on_a_grid(y, groups) - 1e-5

@@ -28,7 +28,9 @@ def test_verdicts_agree_with_a_linear_program(kind, family, dtype):
     rng = np.random.default_rng(0)
     X, y, weights = map(np.array, zip(*(tricky_problem(rng, kind) for _ in range(120))))
     with pytest.warns(jaxglm.FitWarning, match="SEPARATED"):
-        batch = jaxglm.fit_many(X.astype(dtype), y, family, weights=weights)
+        batch = jax.device_get(
+            jaxglm.fit_many(X if dtype == np.float64 else jnp.asarray(X), y, family, weights=weights)
+        )
     assert 10 < batch.converged.sum() < 110
     for result, X_i, y_i, present, means in zip(batch, X, y, weights > 0, batch.predict(X)):
         gone, diverging = separation_by_lp(*margins(X_i[present], y_i[present], kind))

@@ -40,7 +40,7 @@ describe <- function(model) {
   for (kind in c("response", "pearson", "working")) found[[kind]] <- residuals(fit, kind)
   found$deviance_residuals <- residuals(fit, "deviance")
   for (kind in paste0("HC", 0:3)) found[[kind]] <- sqrt(diag(vcovHC(fit, kind)))
-  if (is.null(model[[2]])) return(c(found, overdispersion = 1 / fit$theta, ratio = (fit$twologlik - smaller$twologlik) / 2))
+  if (is.null(model[[2]])) return(c(found, overdispersion = 1 / fit$theta, twice_log_ratio = fit$twologlik - smaller$twologlik))
   known <- fit$family$family %in% c("binomial", "poisson")
   comparison <- anova(smaller, fit, test = if (known) "Chisq" else "F")
   c(found, list(
@@ -49,6 +49,29 @@ describe <- function(model) {
   ))
 }
 
+# Formulas, on a table whose rows have frequency weights, and on new rows that reach beyond its range.
+library(splines)
+table <- data.frame(x = round(runif(n, 1, 9), 2), z = X[, 1], k = weights, y = counts, s = rbinom(n, 6, plogis(eta)), w = offset + 1)
+new <- data.frame(x = c(0.5, 4.2, 11), z = c(0, 1, -1), k = 1:3)
+terms <- c(
+  "ns(x, df=4)", "ns(x, 3) * factor(k)", "0 + ns(x, df=3, intercept=TRUE)", "ns(x, knots=c(3, 5), Boundary.knots=c(2, 8))",
+  "bs(x, df=6, degree=2)", "poly(x, 3) + scale(z)", "log(x, 2) + log(x + 1, base=10)", "I((x + z)^2) + I(-2^z)",
+  "cut(x, c(0, 2.5, 5.12345, Inf))", "cut(z, 3, right=FALSE)", "cut(k, c(1, 2, 4), include.lowest=TRUE)",
+  "factor(k, levels=c(4, 9, 3, 2, 1), labels=c('d', 'i', 'c', 'b', 'a'))", "I((x > 4) + (z > 0) - (k == 2))",
+  "ifelse(x > 5, sqrt(x), pmax(z, 0, x - 4))"
+)
+formulas <- lapply(setNames(terms, terms), function(right) {
+  fit <- glm(as.formula(paste("y ~", right)), poisson, table[rep(1:n, weights), ], control = control)
+  # R cuts a new table into intervals of its own, and then fails.
+  list(params = coef(fit), new = tryCatch(suppressWarnings(predict(fit, new)), error = function(e) NA), levels = c("", unlist(fit$xlevels)))
+})
+fit <- glm(cbind(s, 6 - s) ~ x, binomial, table, control = control)
+weighted <- update(fit, weights = w)
+trials <- list(params = coef(fit), aic = AIC(fit), residuals = residuals(fit), weighted = sqrt(diag(vcov(weighted))))
+# With so few clusters the two-way covariance is not positive definite.
+two_way <- vcovCL(glm(counts ~ X, poisson, control = control), data.frame(clusters, weights))
+stopifnot(min(eigen(two_way)$values) < 0)
+
 json <- function(x) {
   if (is.list(x)) return(paste0("{", paste0('"', names(x), '": ', sapply(x, json), collapse = ",\n"), "}"))
   if (is.matrix(x)) return(paste0("[", toString(apply(x, 1, json)), "]"))
@@ -56,4 +79,6 @@ json <- function(x) {
   if (length(x) > 1) paste0("[", toString(items), "]") else items
 }
 inputs <- list(version = R.version.string, X = X, weights = weights, offset = offset, clusters = clusters, extra = extra)
-writeLines(json(c(inputs, list(models = lapply(models, describe)))), "r.json")
+writeLines(json(c(inputs, list(
+  models = lapply(models, describe), table = table, new = new, formulas = formulas, trials = trials, two_way = two_way
+))), "r.json")

@@ -38,6 +38,23 @@ def test_a_result_saved_in_format_2_opens_whole():
     assert_allclose(jaxglm.residuals(result, table, kind="response"), 0, atol=1e-9)
 
 
+@pytest.mark.parametrize("name", ["format_2_formulas", "format_3"])
+def test_saved_formulas_predict_what_they_did(name):
+    """Each file holds results beside their answers on the day that they were saved. Never regenerate one."""
+    for case in pickle.loads((SAVED / f"{name}.pickle").read_bytes()):
+        for result in case["result"], pickle.loads(pickle.dumps(case["result"])):
+            assert_allclose(result.predict(case["rows"]), case["predict"], err_msg=case["formula"])
+            assert_allclose(result.predict_se(case["rows"]), case["predict_se"], err_msg=case["formula"])
+            assert_allclose(result.pvalues, case["pvalues"], err_msg=case["formula"])
+            assert "Deviance" in str(result.summary())
+
+
+def test_a_saved_result_is_compared_with_a_new_one():
+    saved = pickle.loads((SAVED / "format_1.pickle").read_bytes())
+    null = jaxglm.fit(np.empty((4, 0)), [1, 3, 5, 7], jaxglm.Poisson())
+    assert_allclose(jaxglm.likelihood_ratio_test(null, saved).statistic, saved.null_deviance - saved.deviance)
+
+
 def test_estimators_and_a_cross_validation_saved_beside_format_2_open_whole():
     """Their families, links, penalties and solvers are saved by their modules' names. Never regenerate the file."""
     saved = pickle.loads((SAVED / "format_2_others.pickle").read_bytes())

@@ -5,6 +5,7 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 from oracles import scoring_step, simulate, with_ones
+from scipy import stats
 
 import jaxglm
 
@@ -87,3 +88,20 @@ def test_a_failed_line_search_is_stalled():
         return jax.lax.stop_gradient(value - (eta + y) ** 2) + (eta + y) ** 2
 
     assert unconverged(jaxglm.Newton(), jaxglm.CustomFamily(misleading)).status == jaxglm.Status.STALLED
+
+
+def test_an_optimiser_that_needs_the_loss_gets_it(x64):
+    optimizer, theta = optax.polyak_sgd(), np.zeros(4)
+    for rows in 2 * [slice(60), slice(60, None)]:
+        loss = -stats.poisson.logpmf(Y[rows], mean := np.exp(DESIGN[rows] @ theta)).mean()
+        gradient = DESIGN[rows].T @ (mean - Y[rows]) / 60
+        theta = theta - min(loss / (gradient @ gradient), 1) * gradient
+    assert_allclose(unconverged(jaxglm.StochasticGradient(optimizer, 60, epochs=2, shuffle=False)).params, theta)
+
+
+@pytest.mark.parametrize(
+    "optimizer", [optax.lbfgs(), optax.lookahead(optax.sgd(0.1), 2, 0.5), optax.contrib.dpsgd(0.1, 1, 1, key=0)]
+)
+def test_an_optimiser_that_needs_more_is_refused(optimizer):
+    with pytest.raises(ValueError, match="gradient and loss alone"):
+        jaxglm.fit(X, Y, jaxglm.Poisson(), solver=jaxglm.StochasticGradient(optimizer))

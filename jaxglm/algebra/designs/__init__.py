@@ -18,7 +18,7 @@ def for_host(design: Design) -> Design:
     if not isinstance(design, Compact):
         return HostDense(design.rows)
     twin = HostSparse if isinstance(design, Sparse | HostSparse) else HostCategorical
-    return twin.twin_of(design.replace(dense=for_host(design.dense)))
+    return twin.twin_of(design._replace(dense=for_host(design.dense)))
 
 
 def no_columns(n: int, like: Array) -> Design:

@@ -44,7 +44,7 @@ class Scaling(Node):
 
     def take_columns(self, index: Array) -> "Scaling":
         """The scaling of some columns, which with an intercept must begin with it."""
-        return self.replace(centre=self.centre[:, index], scale=self.scale[index], centre_size=self.centre_size[index])
+        return self._replace(centre=self.centre[:, index], scale=self.scale[index], centre_size=self.centre_size[index])
 
     def to_params(self, theta: Array) -> Array:
         """The user's parameters (P, ...) for coefficients (P, ...) of the standardised design."""
@@ -148,7 +148,7 @@ class Design(Node):
 
     def map_rows(self, function: Callable[[Array], Array]) -> "Design":
         """A selection or rearrangement of the rows."""
-        return self.replace(rows=jax.tree.map(function, self.rows))
+        return self._replace(rows=jax.tree.map(function, self.rows))
 
     def block_size(self, width: int = 0) -> int:
         """The rows in a block, for work that makes `width` numbers of each row. It is 0 where they are only a few."""
@@ -161,9 +161,9 @@ class Design(Node):
             return function(shared, self)
 
         def apply(fixed: Any, rows: Any) -> Array:
-            return function(fixed[0], fixed[1].replace(rows=rows))
+            return function(fixed[0], fixed[1]._replace(rows=rows))
 
-        return blocks.map_rows(apply, (shared, self.replace(rows=None)), self.rows, self.block_size(width))
+        return blocks.map_rows(apply, (shared, self._replace(rows=None)), self.rows, self.block_size(width))
 
     def sum_blocks(
         self, function: Callable[[Any, Self, Any, Array], Any], shared: Any, rows: Any, weights: Array, width: int = 0
@@ -173,9 +173,9 @@ class Design(Node):
             return function(shared, self, rows, weights)
 
         def apply(fixed: Any, block: Any, weights: Array) -> Any:
-            return function(fixed[0], fixed[1].replace(rows=block[0]), block[1], weights)
+            return function(fixed[0], fixed[1]._replace(rows=block[0]), block[1], weights)
 
-        fixed = shared, self.replace(rows=None)
+        fixed = shared, self._replace(rows=None)
         return blocks.sum_rows(apply, fixed, (self.rows, rows), weights, self.block_size(width))
 
     def map_and_sum(self, function: Callable[[Self, Any], tuple[Any, Any]], rows: Any) -> tuple[Any, Any]:

@@ -52,7 +52,7 @@ class Categorical(Compact):
                 members += [(*combination, *[size] * (depth - len(group))) for combination in combinations]
             row[:] = own.astype(np.int32).take(codes)
         design = cls(dense, places, columns, None, size)
-        return design.replace(members=np.array(members, np.int32).T) if members else design
+        return design._replace(members=np.array(members, np.int32).T) if members else design
 
     @property
     def owners(self) -> Array:
@@ -63,7 +63,7 @@ class Categorical(Compact):
 
     def map_rows(self, function: Callable[[Array], Array]) -> Design:
         columns, values = jax.tree.map(jax.vmap(function), (self.columns, self.values))
-        return self.replace(dense=self.dense.map_rows(function), columns=columns, values=values)
+        return self._replace(dense=self.dense.map_rows(function), columns=columns, values=values)
 
     def pair_sums(self, weights: Array) -> Array:
         size, pairs = self.n_codes, jnp.asarray(np.transpose(np.triu_indices(len(self.columns), 1)))

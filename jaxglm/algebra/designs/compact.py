@@ -89,7 +89,7 @@ class Compact(Design):
         return self.dense.like
 
     def cast(self, mode: Mode) -> Self:
-        return mode.cast_floats(self.replace(dense=None)).replace(dense=self.dense.cast(mode))
+        return mode.cast_floats(self._replace(dense=None))._replace(dense=self.dense.cast(mode))
 
     def _by_column(self, sums: Array) -> Array:
         """Sums for each code, (`n_codes`, ...), as those for each column and the padding, (P + 1, ...)."""
@@ -112,7 +112,7 @@ class Compact(Design):
         dense, scaling, finite = self.dense.standardised(present, intercept)
         places, size = xp.pad(self.places + intercept, int(intercept), 0), self.size + intercept
         columns, members = jax.tree.map(lambda array: array + intercept, (self.columns, self.members))
-        own = self.replace(dense=dense, places=places, columns=columns, members=members, size=size)
+        own = self._replace(dense=dense, places=places, columns=columns, members=members, size=size)
         scale = xp.full(size + 1, 1, self.like)
         squared_norm: Any = len(columns) * (1 if members is None else len(members))
         if self.values is not None:
@@ -120,10 +120,10 @@ class Compact(Design):
             magnitudes = xp.where(known & used[self.owners], xp.abs(self.values), 0)
             scale = power_of_two_below_reciprocal(xp.segment_max(magnitudes, own.columns, size + 1))
             values = self.values * scale[own.columns]
-            own = own.replace(values=xp.where(xp.abs(values) < LARGEST_ENTRY, values, 0))
+            own = own._replace(values=xp.where(xp.abs(values) < LARGEST_ENTRY, values, 0))
             finite = finite & (self.per_row((~known).sum(0)) == 0)
             squared_norm = xp.where(used, self.per_row((own.values**2).sum(0)), 0).max()
-        scaling = scaling.replace(
+        scaling = scaling._replace(
             centre=own._join(scaling.centre.T, xp.zeros((size + 1, 2), self.like)).T,
             scale=own._join(scaling.scale, scale),
             centre_size=own._join(scaling.centre_size, xp.zeros_like(scale)),
@@ -133,13 +133,13 @@ class Compact(Design):
 
     def centred(self, centre: Array) -> Design:
         shift = xp.set_at(xp.pad(centre.sum(0), 0, 1), self.places, 0)
-        return self.replace(dense=self.dense.centred(centre[:, self.places]), shift=shift)
+        return self._replace(dense=self.dense.centred(centre[:, self.places]), shift=shift)
 
     def cached(self) -> Design:
         return self.by_columns() if self.dense.n_columns <= NARROW else self
 
     def by_columns(self) -> Design:
-        return self.replace(dense=self.dense.by_columns())
+        return self._replace(dense=self.dense.by_columns())
 
     def take_columns(self, index: Array) -> Self:
         size = len(index)
@@ -152,7 +152,7 @@ class Compact(Design):
         columns = xp.append(renumbered, size + 1 + xp.arange(self.n_codes - self.size - 1, index, np.int32))[
             self.columns
         ]
-        return self.replace(dense=dense, places=places[chosen], columns=columns, members=members, size=size)
+        return self._replace(dense=dense, places=places[chosen], columns=columns, members=members, size=size)
 
     def each_block(self, function: Callable[[Any, Any], Array], shared: Any, width: int = 0) -> Array:
         def apply(fixed: Any, rows: Array) -> Array:

@@ -29,9 +29,14 @@ NARROW = 16
 
 
 class Dense(Design):
-    """The matrix `(rows − centre)·scale`, where `origin` (2, p) has already been subtracted from the user's X."""
+    """The matrix `(rows − centre)·scale`, where `origin` (2, p) has already been subtracted from the user's X.
 
-    static: ClassVar[tuple[str, ...]] = ("intercept",)
+    Attributes:
+        widened: Whether the rows were float32 before they were cast, and so carry its rounding.
+    """
+
+    static: ClassVar[tuple[str, ...]] = ("intercept", "widened")
+    widened = False
 
     def __init__(self, rows: Any, origin: Any = None) -> None:
         self.rows, self.origin = rows, origin
@@ -43,7 +48,8 @@ class Dense(Design):
         if not isinstance(self.rows, np.ndarray) or self.origin is not None:
             return mode.cast(self)
         if mode.dtype != np.float32 or self.dtype == np.float32:
-            return Dense(to_device(self.rows, mode.dtype))
+            design = Dense(to_device(self.rows, mode.dtype))
+            return design._replace(widened=True) if self.widened or self.dtype == np.float32 != mode.dtype else design
         # Centred before it is rounded, so that timestamps keep their digits.
         X, dtype = np.asarray(self.rows, float), mode.dtype
         finite = np.isfinite(X)
@@ -112,12 +118,12 @@ class Dense(Design):
             centre_size = (xp.abs(centre) + xp.abs(origin[0]) * 2.0**-29) * scale
         else:
             shift, centre_size = xp.zeros_like(origin), xp.zeros_like(scale)
-        scaling = Scaling(shift, scale, centre_size, row_norm, intercept, self.dtype)
-        return self.replace(centre=centre, scale=scale, intercept=intercept, origin=None), scaling, finite
+        scaling = Scaling(shift, scale, centre_size, row_norm, intercept, np.float32 if self.widened else self.dtype)
+        return self._replace(centre=centre, scale=scale, intercept=intercept, origin=None), scaling, finite
 
     def centred(self, centre: Array) -> Design:
         shift = centre if self.origin is None else centre - self.origin
-        return self.replace(centre=shift[0] + shift[1], origin=None)
+        return self._replace(centre=shift[0] + shift[1], origin=None)
 
     def cached(self) -> Design:
         if self.n_rows > self.block_size():
@@ -134,7 +140,7 @@ class Dense(Design):
         if self.centre is None or self.scale is None or len(index) == self.n_columns:
             return Dense(self.expand()[:, index])
         own = index - self.intercept
-        part = self.replace(rows=self.rows[:, own], centre=self.centre[own], scale=self.scale[own], intercept=False)
+        part = self._replace(rows=self.rows[:, own], centre=self.centre[own], scale=self.scale[own], intercept=False)
         return Dense(xp.where(own < 0, 1, part.expand()))
 
 

@@ -34,7 +34,7 @@ class HostCompact(Compact, HostOnly):
         return scipy.sparse.csr_array((data, self.columns.T.ravel(), self.starts), (self.n_rows, self.n_codes))
 
     def cached(self) -> Design:
-        return self.replace(dense=Small.of(self.dense)) if self.dense.n_columns <= NARROW else self
+        return self._replace(dense=Small.of(self.dense)) if self.dense.n_columns <= NARROW else self
 
     by_columns = cached
 
@@ -60,11 +60,11 @@ class HostCategorical(HostCompact, Categorical):
         starts = np.arange(n + 1, dtype=np.int32 if columns.size < 2**31 else int) * len(columns)
         own = cls(design.dense, design.places, columns, values, design.size)
         ones = np.ones(columns.size) if values is None else None
-        return own.replace(members=design.members, shift=design.shift, starts=starts, ones=ones)
+        return own._replace(members=design.members, shift=design.shift, starts=starts, ones=ones)
 
     def map_rows(self, function: Callable[[Array], Array]) -> Design:
         columns, values = jax.tree.map(lambda array: function(array.T).T, (self.columns, self.values))
-        return self.twin_of(self.replace(dense=self.dense.map_rows(function), columns=columns, values=values))
+        return self.twin_of(self._replace(dense=self.dense.map_rows(function), columns=columns, values=values))
 
     def pair_sums(self, weights: Array) -> Array:
         size, columns = self.n_codes, np.ascontiguousarray(self.columns, int)
@@ -84,14 +84,14 @@ class HostSparse(HostCompact):
         own = cls(
             design.dense, design.places, design.columns[:, :count], design.values[:, :count].astype(float), design.size
         )
-        return own.replace(owners=design.owners[:count], starts=design.starts)
+        return own._replace(owners=design.owners[:count], starts=design.starts)
 
     def per_row(self, strips: Array) -> Array:
         return np.bincount(self.owners, strips, self.n_rows)
 
     def _with_entries(self, index: Array, lengths: Array) -> Self:
         """Some of the entries, of which each row has so many."""
-        return self.replace(
+        return self._replace(
             columns=self.columns[:, index],
             values=self.values[:, index],
             owners=np.repeat(np.arange(len(lengths), dtype=self.owners.dtype), lengths),
@@ -102,7 +102,7 @@ class HostSparse(HostCompact):
         starts = function(self.starts[:-1])
         lengths = function(self.starts[1:]) - starts
         index = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
-        return self._with_entries(index, lengths).replace(dense=self.dense.map_rows(function))
+        return self._with_entries(index, lengths)._replace(dense=self.dense.map_rows(function))
 
     def take_columns(self, index: Array) -> Self:
         taken = super().take_columns(index)

@@ -50,7 +50,7 @@ class HostRows(Design, HostOnly):
         with blas_on_all_cores():
             for first in range(0, self.n_rows, MIN_GRAM_ROWS):
                 part = slice(first, first + MIN_GRAM_ROWS)
-                total = total + function(self.replace(rows=self.rows[part]), weights[part])
+                total = total + function(self._replace(rows=self.rows[part]), weights[part])
                 report(len(weights[part]), "row", self.n_rows)
         return total
 
@@ -61,7 +61,7 @@ class HostRows(Design, HostOnly):
 
     def map_and_sum(self, function: Callable[[Any, Any], tuple[Any, Any]], rows: Any) -> tuple[Any, Any]:
         def of_block(block: Any) -> tuple[Any, Any]:
-            return function(self.replace(rows=block[0]).unpacked(), block[1])
+            return function(self._replace(rows=block[0]).unpacked(), block[1])
 
         both = self.rows, rows
         return of_block(both) if self._in_cache else map_and_sum(of_block, both, self.rows.shape[1])
@@ -83,7 +83,7 @@ class HostDense(HostRows, Dense):
         return self.n_columns >= DEAR_COLUMNS and self.rows.size >= HOST_SHARED
 
     def rough(self) -> Design | None:
-        return self.replace(single=True) if self.n_columns <= ROUGH_COLUMNS else None
+        return self._replace(single=True) if self.n_columns <= ROUGH_COLUMNS else None
 
     def _centre(self, low: Array, high: Array) -> Array:
         centre = super()._centre(low, high)
@@ -95,7 +95,7 @@ class HostDense(HostRows, Dense):
                 return np.square(block._centred()) @ scale**2
             return np.square(block._centred() * scale).sum(1)
 
-        return self.replace(centre=centre if centre.any() else None).each_block(of_block, None)
+        return self._replace(centre=centre if centre.any() else None).each_block(of_block, None)
 
     def finite_rows(self) -> Array:
         return Design.finite_rows(self)
@@ -106,7 +106,7 @@ class HostDense(HostRows, Dense):
         tame = _is_tame(design.scale) and finite.all()
         if tame and not present.all():
             tame = self._squared_lengths(design.centre, design.scale).max() < LARGEST_ENTRY**2
-        return design.replace(centre=design.centre if design.centre.any() else None, tame=bool(tame)), scaling, finite
+        return design._replace(centre=design.centre if design.centre.any() else None, tame=bool(tame)), scaling, finite
 
     def centred(self, centre: Array) -> Design:
         return super().centred(centre.astype(float)) if centre.any() else self
@@ -122,10 +122,10 @@ class HostDense(HostRows, Dense):
     def unpacked(self) -> "HostDense":
         values = self._centred()
         if self.tame:
-            return self if values is self.rows else self.replace(rows=values, centre=None)
+            return self if values is self.rows else self._replace(rows=values, centre=None)
         values = values * self.scale
         values[~(np.abs(values) < LARGEST_ENTRY)] = 0
-        return self.replace(rows=values, centre=None, scale=None, tame=True)
+        return self._replace(rows=values, centre=None, scale=None, tame=True)
 
     def expand(self) -> Array:
         block = self.unpacked()
@@ -155,7 +155,7 @@ class HostDense(HostRows, Dense):
             rows = self.each_block(lambda own, block: block.rows.take(own, 1, mode="clip"), own)
         else:
             rows = self.rows[:, own]
-        return self.replace(rows=rows, centre=centre, scale=scale, intercept=ones).unpacked()
+        return self._replace(rows=rows, centre=centre, scale=scale, intercept=ones).unpacked()
 
     def matvec(self, coefficients: Array) -> Array:
         def product(b: Array, block: HostDense) -> Array:
@@ -192,7 +192,7 @@ class HostDense(HostRows, Dense):
     def _squared(self) -> "HostDense":
         """The squares of a block's entries."""
         block = self.unpacked()
-        return block.replace(rows=np.square(block.rows), scale=None if block.scale is None else block.scale**2)
+        return block._replace(rows=np.square(block.rows), scale=None if block.scale is None else block.scale**2)
 
     def squares(self, weights: Array) -> Array:
         return self.sum_blocks(lambda _, block, __, w: block._squared()._transposed(w), None, None, weights)
@@ -235,14 +235,14 @@ class Selected(HostRows):
     """Some of a host design's columns, too many to copy."""
 
     def __init__(self, whole: HostDense, index: Array) -> None:
-        self.whole, self.index, self.rows = whole.replace(rows=None), index, whole.rows
+        self.whole, self.index, self.rows = whole._replace(rows=None), index, whole.rows
 
     @property
     def n_columns(self) -> int:
         return len(self.index)
 
     def _whole(self) -> HostDense:
-        return self.whole.replace(rows=self.rows)
+        return self.whole._replace(rows=self.rows)
 
     def block_size(self, width: int = 0) -> int:
         return host_block_rows(self.n_rows, max(self.rows.shape[1], width))

@@ -48,7 +48,7 @@ class Sparse(Compact):
         design = cls(
             Dense(dense), np.flatnonzero(full).astype(np.int32), columns[None], np.pad(matrix.data, padding)[None], p
         )
-        return design.replace(owners=owners, starts=matrix.indptr.astype(np.int32))
+        return design._replace(owners=owners, starts=matrix.indptr.astype(np.int32))
 
     def per_row(self, strips: Array) -> Array:
         return jax.ops.segment_sum(strips, self.owners, self.n_rows, indices_are_sorted=True)
@@ -79,7 +79,7 @@ class Sparse(Compact):
         def packed(array: Array, padding: int) -> Array:
             return jnp.full_like(array, padding).at[:, jnp.where(kept, before[:-1], len(kept))].set(array, mode="drop")
 
-        return taken.replace(
+        return taken._replace(
             columns=packed(taken.columns, taken.size),
             values=packed(self.values, 0),
             owners=packed(self.owners[None], self.n_rows - 1)[0],

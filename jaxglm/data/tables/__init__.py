@@ -5,6 +5,6 @@ from jaxglm.basics.optional import extra
 with extra("dataframes"):
     from jaxglm.data.tables.applying import apply
     from jaxglm.data.tables.learning import learn
-    from jaxglm.data.tables.models import Formula
+    from jaxglm.data.tables.models import Formula, named_columns
 
-__all__ = ["Formula", "apply", "learn"]
+__all__ = ["Formula", "apply", "learn", "named_columns"]

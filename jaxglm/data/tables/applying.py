@@ -6,37 +6,47 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.algebra.designs import Design
+from jaxglm.basics.wording import listed
 from jaxglm.data.encoding import Encoding, Variable
+from jaxglm.data.labels import Crossed
 from jaxglm.data.tables.assembly import assemble
-from jaxglm.data.tables.columns import Factor, Table, as_factor, as_numbers, listed
-from jaxglm.data.tables.expressions import Scope, Values
+from jaxglm.data.tables.columns import Factor, Values, as_factor, as_numbers
 from jaxglm.data.tables.rows import RowReader
+from jaxglm.data.tables.scope import Scope
+from jaxglm.data.tables.table import Table
 
-REMEDY = 'Fill it in, or remove such rows. A model fitted with missing="drop" gives NaN for them.'
+REMEDY = 'Correct it, or remove such rows. A model fitted with missing="drop" gives NaN for them.'
 
 
 def locate(arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments, with those that name a column as variables."""
-    return {role: Variable.column(value) if isinstance(value, str) else value for role, value in arguments.items()}
+
+    def located(value: Any) -> Any:
+        if isinstance(value, Crossed):
+            return Crossed(*map(located, value))
+        return Variable.column(value) if isinstance(value, str) else value
+
+    return {role: located(value) for role, value in arguments.items()}
 
 
 def apply(
-    encoding: Encoding, X: Any, arguments: dict[str, Any], unseen: str, drop: bool
+    encoding: Encoding, X: Any, arguments: dict[str, Any], unseen: str, drop: bool, extrapolate: str = "raise"
 ) -> tuple[Design, dict[str, Any]]:
     """The design of a table, and the row-wise arguments as arrays. For `None` it looks where the fit did."""
-    table = Table(dict(X) if _is_one_row(X, encoding.columns) else X)
-    offsets = _offset_terms(encoding, arguments)
+    table = Table(dict(X) if _is_one_row(X, encoding.columns) else X, encoding.dtypes)
+    offsets = encoding.offsets if _terms_apply(encoding, arguments, "offset") else ()
+    trials = encoding.trials if _terms_apply(encoding, arguments, "weights") else None
     arguments = {role: encoding.arguments.get(role) if x is None else x for role, x in locate(arguments).items()}
-    for role, variable in [*arguments.items(), *(("offset", term) for term in offsets)]:
+    for role, variable in [*arguments.items(), *(("offset", term) for term in offsets), ("weights", trials)]:
         if isinstance(variable, Variable) and (lacking := [x for x in variable.columns if x not in table.names]):
             remedy = "offset=0 for rates" if role == "offset" else f"{role}="
             raise ValueError(
                 f"The table has no column {lacking[0]!r} for the model's {role}. Add it, or pass {remedy}."
             )
-    rows = RowReader(table, Scope(encoding.context, encoding.modules), arguments, offsets, drop)
-    rows.note_columns(encoding.predictors.values())
+    scope = Scope(encoding.context, encoding.modules)
+    rows = RowReader(table, scope, encoding.predictors.values(), arguments, offsets, trials, drop, extrapolate)
     complete = rows.complete.copy()
-    values = {name: rows.evaluate(variable, complete) for name, variable in encoding.predictors.items()}
+    values = {name: rows.evaluate(variable, complete, complete) for name, variable in encoding.predictors.items()}
     rows.refuse_missing(REMEDY)
     return encode(encoding, rows, values, rows.complete, unseen)
 
@@ -46,18 +56,16 @@ def _is_one_row(X: Any, columns: list[str]) -> bool:
     return isinstance(X, pd.Series) and X.name not in columns and bool(columns) and all(x in X.index for x in columns)
 
 
-def _offset_terms(encoding: Encoding, arguments: dict[str, Any]) -> tuple[Variable, ...]:
-    """The formula's offsets that still apply.
+def _terms_apply(encoding: Encoding, arguments: dict[str, Any], role: str) -> bool:
+    """Whether the formula's offsets, or its trials among the weights, still apply.
 
-    A single number stands for the whole offset. Anything else takes the place of the fit's `offset` argument, or if it
-    had none, of the formula's terms.
+    A single number stands for the whole. Anything else takes the place of the fit's argument, or if it had none, of
+    the formula's terms.
     """
-    offset = arguments.get("offset")
-    if "offset" not in arguments or (offset is None and encoding.arguments.get("offset", True) is None):
-        return ()
-    if offset is None or ("offset" in encoding.arguments and (isinstance(offset, str) or np.ndim(offset))):
-        return encoding.offsets
-    return ()
+    given = arguments.get(role)
+    if role not in arguments or (given is None and encoding.arguments.get(role, True) is None):
+        return False
+    return given is None or (role in encoding.arguments and (isinstance(given, str) or np.ndim(given) > 0))
 
 
 def encode(
@@ -80,7 +88,8 @@ def encode(
         if not (new := usable & (codes < 0)).any():
             continue
         if unseen == "raise":
-            remedy = 'Correct it, or pass unseen="reference" or unseen="nan" to predict.'
+            remedy = 'Correct it, or remove such rows. To predict for them, pass unseen="reference" or "nan".'
+            remedy = "Correct it, or add it to the levels in the formula." if rows.table.training else remedy
             _refuse_unseen(name, as_factor(column), new & rows.present, variable.levels, remedy)
         if unseen != "reference":
             unknown = unknown | new

@@ -1,23 +1,24 @@
 """A table's columns, from any library, as numbers or factors."""
 
-import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+
+from jaxglm.basics.wording import listed, warn
 
 #: A number as people and spreadsheets write one, and what they write in place of a missing one.
 NUMBER = re.compile(r"[-+−(]?\s*[$€£¥]?\s*-?[.,]?\d[\d\s.,']*(e[-+]?\d+)?\s*[%$€£¥)]?|[-+]?inf")
 BLANKS = {"", "-", "--", ".", "?", "na", "n/a", "#n/a", "nan", "none", "null", "missing", "unknown"}
 #: Text is taken for numbers if this share of its distinct values are. Levels such as 0, 1, 2 and 3+ stay below it.
 NUMERIC_SHARE = 0.9
-#: A message lists at most this many names.
-MAX_LISTED = 8
+#: Larger integers are identifiers, which float64 would merge.
+LARGEST_INTEGER = 2**53
 
 
 class Factor(NamedTuple):
@@ -53,21 +54,20 @@ class Factor(NamedTuple):
 Column = np.ndarray | Factor
 
 
+class Values(NamedTuple):
+    """A variable in every row of a table."""
+
+    column: Column
+    labels: tuple[str, ...] | None = None
+    """The names of several numeric columns, or the levels that a factor was given."""
+    contrasts: Any = None
+    spans_intercept: bool | None = None
+    """Whether its columns add up to a constant. By default a factor's do."""
+
+
 def label(value: Any) -> str:
     """A level's name. Levels are matched by it, so 7, 7.0 and "7" are one, whichever dtype a new table has."""
     return str(int(value)) if isinstance(value, float | np.floating) and float(value).is_integer() else str(value)
-
-
-def listed(names: Iterable[str]) -> str:
-    names = list(names)
-    more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
-    return ", ".join(map(repr, names[:MAX_LISTED])) + more
-
-
-def suggestion(name: str, choices: Iterable[str]) -> str:
-    lowered = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(name.lower(), lowered, 1)
-    return f"Did you mean {lowered[close[0]]!r}?" if close else f"There are {listed(lowered.values()) or 'none'}."
 
 
 def read_column(series: Any) -> Column:
@@ -77,8 +77,7 @@ def read_column(series: Any) -> Column:
     dtype, native = series.dtype, series.to_native()
     if dtype.is_float() or dtype.is_integer():
         numbers = np.asarray(series.to_numpy(), np.float32 if dtype == nw.Float32 else float)
-        # Larger integers are identifiers, which float64 would merge.
-        if dtype.is_float() or not (np.abs(numbers) >= 2**53).any():
+        if dtype.is_float() or not (np.abs(numbers) >= LARGEST_INTEGER).any():
             return numbers
     declared = dtype in (nw.Categorical, nw.Enum)
     if series.implementation.is_polars():
@@ -150,6 +149,20 @@ def refuse_numbers_as_text(column: Column, name: str) -> None:
         )
 
 
+def point_out_spellings(column: Column, name: str) -> None:
+    """Warn of a text column's levels that differ only in case or surrounding spaces."""
+    if not isinstance(column, Factor) or column.declared:
+        return
+    spellings: dict[str, list[str]] = {}
+    for level in column.labels:
+        spellings.setdefault(level.strip().casefold(), []).append(level)
+    if alike := [level for levels in spellings.values() if len(levels) > 1 for level in levels]:
+        warn(
+            f"{name!r} has levels that differ only in case or spaces, yet count as different: {listed(alike)}. "
+            "Correct them, or if they are meant, make the column categorical."
+        )
+
+
 def _is_text(column: Factor) -> bool:
     return any(isinstance(value, str) for value in column.values)
 
@@ -161,31 +174,3 @@ def _kind(column: Factor) -> str:
 def _numbers_as_text(column: Factor) -> bool:
     words = [word for name in column.labels if (word := name.strip().lower()) not in BLANKS]
     return bool(words) and sum(bool(NUMBER.fullmatch(word)) for word in words) >= NUMERIC_SHARE * len(words)
-
-
-class Table:
-    """The user's table. A column is read only when it is asked for, so the others may hold anything."""
-
-    def __init__(self, data: Any) -> None:
-        if isinstance(data, dict):
-            data = pd.DataFrame(data if any(map(pd.api.types.is_list_like, data.values())) else [data])
-        self.native = data
-        frame = nw.from_native(self.native, allow_series=True, pass_through=True)
-        if isinstance(frame, nw.Series):
-            frame = frame.alias(frame.name or "x0").to_frame()
-        if not isinstance(frame, nw.DataFrame):
-            remedy = "Call collect() on it first." if isinstance(frame, nw.LazyFrame) else ""
-            raise TypeError(f"Expected a pandas, Polars or Arrow table, not a {type(data).__name__}. {remedy}".strip())
-        self.frame, self.n_rows, self.backend = frame, len(frame), str(frame.implementation)
-        self.names = {str(name): name for name in frame.columns}
-        self._read: dict[str, Column] = {}
-
-    def __getitem__(self, name: str) -> Column:
-        if name not in self.names:
-            raise ValueError(f"The table has no column {name!r}. {suggestion(name, self.names)}")
-        if name not in self._read:
-            try:
-                self._read[name] = read_column(self.frame.get_column(self.names[name]))
-            except TypeError as error:
-                raise ValueError(f"{name!r} must hold one number or level in each row: {error}") from None
-        return self._read[name]

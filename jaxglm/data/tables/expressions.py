@@ -1,211 +1,238 @@
-"""The Python expressions in a formula, evaluated with formulaic's transforms."""
+"""A formula's expressions, evaluated so that a row's value never depends on the other rows of its table.
+
+The training table settles an expression's state: what its transforms learnt, the values of its aggregates, such as
+`x.mean()`, and its reach.
+
+- `"row"`: with those held fixed, its form proves that it goes by row.
+- `"checked"`: it calls something unknown. On every table it must give the same values to rows alone and in pieces.
+- `"table"`: it failed that check. It sees every row, as in R, and no other table is accepted.
+"""
 
 import ast
-import builtins
 import copy
 import hashlib
-import importlib
-import re
-import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator
 from decimal import Decimal
-from operator import length_hint
-from types import ModuleType
-from typing import Any, NamedTuple
+from functools import lru_cache
+from types import CodeType
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.cast import as_columns
-from formulaic.utils.stateful_transforms import stateful_eval
 
 from jaxglm.data.encoding import Variable
-from jaxglm.data.tables.columns import (
-    Column,
-    Factor,
-    Table,
-    as_factor,
-    label,
-    missing_rows,
-    read_column,
-    refuse_numbers_as_text,
-    suggestion,
-)
+from jaxglm.data.tables.columns import Column, Factor, Values, missing_rows, read_column, refuse_numbers_as_text
+from jaxglm.data.tables.formulaic_internals import is_stateful, unpack
+from jaxglm.data.tables.scope import Scope
+from jaxglm.data.tables.structure import goes_by_row, is_fixed, operands
+from jaxglm.data.tables.table import Table
+from jaxglm.data.tables.transforms import C, Refusal, Rows
 
-#: A string, which is passed over, or a name in backticks.
-QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+#: The check takes so many distinct rows alone, and then all the rows in so many pieces.
+ROWS_ALONE, PIECES = 32, 8
+#: An aggregate sees each row as often as it occurs. If that would add more rows than this, the counts are scaled down.
+MAX_REPEATS = 2**22
+LOST = "has lost what it learnt, since this version of Python spells it differently. Fit it again."
 
 
-class Values(NamedTuple):
-    """A variable in every row of a table."""
+def evaluate(variable: Variable, scope: Scope, table: Table, wanted: np.ndarray, rows: Rows) -> Values:
+    """An expression's values in the `wanted` (n,) ones of all the `rows`. The first evaluation fills in its state."""
+    expression = _Expression(variable, scope.names, table)
+    state = expression.state
+    complete = np.logical_and.reduce([wanted, *(~missing_rows(table[column]) for column in variable.columns)])
+    own, rows = rows.take(complete), rows._replace(counts=np.where(wanted, rows.counts, 0))
+    if state.get("reach") == "table":
+        expression.require(_digest(*expression.columns))
+        return expression.run(rows, state)
+    if not (own.counts if not state else complete).any():
+        return Values(np.full(table.n_rows, np.nan))
+    training = not state
+    if training:
+        state.update(expression.first_state(own))
+    values = expression.run(own, state, training)
+    if state["reach"] == "checked" and not expression.agrees_in_pieces(own, values):
+        if not training:
+            raise expression.refusal()
+        state.update(transforms={}, aggregates={}, reach="table", digest=_digest(*expression.columns))
+        return expression.run(rows, state, training)
+    # Format 2 knew such an expression's own table by its values.
+    if state["digest"]:
+        expression.require(_digest(values.column))
+    return values._replace(column=_spread(values.column, own.places, table.n_rows))
 
-    column: Column
-    labels: tuple[str, ...] | None = None
-    """The names of several numeric columns, or the levels that `C` was given."""
-    contrasts: Any = None
-    spans_intercept: bool | None = None
-    """Whether its columns add up to a constant. By default a factor's do."""
 
+class _Expression:
+    def __init__(self, variable: Variable, names: dict[str, Any], table: Table) -> None:
+        assert variable.code is not None and variable.state is not None
+        self.name, self.code, self.state, self.names = variable.name, variable.code, variable.state, names
+        self.titles, self.columns = variable.columns, [table[column] for column in variable.columns]
 
-def _categorical(data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True) -> Values:
-    """Formulaic's `C`, which stops at the codes."""
-    factor = as_factor(read_column(pd.Series(getattr(data, "__wrapped__", data))))._replace(declared=True)
-    return Values(factor, None if levels is None else tuple(map(label, levels)), contrasts, spans_intercept)
+    def refusal(self) -> ValueError:
+        return ValueError(
+            f"{self.name} depends on the whole column, so in another table it would mean something else. Make it a "
+            "column of the table. Aggregates that the formula itself writes out, such as x.mean(), are remembered."
+        )
 
+    def require(self, digest: str) -> None:
+        if self.state["digest"] not in (None, digest):
+            raise self.refusal()
 
-class Scope(NamedTuple):
-    """The names in a formula that are not columns."""
+    def first_state(self, rows: Rows) -> dict[str, Any]:
+        tree = ast.parse(self.code, mode="eval").body
+        aggregates = dict(self._aggregates(tree, rows))
+        reach = "row" if goes_by_row(tree, self.names, aggregates) else "checked"
+        return {"transforms": {}, "aggregates": aggregates, "reach": reach, "digest": None}
 
-    context: dict[str, Any]
-    modules: dict[str, str]
+    def _aggregates(self, node: ast.AST, rows: Rows) -> Iterator[tuple[str, Any]]:
+        """The largest parts that reduce columns to a few values, each as its source and those values."""
+        if is_fixed(node):
+            return
+        if isinstance(node, ast.Call | ast.Attribute | ast.Subscript) and operands(node, self.names) is None:
+            source = ast.unparse(node)
+            if (value := self._reduction(source, rows)) is not None:
+                yield source, value if (rows.counts == 1).all() else self._reduction(source, _repeated(rows))
+                return
+        for child in ast.iter_child_nodes(node):
+            yield from self._aggregates(child, rows)
 
-    def compile(self, name: str, source: str, table: Table, caller: Mapping[str, Any]) -> Variable:
-        """The variable for an expression. This scope gains whatever that takes from the caller's."""
-        tree = ast.parse(QUOTED.sub(lambda match: match[1] or f"Q({match[2]!r})", source).strip(), mode="eval")
-        # Python normalises the letters of a name.
-        spellings = {unicodedata.normalize("NFKC", column): column for column in table.names}
-        called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
-        local = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
-        columns: dict[str, int] = {}
-        scope = self
-
-        def placeholder(column: str) -> ast.Name:
-            return ast.Name(f"_{columns.setdefault(column, len(columns))}", ast.Load())
-
-        class Rewrite(ast.NodeTransformer):
-            def visit_Call(self, node: ast.Call) -> ast.AST:
-                match node:
-                    case ast.Call(ast.Name("Q"), [ast.Constant(str(column))]):
-                        return placeholder(column)
-                return self.generic_visit(node)
-
-            def visit_Name(self, node: ast.Name) -> ast.AST:
-                if node.id in local:
-                    return node
-                if node.id in spellings and node not in called:
-                    return placeholder(spellings[node.id])
-                scope._adopt(node.id, node in called, name, table, caller)
-                return node
-
-        code = ast.unparse(Rewrite().visit(tree))
-        return Variable(name, tuple(columns), code, {})
-
-    def _adopt(self, word: str, called: bool, name: str, table: Table, caller: Mapping[str, Any]) -> None:
-        value = caller.get(word)
-        # A variable of the caller's that happens to be named C or scale hides no transform.
-        if word in caller and value is not TRANSFORMS.get(word) and (callable(value) or not called):
-            if isinstance(value, ModuleType):
-                self.modules[word] = value.__name__
-            elif (
-                isinstance(value, Iterable) and length_hint(value) == table.n_rows and not isinstance(value, str | dict)
-            ):
-                raise ValueError(
-                    f"{word!r} in {name} is not a column, yet it has a value for each row, which no new table would "
-                    "bring. Make it a column of the table."
-                )
-            else:
-                self.context[word] = copy.deepcopy(value)
-        elif word not in TRANSFORMS and not hasattr(builtins, word):
-            if called:
-                raise ValueError(f"{name} calls {word!r}, which is not defined. NumPy's functions are np.{word}.")
-            raise ValueError(f"The table has no column {word!r}, which {name} uses. {suggestion(word, table.names)}")
-
-    def evaluate(self, variable: Variable, table: Table, rows: np.ndarray) -> Values:
-        """An expression sees only `rows`, and is missing in the others. Its first evaluation fills in its state."""
-        if variable.code is None or variable.state is None:
-            return Values(table[variable.name])
-        # A lag reaches into other rows on purpose, and into those that don't count too.
-        lagged, first = re.search(r"\blag\(", variable.code), not variable.state
-        complete = np.logical_and.reduce([rows, *(~missing_rows(table[column]) for column in variable.columns)])
-        index = np.flatnonzero(complete | bool(lagged))
-        if not index.size:
-            return Values(np.full(table.n_rows, np.nan))
-        learnt = copy.deepcopy(variable.state.get("transforms", {}))
-        values = self._run(variable, table, index, learnt)
-        if first:
-            own = (
-                lagged
-                or self._is_arithmetic(variable.code)
-                or self._goes_by_row(variable, table, index, learnt, values.column)
-            )
-            variable.state.update(transforms=learnt, digest=None if own else _digest(values.column))
-        elif set(learnt) != set(variable.state["transforms"]):
-            raise ValueError(f"This version of formulaic does not find what {variable.name} learnt. Fit it again.")
-        elif variable.state["digest"] and variable.state["digest"] != _digest(values.column):
-            raise ValueError(
-                f"{variable.name} depends on the whole column, so in another table it would mean something else. Use "
-                "center(), scale() or fixed numbers, which are remembered, or make it a column of the table."
-            )
-        return values._replace(column=_spread(values.column, index, table.n_rows))
-
-    def _run(self, variable: Variable, table: Table, index: np.ndarray, learnt: dict[str, Any]) -> Values:
-        modules = {word: importlib.import_module(module) for word, module in self.modules.items()}
-        columns = {f"_{i}": _series(table[column], index) for i, column in enumerate(variable.columns)}
-        names = {**TRANSFORMS, "C": _categorical, **self.context, **modules, **columns}
+    def _reduction(self, source: str, rows: Rows) -> Any:
+        """The value of a part in built-in types, unless it has one for each row, or is no data at all."""
         try:
-            with np.errstate(all="ignore"):
-                values = _read(stateful_eval(str(variable.code), names, None, learnt, None))
+            value = self._execute(source, rows, {"transforms": {}, "aggregates": {}}, True)
+        except Exception:  # Inside a lambda a part means nothing alone. A real fault is reported with the whole.
+            return None
+        if isinstance(value, np.generic | np.ndarray) and value.ndim == 0 and value.dtype.kind in "biuf":
+            return value.item()
+        if pd.api.types.is_scalar(value):
+            return value
+        vector = isinstance(value, list | tuple) or len(getattr(value, "shape", ())) == 1
+        if not vector or len(value) == len(rows.places) or not all(map(pd.api.types.is_scalar, value)):
+            return None
+        return (value.index.tolist(), value.tolist()) if isinstance(value, pd.Series) else pd.Series(value).tolist()
+
+    def _execute(self, source: str, rows: Rows, state: dict[str, Any], learning: bool) -> Any:
+        learnt = state["transforms"] if learning else copy.deepcopy(state["transforms"])
+
+        def call(key: str, function: Any, /, *args: Any, **options: Any) -> Any:
+            if (own := getattr(function, "takes_rows", False) is True) or is_stateful(function):
+                if not learning and key not in learnt:
+                    raise Refusal(LOST)
+                options |= {"_state": learnt.setdefault(key, {})} | ({"_rows": rows} if own else {})
+            return function(*args, **options)
+
+        names = {f"_{i}": _series(column, rows.places) for i, column in enumerate(self.columns)}
+        names |= {f"_aggregate_{i}": _restored(value) for i, value in enumerate(state["aggregates"].values())}
+        with np.errstate(all="ignore"):
+            return eval(_compiled(source, tuple(state["aggregates"])), self.names | names | {"_call": call})
+
+    def run(self, rows: Rows, state: dict[str, Any], learning: bool = False) -> Values:
+        try:
+            values = _read(self._execute(self.code, rows, state, learning))
+        except Refusal as error:
+            raise ValueError(f"{self.name} {error}") from None
         except Exception as error:
-            for column in variable.columns:
-                refuse_numbers_as_text(table[column], column)
-            raise ValueError(f"{variable.name} can't be evaluated. {type(error).__name__}: {error}") from error
-        if (count := len(missing_rows(values.column))) != len(index):
+            for column, title in zip(self.columns, self.titles):
+                refuse_numbers_as_text(column, title)
+            raise ValueError(f"{self.name} can't be evaluated. {type(error).__name__}: {error}") from error
+        if (count := len(missing_rows(values.column))) != len(rows.places):
             raise ValueError(
-                f"{variable.name} must give one value for each row, but gives {count:,} for {len(index):,}."
+                f"{self.name} must give one value for each row, but gives {count:,} for {len(rows.places):,}."
             )
         return values
 
-    def _is_arithmetic(self, code: str) -> bool:
-        """Whether an expression holds only columns, numbers, arithmetic and NumPy's elementwise functions."""
-
-        def elementwise(node: ast.AST) -> bool:
-            match node:
-                case ast.Name(word):
-                    return re.fullmatch(r"_\d+", word) is not None
-                case ast.BinOp(left, operator, right):
-                    return not isinstance(operator, ast.MatMult) and elementwise(left) and elementwise(right)
-                case ast.Call(ast.Name(word), arguments, []):
-                    function = self.context.get(word, TRANSFORMS.get(word))
-                    return (
-                        isinstance(function, np.ufunc) and not function.signature and all(map(elementwise, arguments))
-                    )
-            return isinstance(node, ast.Constant)
-
-        return elementwise(ast.parse(code, mode="eval").body)
-
-    def _goes_by_row(
-        self, variable: Variable, table: Table, index: np.ndarray, learnt: dict[str, Any], whole: Column
-    ) -> bool:
-        """Whether the rows with the least and greatest value get it by themselves too, unlike under `x - x.mean()`."""
-        sizes = whole.codes if isinstance(whole, Factor) else np.nan_to_num(whole.reshape(len(index), -1)[:, 0])
-        # Twice over, since a function may well squeeze a single row.
-        for few in [sizes.argmin()] * 2, [sizes.argmax()] * 2:
+    def agrees_in_pieces(self, rows: Rows, whole: Values) -> bool:
+        """Whether rows get the same values alone, and in pieces that are as unlike the whole as can be."""
+        keys = np.array([(x.codes if isinstance(x, Factor) else x)[rows.places] for x in self.columns] or [rows.places])
+        order = np.lexsort(keys)[::-1]
+        distinct = order[np.r_[True, np.diff(keys[:, order]).any(0)]]
+        alone = distinct[np.unique(np.linspace(0, len(distinct) - 1, ROWS_ALONE).astype(int))]
+        expected = _by_row(whole.column)
+        numbers = expected.dtype.kind == "f"
+        rounding = numbers and 256 * np.finfo(expected.dtype).eps * np.abs(expected[np.isfinite(expected)]).max(
+            initial=0
+        )
+        for piece in *alone[:, None], *np.array_split(order, min(PIECES, len(order))):
+            # A single row goes twice over, since a function may well squeeze it.
+            piece = piece.repeat(2) if len(piece) == 1 else piece
             try:
-                alone, among = _by_row(self._run(variable, table, index[few], learnt).column), _by_row(whole, few)
+                part = self.run(rows.take(piece), self.state)
             except ValueError:
                 return False
-            if alone.shape != among.shape or alone.dtype.kind != among.dtype.kind:
+            own, same = _by_row(part.column), expected[piece]
+            if (part.labels, own.shape, own.dtype.kind) != (whole.labels, same.shape, same.dtype.kind):
                 return False
-            if not (np.allclose(alone, among, equal_nan=True) if alone.dtype.kind == "f" else (alone == among).all()):
+            if not (np.allclose(own, same, 0, rounding, equal_nan=True) if numbers else (own == same).all()):
                 return False
         return True
 
 
-def _by_row(column: Column, index: Any = slice(None)) -> np.ndarray:
-    return np.array([*column.labels, ""])[column.codes[index]] if isinstance(column, Factor) else column[index]
+@lru_cache
+def _compiled(source: str, aggregates: tuple[str, ...]) -> CodeType:
+    """The code, with a name for each aggregate, and each call made through `_call`, which is told its source."""
+
+    class Rewrite(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> Any:
+            text = ast.unparse(node) if isinstance(node, ast.Call | ast.Attribute | ast.Subscript) else None
+            if text in aggregates:
+                found.add(text)
+                return ast.Name(f"_aggregate_{aggregates.index(text)}", ast.Load())
+            node = self.generic_visit(node)
+            if not isinstance(node, ast.Call):
+                return node
+            return ast.Call(ast.Name("_call", ast.Load()), [ast.Constant(text), node.func, *node.args], node.keywords)
+
+    found: set[str] = set()
+    tree = Rewrite().visit(ast.parse(source, mode="eval"))
+    if len(found) < len(aggregates):
+        raise Refusal(LOST)
+    return compile(ast.fix_missing_locations(tree), "<formula>", "eval")
 
 
-def _digest(column: Column) -> str:
-    return hashlib.sha256(_by_row(column).tobytes()).hexdigest()
+def _restored(aggregate: Any) -> Any:
+    if isinstance(aggregate, tuple):
+        return pd.Series(aggregate[1], aggregate[0])
+    return np.array(aggregate) if isinstance(aggregate, list) else aggregate
+
+
+def _repeated(rows: Rows) -> Rows:
+    """Each row as often as it occurs. Counts that are fractional or huge keep only their proportions, nearly."""
+    counts, limit = rows.counts, len(rows.counts) + MAX_REPEATS
+    if counts.sum() > limit or (counts % 1).any():
+        counts = np.ceil(counts * (limit / counts.sum()))
+    places = rows.places.repeat(counts.astype(int))
+    return rows._replace(places=places, counts=np.ones(len(places)))
+
+
+def _by_row(column: Column) -> np.ndarray:
+    if not isinstance(column, Factor):
+        return column
+    if column.numeric and not column.declared:
+        return np.append(np.array(column.values, float), np.nan)[column.codes]
+    return np.array([*column.labels, ""])[column.codes]
+
+
+def _digest(*columns: Column) -> str:
+    parts = (np.array([*x.labels, ""])[x.codes] if isinstance(x, Factor) else x for x in columns)
+    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
+
+
+class _Categorical(pd.Series):
+    """Pandas maps a categorical to a categorical, even of numbers, where it maps text to plain numbers."""
+
+    def map(self, *args: Any, **options: Any) -> pd.Series:
+        return self.astype(object).map(*args, **options)
+
+    def apply(self, *args: Any, **options: Any) -> pd.Series:
+        return self.astype(object).apply(*args, **options)
 
 
 def _series(column: Column, rows: np.ndarray) -> pd.Series:
     """A column as an expression sees it. Integers are floats, so that a power can't overflow them."""
     if not isinstance(column, Factor):
-        return pd.Series(column[rows], dtype=float)
+        return pd.Series(column[rows], dtype=float, copy=False)
     if column.declared:
         # Not ordered, since a new table's order could make a comparison mean something else.
-        return pd.Series(pd.Categorical.from_codes(column.codes[rows], column.values))
+        return _Categorical(pd.Categorical.from_codes(column.codes[rows], column.values))
     values = [float(x) if isinstance(x, Decimal) else x for x in column.values]
     return pd.Series(values).reindex(column.codes[rows]).reset_index(drop=True)
 
@@ -213,15 +240,12 @@ def _series(column: Column, rows: np.ndarray) -> pd.Series:
 def _read(output: Any) -> Values:
     if isinstance(output, Values):
         return output
-    output = as_columns(output)
-    metadata, output = getattr(output, "__formulaic_metadata__", None), getattr(output, "__wrapped__", output)
-    spans = metadata is not None and metadata.spans_intercept
-    if metadata is not None and metadata.kind.value == "categorical":
-        return _categorical(output, spans_intercept=spans)
-    if not isinstance(output, dict):
-        return Values(read_column(pd.Series(output)))
-    columns = {str(key): column for key, column in output.items() if not str(key).startswith("__")}
-    return Values(np.array(list(columns.values()), float).T, tuple(columns), None, spans)
+    values, categorical, spans = unpack(output)
+    if categorical:
+        return C(values, spans_intercept=spans)
+    if not isinstance(values, dict):
+        return Values(read_column(pd.Series(values)))
+    return Values(np.array(list(values.values()), float).T, tuple(map(str, values)), None, spans)
 
 
 def _spread(column: Column, index: np.ndarray, n: int) -> Column:

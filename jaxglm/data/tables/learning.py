@@ -1,23 +1,26 @@
 """The encoding of a training table: its levels, references and knots."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from formulaic.transforms import encode_contrasts
 
 from jaxglm.algebra.designs import Design
+from jaxglm.basics.wording import listed, suggestion
 from jaxglm.data.encoding import Encoding, Part, Variable
 from jaxglm.data.tables.applying import encode, locate
-from jaxglm.data.tables.columns import Factor, Table, as_predictor, label, listed, refuse_numbers_as_text, suggestion
-from jaxglm.data.tables.expressions import Values
-from jaxglm.data.tables.models import Model
+from jaxglm.data.tables.columns import Factor, Values, as_predictor, label, point_out_spellings, refuse_numbers_as_text
+from jaxglm.data.tables.formulaic_internals import contrast_matrix
+from jaxglm.data.tables.models import Model, named_columns
 from jaxglm.data.tables.rows import RowReader
-from jaxglm.families import Family, Multinomial
+from jaxglm.data.tables.table import Table
+from jaxglm.families import Binomial, Family, Multinomial
 from jaxglm.penalties import Penalty
 
-REMEDY = 'Fill it in, or pass missing="drop" to leave such rows out.'
+REMEDY = 'Correct it, or leave such rows out, as jaxglm.fit and its kin do with missing="drop".'
+#: Text with more levels than this, and more than one for every two rows, is an identifier.
+MANY_LEVELS = 1_000
 
 
 def learn(
@@ -33,20 +36,24 @@ def learn(
 
     Only the rows that count are learnt from, so the fit is that of the table without the others.
     """
-    taken = [value for value in arguments.values() if isinstance(value, str)]
-    model = X if isinstance(X, Model) else Model(Table(X), taken, intercept)
+    model = X if isinstance(X, Model) else Model(Table(X), named_columns(arguments), intercept)
     if model.table.n_rows == 0:
         raise ValueError("The table has no rows.")
+    if model.trials is not None and not isinstance(family, Binomial):
+        raise ValueError(f"The response {model.trials.name} is successes and failures, so it needs Binomial.")
     arguments = locate(arguments)
-    rows = RowReader(model.table, model.scope, arguments, model.offsets, drop)
-    rows.note_columns(model.predictors.values())
+    rows = RowReader(model.table, model.scope, model.predictors.values(), arguments, model.offsets, model.trials, drop)
     rows.refuse_missing(REMEDY)
     counted = rows.present & rows.complete
-    values = {name: rows.evaluate(variable, counted) for name, variable in model.predictors.items()}
+    values = {name: rows.evaluate(variable, counted, counted) for name, variable in model.predictors.items()}
     rows.refuse_missing(REMEDY)
     if not (counted := counted & rows.complete).any():
         raise ValueError("No row counts: each has a missing value, a weight of zero or no exposure.")
     values = {name: own._replace(column=as_predictor(own.column, name)) for name, own in values.items()}
+    for name, own in values.items():
+        if penalty is None or not penalty.shrinks:
+            _refuse_identifier(own.column, name, counted, rows.counts)
+        point_out_spellings(own.column, name)
 
     full_rank = penalty is None or not penalty.keeps_levels
     chosen = _read_reference(reference, model, values)
@@ -61,8 +68,28 @@ def learn(
     )
     found = {role: x if isinstance(x, Variable) else None for role, x in arguments.items() if x is not None}
     classes = _classes(rows, family, counted)
-    encoding = Encoding(predictors, terms, found, model.offsets, classes, *model.scope, model.table.backend)
+    # New tables are not clustered, and the categories of clusters may be as many as the rows.
+    read = [*predictors.values(), *model.offsets, *(x for role, x in found.items() if x and role != "clusters")]
+    dtypes = {name: model.table.dtypes[name] for variable in read for name in variable.columns}
+    encoding = Encoding(
+        predictors, terms, found, model.offsets, model.trials, dtypes, classes, *model.scope, model.table.backend
+    )
+    for name, count in Counter(("Intercept",) * model.intercept + encoding.names).most_common(1):
+        if count > 1:
+            advice = "Rename the table's column" + (", or if it holds ones, drop it." if name == "Intercept" else ".")
+            raise ValueError(f"Two of the model's parameters would be named {name!r}. {advice}")
     return *encode(encoding, rows, values, counted, "raise"), encoding
+
+
+def _refuse_identifier(column: Any, name: str, counted: np.ndarray, counts: np.ndarray) -> None:
+    if not isinstance(column, Factor) or column.declared or len(column.values) <= MANY_LEVELS:
+        return
+    levels, rows = len(column.seen(counted)), np.maximum(counts[counted], 1).sum()
+    if levels > max(MANY_LEVELS, rows / 2):
+        raise ValueError(
+            f"{name!r} has {levels:,} levels in {rows:,.0f} rows, so it looks like an identifier. Leave it out. To fit "
+            "a coefficient for each level, make it categorical, or use a penalty such as Ridge()."
+        )
 
 
 def _spans_intercept(values: Values) -> bool:
@@ -88,15 +115,14 @@ def _with_levels(variable: Variable, values: Values, rows: np.ndarray, chosen: s
     if not isinstance(values.column, Factor):
         return variable
     levels = values.labels or values.column.seen(rows)
-    if chosen is not None and values.contrasts is not None:
-        raise ValueError(f"{variable.name} has its own contrasts, so leave it out of reference.")
+    base = None if values.contrasts is None else _base(_contrasts(variable.name, values, levels)[1])
+    if chosen is not None and values.contrasts is not None and base is None:
+        raise ValueError(f"{variable.name} has contrasts without a reference level, so leave it out of reference.")
     if chosen is not None and chosen not in levels:
         raise ValueError(
             f"reference names {chosen!r}, which is no level of {variable.name!r}. {suggestion(chosen, levels)}"
         )
-    reference = levels.index(chosen) if chosen is not None else 0 if full_rank else None
-    if values.contrasts is not None and (base := _base(_contrasts(variable.name, values, levels)[1])) is not None:
-        reference = base
+    reference = levels.index(chosen) if chosen is not None else 0 if full_rank and base is None else base
     return variable._replace(levels=levels, reference=reference)
 
 
@@ -104,13 +130,11 @@ def _contrasts(name: str, values: Values, levels: tuple[str, ...]) -> tuple[tupl
     """Formulaic's labels and matrix (levels, columns) for the contrasts that `C` was given."""
     assert isinstance(values.column, Factor)
     original = dict(zip(values.column.labels, values.column.values))
-    own = [original.get(level, level) for level in levels]
     try:
-        coded = encode_contrasts(pd.Series(own), values.contrasts, levels=own, reduced_rank=True, output="pandas")
+        columns, matrix = contrast_matrix([original.get(level, level) for level in levels], values.contrasts)
     except (ValueError, TypeError) as error:
         raise ValueError(f"The contrasts of {name} do not suit its levels, {listed(levels)}: {error}") from None
-    pattern = coded.__formulaic_metadata__.get_format()
-    return tuple(pattern.format(name="", field=label(x))[1:-1] for x in coded.columns), coded.to_numpy(float)
+    return tuple(marker + label(level) for marker, level in columns), matrix
 
 
 def _base(contrasts: np.ndarray) -> int | None:
@@ -138,13 +162,18 @@ def _classes(rows: RowReader, family: Family, counted: np.ndarray) -> tuple[str,
         return None
     refuse_numbers_as_text(y, name)
     classes = y.seen(counted)
+    if len(classes) < 2:
+        raise ValueError(f"The response {name!r} holds only the level {listed(classes)}, so there is nothing to model.")
     if not isinstance(family, Multinomial):
+        quoted = name if name.isidentifier() else f"`{name}`"
         raise ValueError(
             f"The response {name!r} holds the levels {listed(classes)}, not numbers. To model one of them, compare "
-            f"with it, as I({name} == {classes[-1]!r}) does in a formula. For all, use Multinomial({len(classes)})."
+            f"with it, as I({quoted} == {classes[-1]!r}) does in a formula. For all, use Multinomial({len(classes)})."
         )
+    point_out_spellings(y, name)
     if len(classes) != family.n_classes:
         raise ValueError(
-            f"The response {name!r} has {len(classes)} levels, {listed(classes)}, but the family is {family!r}."
+            f"The response {name!r} has {len(classes)} levels, {listed(classes)}, but the family is {family!r}. "
+            f"Use Multinomial({len(classes)})."
         )
     return classes

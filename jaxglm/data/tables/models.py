@@ -1,21 +1,21 @@
 """Which terms a table gives: one for each column, or those of a formula."""
 
-import re
 from collections.abc import Collection, Mapping
-from functools import lru_cache
 from typing import Any
 
-import formulaic
-import pandas as pd
-from formulaic.errors import FormulaicError
-from formulaic.parser.types import Factor, Term
-
 from jaxglm.data.encoding import Variable
-from jaxglm.data.tables.columns import Table
-from jaxglm.data.tables.expressions import Scope
+from jaxglm.data.tables import syntax
+from jaxglm.data.tables.formulaic_internals import Layout, full_rank_layout
+from jaxglm.data.tables.scope import Scope
+from jaxglm.data.tables.structure import own_row_columns
+from jaxglm.data.tables.syntax import Atom, call_arguments
+from jaxglm.data.tables.table import Table
 
-#: For each term, its variables' names, each with whether it leaves out the column that other terms span.
-Layout = list[list[tuple[str, bool]]]
+
+def named_columns(arguments: Mapping[str, Any]) -> list[str]:
+    """The columns that the row-wise arguments name."""
+    parts = (part for x in arguments.values() for part in (x if isinstance(x, list | tuple) and len(x) <= 2 else [x]))
+    return [part for part in parts if isinstance(part, str)]
 
 
 class Model:
@@ -25,6 +25,7 @@ class Model:
         self.table, self.intercept, self.scope = table, intercept, Scope({}, {})
         self.predictors = {name: Variable.column(name) for name in table.names if name not in taken}
         self.offsets: tuple[Variable, ...] = ()
+        self.trials: Variable | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -38,70 +39,58 @@ class Model:
 
 
 class Formula(Model):
-    """A table with formulaic's terms, and R's `offset(...)`."""
+    """A table with formulaic's terms, R's `offset(...)`, and perhaps the response `cbind(successes, failures)`."""
 
     def __init__(self, text: str, data: Any, taken: Collection[str], caller: Mapping[str, Any]) -> None:
         if not isinstance(text, str):
             raise TypeError(f"The formula comes first, as text such as 'y ~ x', not a {type(text).__name__}.")
         super().__init__(Table(data), taken, False)
-        left, right = _parse(text, tuple(self.predictors))
+        sentence = syntax.read(text)
 
-        def variable(factor: Factor, source: str | None = None) -> Variable:
-            if factor.eval_method.value == "lookup":
-                return Variable.column(factor.expr)
-            if factor.eval_method.value == "literal":
-                raise ValueError(f"{factor.expr} in {text!r} is not a column. Put arithmetic inside I(), as in I(2*x).")
-            return self.scope.compile(factor.expr, source or factor.expr, self.table, caller)
+        def variable(atom: Atom, source: str | None = None) -> Variable:
+            if atom.is_column:
+                return Variable.column(atom.text)
+            return self.scope.compile(atom.text, source or atom.text, self.table, caller)
 
-        if len(left) != 1 or len(left[0].factors) != 1:
-            raise ValueError(
-                f"{text!r} must have one response before the ~. Put arithmetic inside I(). For successes out of "
-                "trials, write I(successes / trials) ~ ... and pass weights='trials'."
-            )
-        self.response, self.predictors = variable(left[0].factors[0]), {}
-        self.terms: list[list[str]] = []
-        for term in right:
-            offsets = [re.fullmatch(r"offset\((.+)\)", factor.expr) for factor in term.factors]
-            if term == "1":
+        match call_arguments(left := sentence.response, "cbind"):
+            case None:
+                self.response = variable(left)
+            case [successes, failures]:
+                self.trials = variable(left, total := f"_trials({successes}, {failures})")
+                self.response = variable(left, f"({successes}) / {total}")
+            case _:
+                raise ValueError(f"The response {left.text} must have two columns: the successes and the failures.")
+        dot = [name for name in self.predictors if name not in self.response.columns]
+        atoms: dict[str, Atom] = {}
+        self.terms: list[tuple[str, ...]] = []
+        for term in sentence.terms(dot, [*taken, *self.response.columns]):
+            offsets = [call_arguments(atom, "offset") for atom in term]
+            if not term:
                 self.intercept = True
-            elif not any(offsets):
-                self.predictors |= {factor.expr: variable(factor) for factor in term.factors}
-                self.terms.append([factor.expr for factor in term.factors])
-            elif len(offsets) == 1 and offsets[0]:
-                self.offsets += (variable(term.factors[0], offsets[0][1]),)
+            elif all(offset is None for offset in offsets):
+                for atom in (atom for atom in term if atoms.setdefault(atom.text, atom) != atom):
+                    raise ValueError(f"{atom.text} is both a column and an expression in {text!r}. Rename the column.")
+                self.terms.append(tuple(atom.text for atom in term))
+            elif len(offsets) == 1 and offsets[0] and len(offsets[0]) == 1:
+                self.offsets += (variable(term[0], offsets[0][0]),)
             else:
-                raise ValueError(f"An offset has no coefficient, so it can't be part of the interaction {term}.")
+                written = ":".join(atom.text for atom in term)
+                raise ValueError(f"An offset has no coefficient and one argument, so {written} is no term.")
+        self.predictors = {name: variable(atom) for name, atom in atoms.items()}
+        self._refuse_response_on_the_right()
+
+    def _refuse_response_on_the_right(self) -> None:
+        own = own_row_columns(self.response)
+        for term in *self.predictors.values(), *self.offsets:
+            for column in (column for column in own_row_columns(term) if column in own):
+                raise ValueError(
+                    f"{column!r} is in the response {self.response.name} and on the right side too, in {term.name}. "
+                    "Remove that term. If it is meant, as a baseline is, give it a copy of the column."
+                )
 
     def layout(self, spanning: Collection[str], full_rank: bool) -> Layout:
         if not full_rank or not spanning:
             return [[(name, False) for name in term] for term in self.terms]
         if all(len(term) == 1 for term in self.terms):
             return super().layout(spanning, full_rank)
-        return _full_rank_layout(tuple(map(tuple, self.terms)), frozenset(spanning), self.intercept)
-
-
-@lru_cache
-def _full_rank_layout(names: tuple[tuple[str, ...], ...], spanning: frozenset[str], intercept: bool) -> Layout:
-    """Formulaic decides which levels each term can do without, from a table of two rows with the same structure."""
-    miniature = pd.DataFrame({x: pd.Categorical([0, 1]) if x in spanning else [0, 1] for term in names for x in term})
-    terms = [Term([Factor("1", eval_method="literal")])] * intercept
-    terms += [Term([Factor(name, eval_method="lookup") for name in term]) for term in names]
-    structure = formulaic.Formula(terms).get_model_matrix(miniature).model_spec.structure
-    scoped = [term.factors for row in structure for term in row.scoped_terms if term.factors]
-    return [[(factor.factor.expr, factor.reduced) for factor in factors] for factors in scoped]
-
-
-@lru_cache
-def _parse(text: str, available: tuple[str, ...]) -> tuple[Any, Any]:
-    """The terms on each side. `available` are the columns that a dot stands for."""
-    try:
-        formula = formulaic.Formula.from_spec(text, context={"__formulaic_variables_available__": list(available)})
-    except (FormulaicError, SyntaxError) as error:
-        raise ValueError(
-            f"{text!r} is not a formula: {str(error).splitlines()[0]} Arithmetic and comparisons go inside I(), and a "
-            "name with spaces or signs in backticks, as `my column`."
-        ) from None
-    sides = [getattr(formula, side, None) for side in ("lhs", "rhs")]
-    if not all(isinstance(side, formulaic.SimpleFormula) for side in sides):
-        raise ValueError(f"{text!r} must have the form 'response ~ terms', with no | in it.")
-    return sides[0], sides[1]
+        return full_rank_layout(tuple(self.terms), frozenset(spanning), self.intercept)

@@ -4,13 +4,18 @@ from collections.abc import Iterable
 from typing import Any
 
 import jax
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
-from jaxglm.data.arguments import check_indexes, read_argument
+from jaxglm.data.arguments import read_argument
 from jaxglm.data.encoding import Variable
-from jaxglm.data.tables.columns import Column, Factor, Table, as_factor, as_numbers, missing_rows, read_column
-from jaxglm.data.tables.expressions import Scope, Values
+from jaxglm.data.labels import Crossed, check_indexes
+from jaxglm.data.tables import expressions
+from jaxglm.data.tables.columns import Column, Factor, Values, as_factor, as_numbers, missing_rows, read_column
+from jaxglm.data.tables.scope import Scope
+from jaxglm.data.tables.structure import own_row_columns
+from jaxglm.data.tables.table import Table, conformed, dtype_of
+from jaxglm.data.tables.transforms import Rows
 
 
 class RowReader:
@@ -24,24 +29,44 @@ class RowReader:
         weighted: (n,), the rows that are not known to have weight zero.
         exposed: (n,), those that are not known to have an offset of −∞.
         complete: (n,), those in which nothing read so far is missing.
+        counts: (n,), how many times each row is known to occur.
     """
 
     def __init__(
-        self, table: Table, scope: Scope, arguments: dict[str, Any], offsets: Iterable[Variable], drop: bool
+        self,
+        table: Table,
+        scope: Scope,
+        predictors: Iterable[Variable],
+        arguments: dict[str, Any],
+        offsets: tuple[Variable, ...],
+        trials: Variable | None,
+        drop: bool,
+        extrapolate: str = "raise",
     ) -> None:
-        check_indexes(X=table.native, **arguments)
-        self.table, self.scope, self.drop = table, scope, drop
+        """A formula's `offsets` are added to the argument, and its `trials` multiply the weights."""
+        check_indexes(X=table.labelled, **arguments)
+        self.table, self.scope, self.drop, self.extrapolate = table, scope, drop, extrapolate
         self.weighted, self.exposed, self.complete = np.ones((3, table.n_rows), bool)
         self.arrays: dict[str, Any] = dict(arguments)
         self.names: dict[str, str] = {}
         self._gaps: dict[str, np.ndarray] = {}
+        self.counts = np.ones(table.n_rows)
+        named = (part for x in arguments.values() for part in (x if isinstance(x, Crossed) else [x]))
+        for variable in *(x for x in (*named, trials) if isinstance(x, Variable)), *offsets, *predictors:
+            for name in own_row_columns(variable):
+                self._note(name, table[name])
         for role in "weights", "freq_weights":
-            self.weighted &= self._known(self._read(role)) != 0
-        offset = self._read("offset")
+            if self._read(role) is not None:
+                self.weighted &= self._known(self.arrays[role]) != 0
+        if (counts := self.arrays.get("freq_weights")) is not None:
+            # The fit itself reports a count that is invalid.
+            self.counts = np.where(((known := self._known(counts)) >= 0) & (known < np.inf), known, 1.0)
+        if trials is not None:
+            self.weighted &= self._combine("weights", trials) != 0
+        self._read("offset")
         for variable in offsets:
-            term = as_numbers(self.evaluate(variable, self.weighted).column, variable.name)
-            offset = self.arrays["offset"] = term if offset is None else _add(term, offset)
-        self.exposed &= self._known(offset) != -np.inf
+            self._combine("offset", variable)
+        self.exposed &= self._known(self.arrays.get("offset")) != -np.inf
         for role in "clusters", "y":
             self._read(role)
 
@@ -49,17 +74,13 @@ class RowReader:
     def present(self) -> np.ndarray:
         return self.weighted & self.exposed
 
-    def note_columns(self, variables: Iterable[Variable]) -> None:
-        for variable in variables:
-            for name in variable.columns:
-                self._note(name, self.table[name])
-
-    def evaluate(self, variable: Variable, rows: np.ndarray) -> Values:
-        """A variable, of which only these rows matter."""
-        self.note_columns([variable])
-        values = self.scope.evaluate(variable, self.table, rows)
-        if variable.code is not None:
-            self._note(variable.name, values.column, rows)
+    def evaluate(self, variable: Variable, wanted: np.ndarray, taught_by: np.ndarray) -> Values:
+        """A variable, of which only the wanted rows matter. It learns from those of `taught_by` that are present."""
+        if variable.code is None:
+            return Values(self.table[variable.name])
+        rows = Rows(np.arange(self.table.n_rows), self.counts * (taught_by & self.present), self.extrapolate)
+        values = expressions.evaluate(variable, self.scope, self.table, wanted, rows)
+        self._note(variable.name, values.column, wanted)
         return values
 
     def refuse_missing(self, remedy: str) -> None:
@@ -75,34 +96,46 @@ class RowReader:
             self.complete &= ~gaps
 
     def _read(self, role: str) -> Any:
-        value: Any = self.arrays.get(role)
-        if value is None:
-            return None
+        value = self.arrays.get(role)
+        if isinstance(value, Crossed):
+            self.arrays[role] = Crossed(*(self._values(role, part) for part in value))
+        elif value is not None:
+            self.arrays[role] = self._values(role, value)
+        return self.arrays.get(role)
+
+    def _values(self, role: str, value: Any) -> Any:
         if isinstance(value, Variable):
-            name, column = value.name, self.evaluate(value, self.weighted).column
+            name, column = value.name, self.evaluate(value, self.weighted, self.complete).column
         elif nw.dependencies.is_into_series(value) and len(value) == self.table.n_rows:
             name, column = str(nw.from_native(value, series_only=True).name or role), read_column(value)
-            self._note(name, column)
+            self._note(name, column := conformed(column, dtype_of(column), name))
         else:
-            self.arrays[role] = read_argument(value, role)
+            if role == "offset" and hasattr(value, "columns") and value.shape[1] > 1:
+                # Its columns may be labelled by class, and those are not yet known.
+                return value
+            array = read_argument(value, role)
             # The fit itself reports a NaN in an array, which under a transformation is a status.
-            self.complete &= ~(np.isnan(self._known(self.arrays[role])) & self.drop)
-            return self.arrays[role]
+            self.complete &= ~(np.isnan(self._known(array)) & self.drop)
+            return array
         if role == "clusters":
             column = np.where(missing_rows(column), np.nan, as_factor(column).codes)
         self.names[role] = name
-        self.arrays[role] = column if role == "y" and isinstance(column, Factor) else as_numbers(column, name)
-        return self.arrays[role]
+        return column if role == "y" and isinstance(column, Factor) else as_numbers(column, name)
+
+    def _combine(self, role: str, variable: Variable) -> np.ndarray:
+        """Join a formula's term to an argument, and return the term."""
+        term = as_numbers(self.evaluate(variable, self.weighted, self.complete).column, variable.name)
+        if (given := self.arrays.get(role)) is not None:
+            given = given[:, 0] if given.shape == (len(term), 1) else given
+            if given.shape[-1:] not in ((), term.shape):
+                raise ValueError(f"{role} has shape {given.shape}, but the table has {len(term)} rows.")
+            # A row that has no weight was not evaluated.
+            given = given + term if role == "offset" else given * np.where(self.weighted, term, 0)
+        self.arrays[role] = term if given is None else given
+        return term
 
     def _known(self, array: Any) -> np.ndarray:
         """The value in each row, or 1 where it is traced or not the same for all models."""
         n = self.table.n_rows
-        known = array is not None and not isinstance(array, jax.core.Tracer) and array.shape in ((n,), (n, 1))
-        return np.asarray(array).reshape(n) if known else np.ones(n)
-
-
-def _add(term: np.ndarray, offset: Any) -> Any:
-    offset = offset[:, 0] if offset.shape == (len(term), 1) else offset
-    if offset.shape[-1:] not in ((), term.shape):
-        raise ValueError(f"offset has shape {offset.shape}, but the table has {len(term)} rows.")
-    return offset + term
+        known = array is not None and not isinstance(array, jax.core.Tracer) and array.shape in ((), (n,), (n, 1))
+        return np.broadcast_to(np.ravel(np.asarray(array)), n) if known else np.ones(n)

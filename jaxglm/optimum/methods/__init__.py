@@ -5,12 +5,15 @@ from jaxglm.optimum.methods.firth import FirthMethod
 from jaxglm.optimum.methods.lasso import LassoMethod
 from jaxglm.optimum.methods.likelihood import Method
 from jaxglm.optimum.methods.overdispersion import OverdispersionMethod
+from jaxglm.optimum.methods.two_starts import TwoStartsMethod
 from jaxglm.penalties import Firth, Penalty
 
 
-def method_for(penalty: Penalty | None, estimates_overdispersion: bool, effort: Effort) -> Method:
+def method_for(penalty: Penalty | None, estimates_overdispersion: bool, two_starts: bool, effort: Effort) -> Method:
     if effort.capacity is not None:
         return LassoMethod(effort)
     if isinstance(penalty, Firth):
         return FirthMethod(effort)
-    return OverdispersionMethod(effort) if estimates_overdispersion else Method(effort)
+    if estimates_overdispersion:
+        return OverdispersionMethod(effort)
+    return TwoStartsMethod(effort) if two_starts else Method(effort)

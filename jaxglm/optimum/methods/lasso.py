@@ -80,6 +80,8 @@ class LassoMethod(Method):
             root=None,
             information_root=None,
             barrier=None,
+            span_probes=placed(found.span_probes),
+            limit_probes=None,
         )
         limit, units = objective.at_limit(found.gone), at_baseline(objective)[0]
         if start is not None:

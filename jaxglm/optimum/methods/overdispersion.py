@@ -1,7 +1,7 @@
 """The negative binomial's overdispersion a by maximum likelihood.
 
-The solver gives θ for each a, and a bracketed Newton iteration climbs the likelihood along that curve. Where the
-likelihood falls on leaving a = 0, a few larger values are tried for a second peak before the Poisson fit is accepted.
+The solver gives θ for each a, and a bracketed Newton iteration climbs the likelihood along that curve, from
+a = 0. Large counts and small ones can favour different values, so larger values are then probed for a second peak.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import custom_jvp, derivative, hold_unless, partial_jvp, ratio
-from jaxglm.basics.control import while_loop
+from jaxglm.basics.control import select, while_loop
 from jaxglm.basics.kernels import over_rows
 from jaxglm.basics.precision import dot
 from jaxglm.basics.status import Status, arrived
@@ -25,12 +25,13 @@ from jaxglm.optimum.solution import Solution, blank, solve
 from jaxglm.solvers import Solver
 
 MAX_ROUNDS = 80
-#: The search for a second peak starts here, and divides by `STRIDE` until it is below `LAST_PROBE`.
-FIRST_PROBE, LAST_PROBE, STRIDE = 4.0, 0.01, 5.0
+#: The probes start here and fall by `STRIDE`, until they near the first peak or a times the largest count is below
+#: `LAST_PROBE`. There every row is all but Poisson, and the likelihood all but a straight line.
+FIRST_PROBE, LAST_PROBE, STRIDE = 4.0, 0.1, 5.0
 
 
 def _with(objective: Objective, a: Array) -> Objective:
-    return objective._replace(family=objective.family.replace(overdispersion=a))
+    return objective._replace(family=objective.family._replace(overdispersion=a))
 
 
 def _row_terms(family: Family, eta: Array, y: Array) -> tuple[Array, Array, Array]:
@@ -38,10 +39,10 @@ def _row_terms(family: Family, eta: Array, y: Array) -> tuple[Array, Array, Arra
     a, one = vars(family)["overdispersion"], xp.ones_like(y)
 
     def likelihood(a: Array) -> Array:
-        own = family.replace(overdispersion=a)
+        own = family._replace(overdispersion=a)
         return own.saturated(y, one, one) - own.divergence(eta, y)
 
-    coupling = derivative(lambda a: jax.grad(family.replace(overdispersion=a).loss)(eta, y))(a)
+    coupling = derivative(lambda a: jax.grad(family._replace(overdispersion=a).loss)(eta, y))(a)
     return *jax.jvp(derivative(likelihood), (a,), (one,)), coupling
 
 
@@ -78,8 +79,10 @@ class _Search(NamedTuple):
     low: Array
     """The largest a at which the likelihood was seen to rise, or −1."""
     high: Array
-    poisson: Array
-    """The likelihood at a = 0, if it falls from there."""
+    first_peak: Array
+    """Its a, or −1 until it is found."""
+    first_value: Array
+    """The likelihood there."""
     done: Array
     solution: Solution
 
@@ -87,7 +90,7 @@ class _Search(NamedTuple):
 class OverdispersionMethod(Method):
     def search(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Family, Solution]:
         objective, zero = problem.objective, xp.zeros_like(problem.objective.baseline)
-        tol = solver.tolerance(zero)
+        tol, largest = solver.tolerance(zero), objective.where_live(objective.rows.y, 0).max()
 
         def solve_at(a: Array, theta: Array) -> Solution:
             return solve(_with(objective, a), solver, theta, problem.valid, self.effort.thorough)
@@ -101,27 +104,33 @@ class OverdispersionMethod(Method):
             value = limit.mean(limit.per_row(lambda eta, y: limit.family.row_log_likelihood(eta, y, one, one), eta))
             low = xp.where(score > 0, a, state.low)
             high = xp.where((score > 0) | first, state.high, a)
-            poisson = xp.where(first & ~(score > 0), value, state.poisson)
 
             # Newton's step in log a, or from zero the moment estimate.
             slope = score + a * curvature
             change = xp.where(slope < 0, xp.clip(-score / slope, -2, 2), 2 * xp.sign(score))
-            squares = limit.mean(limit.family.row_mean(eta) ** 2)
+            squares = limit.mean((means := limit.family.row_mean(eta)) ** 2)
             newton = xp.where(first, xp.minimum(2 * score / squares, FIRST_PROBE), a * xp.exp(change))
             upcoming = xp.where(
                 (newton > low) & (newton < high), newton, xp.where(low > 0, xp.sqrt(low * high), high / STRIDE)
             )
-            probe = xp.where(first, FIRST_PROBE, xp.where(a > LAST_PROBE, a / STRIDE, 0))
-            peak = (
-                (a > 0) & (low >= 0) & ((xp.abs(change) <= tol) | (high - low <= tol * a) | (a * squares**0.5 < tol**2))
-            )
-            upcoming = xp.where(peak, 0, xp.where(low < 0, probe, upcoming))
-            done = (peak & ~(value < poisson)) | ((a == 0) & ~first) | ~arrived(solution.status)
+            peak = (xp.abs(change) <= tol) | (high - low <= tol * a) | (a * squares**0.5 < tol**2)
+            peak = xp.where(first, low < 0, (low >= 0) & peak)
+
+            found = peak & (state.first_peak < 0)
+            first_peak, first_value = select(found, (a, value), (state.first_peak, state.first_value))
+            probe = xp.where(found, FIRST_PROBE, a / STRIDE)
+            # Where every row's variance is mostly its overdispersion, the likelihood is concave in log a.
+            hopeful = (probe > STRIDE * first_peak) & (first_peak * limit.where_live(means, xp.inf).min() < 1)
+            probe = xp.where(hopeful & (probe * STRIDE * largest > LAST_PROBE), probe, first_peak)
+            upcoming = xp.select([found | (low < 0), peak], [probe, first_peak], upcoming)
+            low, high = xp.where(found, -1, low), xp.where(found, xp.inf, high)
+            done = xp.where(found, probe == a, (a == first_peak) | (peak & (value >= first_value)))
+            done = done | ~arrived(solution.status)
             solution = solution._replace(n_iter=solution.n_iter + state.solution.n_iter)
-            return _Search(state.steps + 1, a, upcoming, low, high, poisson, done, solution)
+            return _Search(state.steps + 1, a, upcoming, low, high, first_peak, first_value, done, solution)
 
         empty = blank(solve_at, objective, start, zero)
-        initial = _Search(np.int32(0), zero, zero, zero - 1, zero + xp.inf, zero - xp.inf, np.False_, empty)
+        initial = _Search(np.int32(0), zero, zero, zero - 1, zero + xp.inf, zero - 1, zero, np.False_, empty)
         end = while_loop(lambda state: ~state.done & (state.steps < MAX_ROUNDS), round_, initial)
         status = xp.where(end.done, end.solution.status, Status.MAX_ITER)
         return _with(objective, end.a).family, end.solution._replace(status=status)

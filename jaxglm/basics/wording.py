@@ -1,0 +1,32 @@
+"""What warnings and error messages share."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+
+from jaxglm.basics.status import FitWarning
+
+#: A message lists at most this many names.
+MAX_LISTED = 8
+
+
+def listed(names: Iterable[str]) -> str:
+    names = list(names)
+    more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
+    return ", ".join(map(repr, names[:MAX_LISTED])) + more
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    lowered = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(name.lower(), lowered, 1)
+    return f"Did you mean {lowered[close[0]]!r}?" if close else f"There are {listed(lowered.values()) or 'none'}."
+
+
+def warn(message: str) -> None:
+    """Warn, if there is a message, from the line of the user's code that called the library."""
+    if message:
+        frame, level = sys._getframe(), 1
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith("jaxglm."):
+            frame, level = frame.f_back, level + 1
+        warnings.warn(message, FitWarning, stacklevel=level)

@@ -1,0 +1,74 @@
+"""Labels of rows and of clusters. They are honoured or refused, never ignored."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxglm.basics.reading import missing_objects
+
+
+class Crossed(NamedTuple):
+    """Two ways to cluster the same rows."""
+
+    first: Any
+    second: Any
+
+
+def split_clusters(clusters: Any) -> Any:
+    """`Crossed` for a pair of columns or of their names, or a table or array of two columns. Others pass unchanged."""
+    if isinstance(clusters, dict):
+        clusters = list(clusters.values())
+    if isinstance(clusters, list | tuple):
+        if len(clusters) == 2 and all(isinstance(part, str) or np.ndim(part) for part in clusters):
+            return Crossed(*clusters)
+        if len(clusters) == 1 and isinstance(clusters[0], str):
+            return clusters[0]
+        clusters = np.array(clusters, object) if clusters and isinstance(clusters[0], list | tuple) else clusters
+    if getattr(clusters, "shape", ())[1:] == (2,):
+        columns = getattr(clusters, "iloc", clusters if isinstance(clusters, jax.Array) else np.asanyarray(clusters))
+        return Crossed(columns[:, 0], columns[:, 1])
+    return clusters
+
+
+def read_labels(labels: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Host labels in a form that can be sorted, and which are missing or blank."""
+    array = np.asarray(labels)
+    if array.dtype.kind not in "OUST":
+        return array, (array != array) | np.ma.getmask(labels)
+    # From a list of words, NumPy would make a NaN the word "nan".
+    missing = missing_objects(np.asarray(labels, object)) if array.dtype.kind == "O" or array is not labels else False
+    array = array.astype(object if array.dtype.kind == "T" else array.dtype).astype(str)
+    return array, missing | (np.strings.strip(array) == "") | np.ma.getmask(labels)
+
+
+def _indexed(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The pandas objects in an argument, which may be a dict or a list of series, each with a name for it."""
+    if hasattr(getattr(value, "index", None), "equals"):
+        yield name, value
+    elif isinstance(value, dict):
+        yield from ((f"{name}[{key!r}]", x) for key, part in value.items() for _, x in _indexed(name, part))
+    elif isinstance(value, list | tuple) and name != "X" and (len(value) <= 2 or not np.isscalar(value[0])):
+        yield from ((f"{name}[{i}]", part) for i, part in enumerate(value) if hasattr(part, "iloc"))
+
+
+def check_indexes(**arguments: Any) -> None:
+    """Rows are matched by position, so raise if pandas objects label theirs differently."""
+    labelled = dict(found for name, value in arguments.items() if value is not None for found in _indexed(name, value))
+    # A frame of several columns, other than X, may be a batch, whose columns are the rows.
+    wide = [name for name, x in labelled.items() if name != "X" and x.ndim == 2 and x.shape[1] > 1]
+    names = sorted(labelled, key=wide.__contains__)
+    for name in names[1:]:
+        first, x = names[0], labelled[name]
+        own = labelled[first].axes if first in wide else [labelled[first].index]
+        if name in wide:
+            # There only the same labels in another order are sure to be wrong.
+            matches = [[axis.equals(index) for axis in x.axes if set(axis) == set(index)] for index in own]
+        else:
+            matches = [[x.index.equals(own[0])]]
+        if any(found and not any(found) for found in matches):
+            raise ValueError(
+                f"{first} and {name} have different indexes, so it is unclear which rows belong together. If they hold "
+                f"the same labels, align them with .loc. To match the rows by position, pass {name}.to_numpy()."
+            )

@@ -1,0 +1,66 @@
+"""The fields of a result that standard errors come from."""
+
+from typing import Any, NamedTuple
+
+from jaxglm.algebra import probes
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import norm, ratio, safe_sqrt, stop_gradient
+from jaxglm.basics.status import Status
+from jaxglm.inference.covariance import standard_error
+from jaxglm.inference.estimates import Spec
+from jaxglm.inference.sandwich import sandwich
+from jaxglm.objective.posing import Problem
+from jaxglm.optimum.solution import Solution
+
+
+class Errors(NamedTuple):
+    """`Estimates` describes them."""
+
+    information_root: Any = None
+    standard_errors: Any = None
+    has_errors: Any = None
+    error_probes: Any = None
+    sandwich_root: Any = None
+    df_clusters: Any = None
+
+
+def errors_of(
+    problem: Problem,
+    solution: Solution,
+    spec: Spec,
+    eta: Array,
+    root: Array,
+    dispersion: Array,
+    df_resid: Array,
+    clusters: Any,
+) -> Errors:
+    """`problem` has the objective at its limit, and `root` is the inverse root of its expected Hessian."""
+    objective, scaling = problem.objective, problem.objective.scaling
+    units = scaling.scale[:, None, None]
+
+    def decoded(vectors: Array) -> Array:
+        """Vectors (Q, R) in θ's coordinates as (P, K′, R)."""
+        return objective.decode(vectors.reshape(*objective.shape, -1).swapaxes(1, 2)).swapaxes(1, 2)
+
+    if spec.cov is None and spec.penalty is not None:
+        return Errors()
+    information = decoded(root * safe_sqrt(ratio(1, problem.total_weight)))
+    if spec.cov is None:
+        return Errors(information * units)
+    unknown, open_, own = solution.aliased[:, None] | solution.diverging, solution.limit_probes, (None, None)
+    if spec.cov == "model":
+        known = xp.isfinite(dispersion)
+        spread = information * safe_sqrt(xp.where(known, dispersion, 0))
+    else:
+        robust = sandwich(spec.cov, problem, eta, root, df_resid, clusters)
+        known, spread = robust.known, decoded(xp.where(robust.known, robust.root, 0))
+        own = spread * units, robust.df_clusters
+        if robust.collapsed is not None:
+            missed, whole = (norm(scaling.to_params(decoded(x))) for x in stop_gradient((robust.collapsed, root)))
+            unknown = unknown | (missed > probes.slack(whole) * whole)
+            open_ = open_ + probes.mix(robust.collapsed, scaling)
+    known = known & problem.valid & (solution.status != Status.BOUNDARY)
+    se = xp.where(known & ~unknown, standard_error(spec, scaling.to_params(spread)), xp.nan)
+    open_ = xp.where(problem.valid, decoded(open_) * units, 0)
+    return Errors(information * units, se.reshape(len(se), *objective.family.eta_shape), known, open_, *own)

@@ -1,0 +1,92 @@
+"""The covariance of clustered rows, one way or two, as `sandwich::vcovCL` defines it."""
+
+import math
+from functools import partial
+from typing import Any
+
+import jax
+
+from jaxglm.algebra.cholesky import inverse_cholesky, only, psd_root
+from jaxglm.algebra.curvature import Curvature
+from jaxglm.algebra.designs import Design
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import ratio, stop_gradient, with_value
+from jaxglm.basics.control import room, scan
+from jaxglm.basics.precision import dot, epsilon
+from jaxglm.basics.rowwise import by_row
+from jaxglm.objective.posing import Problem
+
+#: Its multiples lie as far apart on the circle as any sequence can.
+GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
+
+
+def clustered(problem: Problem, eta: Array, scores: Array, root: Array, clusters: Any) -> tuple[Array, Array, Array]:
+    """The root of the covariance of θ, its degrees of freedom, and the directions (Q, R) in which it collapses.
+
+    Two ways give the sum of their covariances less that of their intersection (Cameron, Gelbach and Miller 2011). The
+    root then has 2Q columns, of which the last Q are the root of what is subtracted.
+    """
+    ways = [xp.numbered(labels) for labels in jax.tree.leaves(clusters)]
+    meats, counts = zip(*(_meat(problem, scores, root, labels) for labels in ways))
+    parts = [sum(meats), *([_meat(problem, scores, root, _intersection(*ways))[0]] if len(ways) == 2 else [])]
+    objective, eta, fixed = stop_gradient((problem.objective, eta, root))
+    information, kept = objective.information(eta), fixed.any(0)
+    # The solver's root is that of its last point but one.
+    fixed = dot(fixed, inverse_cholesky(only(information.between(fixed), kept)))
+    collapsed = xp.concatenate([_within_one_cluster(information, fixed, labels) for labels in ways], 1)
+    return xp.concatenate([dot(root, psd_root(part)) for part in parts], 1), xp.stack(counts).min() - 1, collapsed
+
+
+def _intersection(first: Array, second: Array) -> Array:
+    """Each row's number among the distinct pairs. A product of the two could overflow."""
+    order = xp.argsort(second, stable=True)
+    order = order[xp.argsort(first[order], stable=True)]
+    changes = (first[order[1:]] != first[order[:-1]]) | (second[order[1:]] != second[order[:-1]])
+    return xp.set_at(xp.zeros_like(first), order[1:], changes.cumsum(dtype=first.dtype))
+
+
+def _within_one_cluster(information: Curvature, root: Array, labels: Array) -> Array:
+    """The directions (Q, Q) that move the rows of a single cluster only, with zeros for the rest.
+
+    The fit makes that cluster's score zero along them, so the sandwich sees none of their variance. Give each cluster
+    its own point on the unit circle: only such a direction's rows average to a point that is still on the circle.
+    """
+    angles, weights = labels.astype(root.dtype) * GOLDEN_ANGLE, information.weights
+    means = [
+        Curvature(information.design, by_row(f(angles), weights) * weights).between(root) for f in (xp.cos, xp.sin)
+    ]
+    lengths, vectors = xp.eigh(xp.nan_to_num(sum(dot(mean, mean) for mean in means), posinf=0, neginf=0))
+    return dot(root, xp.where(xp.abs(1 - lengths) < epsilon(root) ** 0.6, vectors, 0))
+
+
+def _meat(problem: Problem, scores: Array, root: Array, labels: Array) -> tuple[Array, Array]:
+    """The whitened meat from each cluster's total score, times G/(G − 1); and G."""
+    (n, width), design = scores.shape, problem.objective.design
+    count = (xp.segment_sum(problem.weights * problem.counts, labels, n) > 0).sum(dtype=root.dtype)
+    arguments, size = (design, scores, root, labels), design.block_size(width * len(root))
+    whole = partial(_squared_totals, n, *arguments)
+    # Reverse mode through the loop would build an array as large as the design for every block.
+    meat = whole() if n <= size else with_value(whole, _squared_totals(size, *stop_gradient(arguments)))
+    return meat * ratio(count, count - 1), count
+
+
+def _squared_totals(size: int, design: Design, scores: Array, root: Array, labels: Array) -> Array:
+    """Σ ttᵀ over the clusters' whitened totals t. The rows go by cluster, `size` at a time."""
+    n, width = scores.shape
+    order, columns = xp.argsort(labels), root.reshape(-1, width * len(root))
+
+    def add_block(carry: tuple[Array, Array, Array], places: Array) -> Any:
+        # The block's last cluster may go on in the next, so its total is handed on.
+        meat, unfinished, previous = carry
+        rows = order[xp.minimum(places, n - 1)]
+        whitened = design.map_rows(lambda array: array[rows]).matvec(columns).reshape(size, width, -1)
+        own = (xp.where((places < n)[:, None], scores[rows], 0)[:, :, None] * whitened).sum(1)
+        local = labels[rows] - previous
+        totals = xp.add_at(xp.segment_sum(own, local, room(local[-1] + 1, size + 1)), 0, unfinished)
+        finished = xp.set_at(totals, local[-1], 0)
+        return (meat + dot(finished.T, finished), totals[local[-1]], labels[rows[-1]]), None
+
+    initial = xp.zeros_like(root), xp.zeros_like(root[0]), xp.zeros_like(labels[0])
+    meat, last, _ = scan(add_block, initial, xp.arange(n + -n % size, labels).reshape(-1, size))[0]
+    return meat + last[:, None] * last

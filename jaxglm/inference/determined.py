@@ -1,0 +1,76 @@
+"""Which predictions and combinations of the parameters the data determine, as a result's probes tell."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxglm.algebra import probes
+from jaxglm.algebra.designs import Design
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import stop_gradient
+from jaxglm.basics.control import when
+from jaxglm.basics.precision import einsum
+from jaxglm.inference.estimates import Estimates
+
+
+def apply_to_rows(result: Estimates, X: Design, coefficients: Array) -> Array:
+    """Each row's product, (n, ...), with coefficients (P, ...) whose intercept is at the result's centre."""
+    if not result.spec.intercept:
+        return X.centred(result.centre).matvec(coefficients)
+    return X.centred(result.centre[:, 1:]).matvec(coefficients[1:]) + coefficients[0]
+
+
+def uncentred(result: Estimates, coefficients: Array) -> Array:
+    """Such coefficients (P, K′, R) with the intercept at zero, as `params` has it."""
+    return xp.add_at(coefficients, 0, -(result.centre.sum(0)[:, None, None] * coefficients).sum(0))
+
+
+def outside_span(result: Estimates, X: Design) -> Array:
+    """(n,): the rows that are no combination of the training rows, and so would depend on an aliased parameter."""
+    result, X = stop_gradient((result, X))
+
+    def probed() -> Array:
+        return (xp.abs(apply_to_rows(result, X, result.span_probes)) > 1).any(1)
+
+    return when(result.span_probes.any(), probed, xp.zeros(X.n_rows, X.like, bool))
+
+
+def refuse_outside(result: Estimates, outside: Any, remedy: str) -> None:
+    """Raise for such rows if this is an eager call on one model."""
+    if isinstance(outside, jax.core.Tracer) or result.batch_shape or not (outside := np.asarray(outside)).any():
+        return
+    more = f" and {outside.sum() - 1:,} more" if outside.sum() > 1 else ""
+    raise ValueError(
+        f"The data that were fitted don't determine the mean in row {outside.argmax()}{more}: it depends on an aliased "
+        f"column, as a combination of levels that no training row had does. {remedy}"
+    )
+
+
+def row_drifts(result: Estimates, X: Design) -> Array:
+    """(n, K′, 2): how each row's η moves along the directions that have no standard error. Up to 1 is not at all."""
+    result, X = stop_gradient((result, X))
+    own, shape = result.error_probes, (X.n_rows, *result.error_probes.shape[1:])
+    return when(
+        own.any(), lambda: apply_to_rows(result, X, own.reshape(len(own), -1)).reshape(shape), xp.zeros(shape, X.like)
+    )
+
+
+def has_error(result: Estimates, weights: Array) -> Array:
+    """Whether each combination (..., P·K′) has a standard error, though some of its parameters may have none."""
+    result, weights = stop_gradient((result, weights))
+    size, leading = len(result.params), weights.shape[:-1]
+    weights = weights.reshape(-1, size, result.params.size // size)
+
+    def cancels(subscripts: str, own: Array) -> Array:
+        drift, scale = einsum(subscripts, weights, own), einsum(subscripts, xp.abs(weights), xp.abs(own))
+        return (xp.abs(drift) <= probes.slack(own) * scale).reshape(len(weights), -1).all(1) & own.any()
+
+    def uses(marks: Array) -> Array:
+        return ((weights != 0) & marks.reshape(size, -1)).any((1, 2))
+
+    spanned = cancels("mpk,pr->mkr", uncentred(result, result.span_probes[:, None])[:, 0])
+    finite = cancels("mpk,pkr->mr", uncentred(result, result.error_probes))
+    known = (spanned | ~uses(result.aliased)) & (finite | ~uses(xp.isnan(result.se) & ~result.aliased))
+    return (known & result.has_errors).reshape(leading)

@@ -1,0 +1,57 @@
+"""From each saved format to the next. A saved result goes on predicting what it did."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jaxglm.algebra import probes
+
+State = dict[str, Any]
+
+
+def _from_1(state: State) -> State:
+    """Format 1 knew no tables."""
+    return state | {"encoding": None}
+
+
+def _from_2(state: State) -> State:
+    """Format 2 had no probes. Those made here refuse no row, and deny an error to all that use a diverging column."""
+    arrays, spec = state["arrays"], state["spec"]
+    shape, like = arrays["centred_params"].shape, arrays["deviance"]
+    error_probes, has_errors = None, None
+    if spec["cov"] is not None:
+        aliased, diverging = (arrays[name].reshape(shape) for name in ("aliased", "diverging"))
+        has_errors = ~(np.isnan(arrays["standard_errors"]).reshape(shape) & ~aliased & ~diverging).any((-2, -1))
+        shares = np.random.default_rng(0).uniform(1, 2, (*shape[-2:], probes.COUNT)) / probes.slack(like)
+        error_probes = (diverging[..., None] * shares).astype(like.dtype)
+        error_probes[..., 0, :, :] += (arrays["centre"].sum(-2)[..., None, None] * error_probes).sum(-3)
+    added = {
+        "span_probes": np.zeros((*shape[:-1], probes.COUNT), like.dtype),
+        "error_probes": error_probes,
+        "has_errors": has_errors,
+        "df_clusters": None,
+        "remainder": np.zeros_like(like),
+        "fractional": np.zeros(like.shape, bool),
+        "checksum": np.concatenate([arrays["checksum"], np.full((*like.shape, 3), np.nan, like.dtype)], -1),
+    }
+    return state | {"arrays": arrays | added, "encoding": state["encoding"] and _encoding_from_2(state["encoding"])}
+
+
+def _encoding_from_2(encoding: State) -> State:
+    """Its columns are taken as they come, `exp10(x)` is x¹⁰, `cr` extends, and a lag looks at each new table."""
+    variables = [*encoding["predictors"], *encoding["offsets"], *filter(None, encoding["arguments"].values())]
+    context = encoding["context"]
+    for variable in (variable for variable in variables if variable["code"] is not None):
+        own, code = variable["state"], variable["code"]
+        own.update(aggregates={}, reach="table" if "lag(" in code and own["digest"] is None else "row")
+        for learnt in own["transforms"].values():
+            if "cyclic" in learnt:
+                learnt["extrapolation"] = "extend"
+        if "exp10" in code:
+            context = {"exp10": partial(pow, exp=10)} | context
+    return encoding | {"trials": None, "dtypes": {}, "context": context}
+
+
+#: The first takes format 1 to format 2, and so on.
+STEPS = _from_1, _from_2
