@@ -96,13 +96,30 @@ def _brief(value: Any) -> str:
     return repr(value)
 
 
+class Labelled(np.ndarray):
+    """The numbers of a pandas series, which keep its index until a fit has checked it against the models' labels."""
+
+    index: Any = None
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return np.asarray(self).__reduce_ex__(protocol)
+
+
+def unlabelled(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, Labelled) else leaf, tree)
+
+
 def number(value: Any) -> Any:
     """A user's number, list or array as one floating-point leaf."""
     if value is None or isinstance(value, jax.Array):
         return value
     if isinstance(value, list | tuple) and any(isinstance(item, jax.Array) for item in value):
         return jax.numpy.asarray(value)
-    return np.array(value, float)
+    array: Any = np.array(value, float)
+    if array.ndim == 1 and hasattr(value, "iloc"):
+        array = array.view(Labelled)
+        array.index = value.index
+    return array
 
 
 class Function(Node):

@@ -12,6 +12,7 @@ from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import stop_gradient
 from jaxglm.basics.mode import Mode
 from jaxglm.basics.naming import by_name
+from jaxglm.basics.placement import beside
 from jaxglm.basics.reading import as_array
 from jaxglm.basics.rowwise import row_sums
 from jaxglm.data.labels import Crossed, check_indexes, read_labels
@@ -37,7 +38,10 @@ class Data(NamedTuple):
         check_indexes(X=X, **others)
         if classes and others.get("offset") is not None:
             others["offset"] = by_name(others["offset"], classes, "offset", axis=-1)
-        return cls(read_design(X), **{name: read_argument(value, name) for name, value in others.items()})
+        data = cls(read_design(X), **{name: read_argument(value, name) for name, value in others.items()})
+        # X and y choose the route, unless another argument is a batch.
+        vectors = {name: x for name, x in zip(cls._fields[2:], data[2:]) if isinstance(x, jax.Array) and x.ndim < 2}
+        return data._replace(**beside(data[:2], vectors)) if vectors else data
 
     def cast(self, mode: Mode) -> "Data":
         """For the mode's route and dtype. In a batch, X may be `None`."""

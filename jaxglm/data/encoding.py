@@ -102,7 +102,7 @@ class Encoding:
         """One for each column of the design."""
         return tuple(name for term in self.terms for name in crossed([part.names for part in term]))
 
-    @property
+    @cached_property
     def term_columns(self) -> dict[str, list[str]]:
         """The names of each term's columns."""
         found: dict[str, list[str]] = {}

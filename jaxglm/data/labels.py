@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxglm.basics.pytree import Labelled, unlabelled
 from jaxglm.basics.reading import missing_objects
 
 
@@ -51,6 +52,23 @@ def _indexed(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}[{key!r}]", x) for key, part in value.items() for _, x in _indexed(name, part))
     elif isinstance(value, list | tuple) and name != "X" and (len(value) <= 2 or not np.isscalar(value[0])):
         yield from ((f"{name}[{i}]", part) for i, part in enumerate(value) if hasattr(part, "iloc"))
+
+
+def match_models(settings: Any, **arguments: Any) -> Any:
+    """The settings with plain arrays. Raise if a series among them has the models' labels in another order."""
+    indexes = [
+        leaf.index for leaf in jax.tree.leaves(settings) if isinstance(leaf, Labelled) and leaf.index is not None
+    ]
+    if not indexes:
+        return settings
+    frames = {name: x.index for name, x in arguments.items() if hasattr(x, "iloc") and x.ndim == 2}
+    for name, index in (*frames.items(), *(("another series", index) for index in indexes)):
+        if any(set(own) == set(index) and not own.equals(index) for own in indexes):
+            raise ValueError(
+                f"A series in the family, penalty or solver has its index in another order than {name}, so it is "
+                "unclear which model each number is for. Align them with .loc."
+            )
+    return unlabelled(settings)
 
 
 def check_indexes(**arguments: Any) -> None:

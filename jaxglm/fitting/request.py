@@ -13,7 +13,7 @@ from jaxglm.basics.pytree import Setting
 from jaxglm.basics.reading import as_array, check_choice
 from jaxglm.data.arguments import Data, bind, is_table
 from jaxglm.data.encoding import Encoding, class_names, column_names
-from jaxglm.data.labels import Crossed, split_clusters
+from jaxglm.data.labels import Crossed, match_models, split_clusters
 from jaxglm.families import Family
 from jaxglm.inference.estimates import Spec
 from jaxglm.inference.sandwich import KINDS
@@ -141,6 +141,7 @@ def read_call(
         raise ValueError("y must hold a response for each row of X, not None.")
     check_choice("missing", missing, ("raise", "drop"))
     rows, encoding = {"y": y} | rows | {"clusters": split_clusters(rows["clusters"])}, None
+    family, penalty, solver = match_models((family, penalty, solver), **rows)
     if is_table(X):
         from jaxglm.data.tables import learn
 

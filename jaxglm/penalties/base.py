@@ -11,7 +11,7 @@ from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import safe_sqrt
 from jaxglm.basics.naming import keys_of, places
 from jaxglm.basics.precision import epsilon
-from jaxglm.basics.pytree import Setting, number
+from jaxglm.basics.pytree import Setting, number, unlabelled
 
 
 class Shrinkage(NamedTuple):
@@ -46,6 +46,10 @@ class Penalty(Setting):
         """This penalty, with any labelled numbers in the order of the design's columns."""
         return self
 
+    def spared(self, names: Sequence[str], terms: Mapping[str, list[str]]) -> list[str]:
+        """The terms that it is known to leave alone."""
+        return []
+
     def shrinkage(self, design: Design, scaling: Scaling, weights: Array) -> Shrinkage | None:
         return None
 
@@ -66,7 +70,7 @@ class ColumnPenalty(Penalty):
 
     def __init__(self, alpha: Any = 1.0, *, factors: Any = None, standardize: bool = False) -> None:
         self.labels = keys_of(factors)
-        self.factors = number(list(factors.values())).T if isinstance(factors, Mapping) else number(factors)
+        self.factors = number(list(factors.values())).T if isinstance(factors, Mapping) else unlabelled(number(factors))
         self.alpha, self.standardize = number(alpha), bool(standardize)
         self.check()
 
@@ -81,6 +85,13 @@ class ColumnPenalty(Penalty):
         order = places(self.labels, names, "factors", terms)
         factors = self.factors if order is None else xp.where(order < 0, 1, self.factors[..., order])
         return self._replace(factors=factors, labels=None)
+
+    def spared(self, names: Sequence[str], terms: Mapping[str, list[str]]) -> list[str]:
+        factors = self.by_position(names, terms).factors
+        if not isinstance(factors, np.ndarray) or factors.shape != (len(names),):
+            return []
+        reached = {name for name, factor in zip(names, factors) if factor}
+        return [term for term, columns in terms.items() if reached.isdisjoint(columns)]
 
     def rules(self) -> dict[str, Any]:
         numbers = {"alpha": self.alpha, "factors": 1 if self.factors is None else self.factors}

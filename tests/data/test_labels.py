@@ -55,6 +55,13 @@ def test_a_matrix_a_start_and_parameters_are_matched_by_name():
         jaxglm.fit(X, Y, POISSON, start=params[:2])
 
 
+def test_a_number_for_each_model_must_come_in_the_order_of_the_models():
+    counts, family = pd.DataFrame([Y, Y], ["g1", "g2"]), jaxglm.NegativeBinomial(pd.Series({"g2": 0.1, "g1": 0.5}))
+    with pytest.raises(ValueError, match="another order than y"):
+        jaxglm.fit_many(X, counts, family)
+    assert_allclose(family.variance([0, 0]), [1.1, 1.5])
+
+
 def test_an_offset_is_matched_to_the_classes():
     offset, family = pd.DataFrame({"east": 0, "north": FRAME.exposure, "west": -X.age / 50}), jaxglm.Multinomial(3)
     expected = jaxglm.fit(X, FRAME.region, family, offset=offset.to_numpy())
@@ -103,6 +110,8 @@ def test_an_identifier_is_refused_unless_it_is_penalised_or_repeats():
     table, y = pd.DataFrame({"policy": [f"P{i % 1_001}" for i in range(2_001)]}), np.arange(2_001) % 3
     with pytest.raises(ValueError, match="'policy' has 1,001 levels in 2,001 rows"):
         jaxglm.fit(table, y, jaxglm.Gaussian())
+    with pytest.raises(ValueError, match="identifier"):
+        jaxglm.fit(table.assign(x=y), y, jaxglm.Gaussian(), penalty=jaxglm.Lasso(1, factors={"policy": 0}))
     assert jaxglm.fit(table, y, jaxglm.Gaussian(), penalty=jaxglm.Lasso(1)).converged
     assert jaxglm.fit(table, y, jaxglm.Gaussian(), freq_weights=2).converged
 

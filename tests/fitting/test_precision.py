@@ -19,7 +19,7 @@ def test_a_float64_response_keeps_its_digits_beside_a_float32_design_and_jax_set
     X, y, tiny = np.float64(SINGLE), Y + 1.7e9, jnp.asarray(1e-30)
     for result in (
         jaxglm.fit(SINGLE, y, GAUSSIAN),
-        jaxglm.fit(X, y, GAUSSIAN, start=jnp.zeros(4)),
+        jaxglm.fit(X, y, GAUSSIAN, start=jnp.zeros(4), weights=jnp.ones(len(y))),
         jaxglm.fit(X, y, jaxglm.Gaussian(dispersion=jnp.asarray(2.0)), penalty=jaxglm.Ridge(tiny)),
         jaxglm.fit_path(X, y, GAUSSIAN, penalty=jaxglm.Ridge(), alphas=tiny[None])[0],
     ):

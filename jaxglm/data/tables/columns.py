@@ -92,7 +92,7 @@ def read_column(series: Any) -> Column:
         return Factor(native.cat.codes.to_numpy(np.int32), native.cat.categories.tolist(), True)
     codes, distinct = pd.factorize(native)
     values = distinct.tolist()
-    keys = [(isinstance(value, str), value) for value in values]
+    keys = values if len(set(map(type, values))) == 1 else [(isinstance(value, str), value) for value in values]
     order = sorted(range(len(values)), key=keys.__getitem__)
     return Factor(np.append(np.argsort(order), -1).astype(np.int32)[codes], [values[i] for i in order], declared)
 

@@ -49,10 +49,10 @@ def learn(
     rows.refuse_missing(REMEDY)
     if not (counted := counted & rows.complete).any():
         raise ValueError("No row counts: each has a missing value, a weight of zero or no exposure.")
+    if penalty is None or not penalty.shrinks:
+        _refuse_identifiers(values, counted, rows.counts)
     values = {name: own._replace(column=as_predictor(own.column, name)) for name, own in values.items()}
     for name, own in values.items():
-        if penalty is None or not penalty.shrinks:
-            _refuse_identifier(own.column, name, counted, rows.counts)
         point_out_spellings(own.column, name)
 
     full_rank = penalty is None or not penalty.keeps_levels
@@ -74,22 +74,30 @@ def learn(
     encoding = Encoding(
         predictors, terms, found, model.offsets, model.trials, dtypes, classes, *model.scope, model.table.backend
     )
-    for name, count in Counter(("Intercept",) * model.intercept + encoding.names).most_common(1):
-        if count > 1:
-            advice = "Rename the table's column" + (", or if it holds ones, drop it." if name == "Intercept" else ".")
-            raise ValueError(f"Two of the model's parameters would be named {name!r}. {advice}")
+    _refuse_shared_names(("Intercept",) * model.intercept + encoding.names)
+    if penalty is not None and (spared := penalty.spared(encoding.names, encoding.term_columns)):
+        _refuse_identifiers({name: values[name] for name in spared if name in values}, counted, rows.counts)
     return *encode(encoding, rows, values, counted, "raise"), encoding
 
 
-def _refuse_identifier(column: Any, name: str, counted: np.ndarray, counts: np.ndarray) -> None:
-    if not isinstance(column, Factor) or column.declared or len(column.values) <= MANY_LEVELS:
-        return
-    levels, rows = len(column.seen(counted)), np.maximum(counts[counted], 1).sum()
-    if levels > max(MANY_LEVELS, rows / 2):
-        raise ValueError(
-            f"{name!r} has {levels:,} levels in {rows:,.0f} rows, so it looks like an identifier. Leave it out. To fit "
-            "a coefficient for each level, make it categorical, or use a penalty such as Ridge()."
-        )
+def _refuse_identifiers(values: dict[str, Values], counted: np.ndarray, counts: np.ndarray) -> None:
+    for name, (column, *_) in values.items():
+        if not isinstance(column, Factor) or column.declared or column.numeric or len(column.values) <= MANY_LEVELS:
+            continue
+        levels, rows = np.count_nonzero(np.bincount(column.codes[counted])), np.maximum(counts[counted], 1).sum()
+        if isinstance(column.values[-1], str) and levels > max(MANY_LEVELS, rows / 2):
+            refuse_numbers_as_text(column, name)
+            raise ValueError(
+                f"{name!r} has {levels:,} levels in {rows:,.0f} rows, so it looks like an identifier. Leave it out. To "
+                "fit a coefficient for each level, make it categorical, or shrink them with a penalty such as Ridge()."
+            )
+
+
+def _refuse_shared_names(names: tuple[str, ...]) -> None:
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            advice = "Rename the table's column" + (", or if it holds ones, drop it." if name == "Intercept" else ".")
+            raise ValueError(f"Two of the model's parameters would be named {name!r}. {advice}")
 
 
 def _spans_intercept(values: Values) -> bool:

@@ -7,6 +7,7 @@ import jax
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from jaxglm.basics.placement import beside
 from jaxglm.data.arguments import read_argument
 from jaxglm.data.encoding import Variable
 from jaxglm.data.labels import Crossed, check_indexes
@@ -114,6 +115,7 @@ class RowReader:
                 # Its columns may be labelled by class, and those are not yet known.
                 return value
             array = read_argument(value, role)
+            array = beside((), array) if role == "offset" and array.ndim < 2 else array
             # The fit itself reports a NaN in an array, which under a transformation is a status.
             self.complete &= ~(np.isnan(self._known(array)) & self.drop)
             return array

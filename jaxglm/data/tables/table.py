@@ -79,8 +79,11 @@ def conformed(column: Column, dtype: Dtype, name: str) -> Column:
     if dtype == Dtype("numbers") and not isinstance(column, Factor):
         return column
     factor, categories = as_factor(column), dtype.categories or ()
-    if dtype.categories == tuple(factor.labels) and dtype.kind in ("text", "objects") and _all_text(factor):
-        return factor._replace(declared=True)
+    if dtype.kind == "text" and _all_text(factor):
+        if dtype.categories == tuple(factor.values):
+            return factor._replace(declared=True)
+        if dtype.categories is None and all(map(str.strip, factor.values)):
+            return factor._replace(declared=False)
     used = np.bincount(factor.codes + 1, minlength=len(factor.values) + 1)[1:] > 0
     blank = [_is_blank(value) and value not in categories for value in factor.values]
     own = {i: _converted(factor.values[i], dtype, name) for i in np.flatnonzero(used).tolist() if not blank[i]}

@@ -28,6 +28,8 @@ MAX_ROUNDS = 80
 #: The probes start here and fall by `STRIDE`, until they near the first peak or a times the largest count is below
 #: `LAST_PROBE`. There every row is all but Poisson, and the likelihood all but a straight line.
 FIRST_PROBE, LAST_PROBE, STRIDE = 4.0, 0.1, 5.0
+#: Two peaks are at least this factor apart, since each row's own likelihood is so broad in log a.
+APART = 10
 
 
 def _with(objective: Objective, a: Array) -> Objective:
@@ -120,7 +122,7 @@ class OverdispersionMethod(Method):
             first_peak, first_value = select(found, (a, value), (state.first_peak, state.first_value))
             probe = xp.where(found, FIRST_PROBE, a / STRIDE)
             # Where every row's variance is mostly its overdispersion, the likelihood is concave in log a.
-            hopeful = (probe > STRIDE * first_peak) & (first_peak * limit.where_live(means, xp.inf).min() < 1)
+            hopeful = (probe > APART * first_peak) & (first_peak * limit.where_live(means, xp.inf).min() < 1)
             probe = xp.where(hopeful & (probe * STRIDE * largest > LAST_PROBE), probe, first_peak)
             upcoming = xp.select([found | (low < 0), peak], [probe, first_peak], upcoming)
             low, high = xp.where(found, -1, low), xp.where(found, xp.inf, high)
