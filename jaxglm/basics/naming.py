@@ -46,5 +46,5 @@ def by_name(values: Any, names: Sequence[str], what: str, default: float | None 
         return as_array(list(values.values()) if isinstance(values, Mapping) else values, what)
     if default is None and (order < 0).any():
         raise ValueError(f"{what} has labels, but no value for {names[int(order.argmin())]!r}.")
-    entries = [*(as_array(values[key], what) for key in _keys(values)), default]
+    entries: list[Any] = [*(as_array(values[key], what) for key in _keys(values)), default]
     return np.stack(np.broadcast_arrays(*(entries[i] for i in order)), axis)

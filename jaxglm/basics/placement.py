@@ -47,7 +47,7 @@ def _fetchable(array: jax.Array) -> bool:
     if isinstance(array, jax.core.Tracer) or len(array.sharding.device_set) > 1:
         return False
     # A key's bare data stand for the default kind of key.
-    return not _is_key(array) or jax.random.key_impl(array) == jax.config.jax_default_prng_impl
+    return not _is_key(array) or jax.random.key_impl(array) == jax.default_prng_impl.value
 
 
 def has_float64() -> bool:

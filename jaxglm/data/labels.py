@@ -56,11 +56,9 @@ def _indexed(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def match_models(settings: Any, **arguments: Any) -> Any:
     """The settings with plain arrays. Raise if a series among them has the models' labels in another order."""
-    indexes = [
-        leaf.index for leaf in jax.tree.leaves(settings) if isinstance(leaf, Labelled) and leaf.index is not None
-    ]
-    if not indexes:
+    if not (labelled := [leaf for leaf in jax.tree.leaves(settings) if isinstance(leaf, Labelled)]):
         return settings
+    indexes = [leaf.index for leaf in labelled if leaf.index is not None]
     frames = {name: x.index for name, x in arguments.items() if hasattr(x, "iloc") and x.ndim == 2}
     for name, index in (*frames.items(), *(("another series", index) for index in indexes)):
         if any(set(own) == set(index) and not own.equals(index) for own in indexes):

@@ -1,6 +1,5 @@
 import jax
 import jax.numpy as jnp
-import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -58,12 +57,8 @@ def test_the_tweedie_density_is_its_series(power, dispersion):
         if y == 0:
             return -rate
         counts, scale = np.arange(1, 20_000), dispersion * (power - 1) * mean ** (power - 1)
-        return float(
-            mp.log(
-                mp.fsum(
-                    map(mp.exp, stats.poisson.logpmf(counts, rate) + stats.gamma.logpdf(y, counts * shape, scale=scale))
-                )
-            )
+        return special.logsumexp(
+            stats.poisson.logpmf(counts, rate) + stats.gamma.logpdf(y, counts * shape, scale=scale)
         )
 
     y = np.array([0, 1e-3, 0.8, 3, 250])
