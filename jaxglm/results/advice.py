@@ -1,5 +1,7 @@
 """What to do about a status, given how the model was fitted. Each remedy is offered only where it applies."""
 
+import itertools
+
 import numpy as np
 
 from jaxglm.algebra import probes
@@ -7,6 +9,9 @@ from jaxglm.basics.status import Status
 from jaxglm.families import Family
 from jaxglm.inference.determined import uncentred
 from jaxglm.inference.estimates import Estimates, Spec
+
+#: At most so many combinations of reference levels are tried.
+MAX_CHOICES = 10_000
 
 
 def for_status(status: Status, spec: Spec, family: Family, constant: bool = False) -> str:
@@ -60,28 +65,32 @@ def for_aliasing(spec: Spec) -> str:
 
 
 def for_references(result: Estimates) -> str:
-    """If one model's parameters diverge only because of some factors' reference levels, says so. Otherwise empty."""
+    """If other reference levels would give one model a finite intercept, says which. Otherwise it is empty."""
     encoding, size = result.encoding, len(result.names)
     if encoding is None or not result.spec.intercept or result.error_probes is None:
         return ""
-    diverging, params = result.diverging.reshape(size, -1), result.params.reshape(size, -1)
-    drifts, places = uncentred(result, result.error_probes)[:, :, 0], {name: j for j, name in enumerate(result.names)}
-    for k in np.flatnonzero(diverging[0]):
-        chosen, left = {}, drifts[0, k]
-        for part in (term[0] for term in encoding.terms if len(term) == 1 and term[0].marker):
-            own = np.array([places[name] for name in part.names], int)
-            if not own.size or not (diverging[own, k] | result.aliased.reshape(size, -1)[own, k]).all():
-                continue
-            # The levels that have finite means all drift alike, against the intercept.
-            alike = np.isclose(drifts[own, k], drifts[own, k, None], probes.slack(drifts), 0).sum(1)
-            best = int(np.argmax(alike * (params[own, k] * params[0, k] < 0)))
-            if part.labels and params[own[best], k] * params[0, k] < 0:
-                chosen[part.variable], left = part.labels[best], left + drifts[own[best], k]
-        if chosen and abs(left) <= probes.slack(drifts) * abs(drifts[0, k]):
-            factors = [encoding.predictors[name] for name in chosen]
-            levels = " and ".join(f"{(x.levels or ())[x.reference or 0]!r} of {x.name!r}" for x in factors)
-            return (
-                f"The reference level {levels} has no finite estimate, so no difference from it has one. Pass "
-                f"reference={chosen!r} to compare the other levels."
-            )
+    unsettled, places = (
+        (result.diverging | result.aliased).reshape(size, -1),
+        {x: j for j, x in enumerate(result.names)},
+    )
+    parts = [term[0] for term in encoding.terms if len(term) == 1 and term[0].marker]
+    for k in np.flatnonzero(unsettled[0]):
+        drifts = uncentred(result, result.error_probes)[:, k, 0]
+        drifts = drifts / (drifts[0] or np.inf)
+        choices: dict[str, list[tuple[str | None, float]]] = {}
+        for part in parts:
+            if unsettled[own := [places[name] for name in part.names], k].all():
+                # Levels that drift alike would serve alike, and the commonest drift is that of the finite ones.
+                _, firsts, counts = np.unique(drifts[own].round(6), return_index=True, return_counts=True)
+                levels = ((part.labels[i], drifts[own[i]]) for i in firsts[np.argsort(-counts)] if part.labels)
+                choices[part.variable] = [(None, 0.0), *levels]
+        for choice in itertools.islice(itertools.product(*choices.values()), MAX_CHOICES):
+            if abs(1 + sum(drift for _, drift in choice)) <= probes.slack(drifts):
+                better = {name: level for name, (level, _) in zip(choices, choice) if level is not None}
+                factors = [encoding.predictors[name] for name in better]
+                named = " and ".join(f"{(x.levels or ())[x.reference or 0]!r} of {x.name!r}" for x in factors)
+                return (
+                    f"The reference level {named} has no finite estimate, so no difference from it has one. Pass "
+                    f"reference={better!r} to compare the other levels."
+                )
     return ""

@@ -79,6 +79,13 @@ def test_levels_keep_their_errors_when_the_reference_has_no_events():
     assert jaxglm.fit_formula("claims ~ age + region + cover", frame, POISSON, reference=advised).diverging.sum() == 2
 
 
+@pytest.mark.parametrize("right", ["g", "g * x"])
+def test_the_level_that_is_advised_has_events(right):
+    table = {"g": list("pppqqqrrr"), "x": [0, 1, 2] * 3, "y": [0, 0, 0, 0, 0, 0, 2, 1, 3]}
+    with pytest.warns(jaxglm.FitWarning, match="level 'p' of 'g'.*reference={'g': 'r'}"):
+        jaxglm.fit_formula(f"y ~ {right}", table, POISSON)
+
+
 def test_the_classes_that_remain_keep_the_errors_of_their_probabilities():
     result = jaxglm.fit([0] * 6 + [1] * 4, [0, 0, 1, 1, 2, 2, 1, 1, 1, 2], jaxglm.Multinomial(3))
     assert_allclose(result.predict_se([0, 1]), [[(2 / 9 / 6) ** 0.5] * 3, [np.nan, *[(3 / 16 / 4) ** 0.5] * 2]], 1e-6)
