@@ -59,10 +59,9 @@ class _Estimator(BaseEstimator):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """As in scikit-learn. `deep` adds the arguments of the settings' constructors, as `penalty__alpha`."""
         params = super().get_params(deep)
-        settings = {owner: value for owner, value in params.items() if deep}
-        return params | {
-            f"{owner}__{name}": x for owner, own in settings.items() for name, x in _arguments(own).items()
-        }
+        if not deep:
+            return params
+        return params | {f"{owner}__{name}": x for owner, own in params.items() for name, x in _arguments(own).items()}
 
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn. A family, penalty or solver is built anew, so its constructor checks the values."""
@@ -140,9 +139,9 @@ def _arguments(setting: Any) -> dict[str, Any]:
 
 def _changed(setting: Any, owner: str, changes: dict[str, Any]) -> Setting:
     arguments = _arguments(setting)
-    for name in (name for name in changes if name not in arguments):
+    if unknown := [name for name in changes if name not in arguments]:
         taken = f", which takes {listed(arguments)}" if arguments else ""
-        raise ValueError(f"Invalid parameter {owner}__{name}: the estimator's {owner} is {setting!r}{taken}.")
+        raise ValueError(f"Invalid parameter {owner}__{unknown[0]}: the estimator's {owner} is {setting!r}{taken}.")
     return type(setting)(**arguments | changes)
 
 

@@ -32,9 +32,10 @@ def places(
         return None
     if len(set(keys)) < len(keys):
         raise ValueError(f"{what} has the label {next(key for key in keys if keys.count(key) > 1)!r} twice.")
-    for key in (key for key in keys if key not in known and key not in groups):
-        advice = suggestion(key, [*names, *groups])
-        raise ValueError(f"{what} names {key!r}, which the model lacks. {advice} An array is matched by position.")
+    for key in keys:
+        if key not in known and key not in groups:
+            advice = suggestion(key, [*names, *groups])
+            raise ValueError(f"{what} names {key!r}, which the model lacks. {advice} An array is matched by position.")
     found = {name: i for i, key in enumerate(keys) for name in groups.get(key, ())}
     found |= {key: i for i, key in enumerate(keys)}
     return np.array([found.get(name, -1) for name in names], int)

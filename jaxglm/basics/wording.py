@@ -5,6 +5,8 @@ import sys
 import warnings
 from collections.abc import Iterable
 
+import numpy as np
+
 from jaxglm.basics.status import FitWarning
 
 #: A message lists at most this many names.
@@ -15,6 +17,11 @@ def listed(names: Iterable[str]) -> str:
     names = list(names)
     more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
     return ", ".join(map(repr, names[:MAX_LISTED])) + more
+
+
+def first_of(rows: np.ndarray) -> str:
+    """Some rows' numbers, as "row 3 and 2 more"."""
+    return f"row {rows[0]}" + (f" and {len(rows) - 1:,} more" if len(rows) > 1 else "")
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:

@@ -12,6 +12,7 @@ from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import stop_gradient
 from jaxglm.basics.control import when
 from jaxglm.basics.precision import einsum
+from jaxglm.basics.wording import first_of
 from jaxglm.inference.estimates import Estimates
 
 
@@ -39,13 +40,13 @@ def outside_span(result: Estimates, X: Design) -> Array:
 
 def refuse_outside(result: Estimates, outside: Any, remedy: str) -> None:
     """Raise for such rows if this is an eager call on one model."""
-    if isinstance(outside, jax.core.Tracer) or result.batch_shape or not (outside := np.asarray(outside)).any():
+    if isinstance(outside, jax.core.Tracer) or result.batch_shape:
         return
-    more = f" and {outside.sum() - 1:,} more" if outside.sum() > 1 else ""
-    raise ValueError(
-        f"The data that were fitted don't determine the mean in row {outside.argmax()}{more}: it depends on an aliased "
-        f"column, as a combination of levels that no training row had does. {remedy}"
-    )
+    if (rows := np.flatnonzero(np.asarray(outside))).size:
+        raise ValueError(
+            f"The data that were fitted don't determine the mean in {first_of(rows)}: it depends on an aliased "
+            f"column, as a combination of levels that no training row had does. {remedy}"
+        )
 
 
 def row_drifts(result: Estimates, X: Design) -> Array:

@@ -73,9 +73,9 @@ def _read_combinations(result: Estimates, values: Any, name: str) -> Any:
     return values * 1.0
 
 
-def _combine(result: Estimates, weights: Array) -> tuple[Array, Array, Array]:
-    """The combinations' estimates, the root of their covariance, and whether each has a standard error."""
-    return dot(weights, result.params.ravel()), dot(weights, params_root(result)), has_error(result, weights)
+def _combine(result: Estimates, weights: Array, root: Array) -> tuple[Array, Array, Array]:
+    """The combinations' estimates, the root of their covariance from that of `params`, and whether each is known."""
+    return dot(weights, result.params.ravel()), dot(weights, root), has_error(result, weights)
 
 
 class Contrast(NamedTuple):
@@ -119,7 +119,7 @@ def contrast(result: Estimates, c: Any) -> Contrast:
 
 
 def _contrast(result: Estimates, weights: Array) -> Contrast:
-    (estimate, root, known), df_resid = _combine(result, weights), wald_df(result)
+    (estimate, root, known), df_resid = _combine(result, weights, params_root(result)), wald_df(result)
     se = xp.where(known, standard_error(result.spec, root), xp.nan)
     log_pvalue = log_two_sided(estimate / se, df_resid)
     df = xp.full_like(se, xp.inf if df_resid is None else df_resid)
@@ -154,11 +154,11 @@ def _unit_rows(matrix: Array) -> tuple[Array, Array]:
 
 
 def _wald_test(result: Estimates, R: Array, r: Array) -> Test:
-    estimate, root, known = _combine(result, R)
+    whole = params_root(result)
+    estimate, root, known = _combine(result, R, whole)
     tolerance = 16 * len(R) * epsilon(result.params)
     # The restrictions' own rank, in units of each parameter's standard error.
-    units = norm(params_root(result))
-    scaled, lengths = _unit_rows(R * units)
+    scaled, lengths = _unit_rows(R * norm(whole))
     own, sizes = xp.left_singular(scaled)
     own, df = own * (sizes > tolerance), (sizes > tolerance).sum()
     target = xp.broadcast_to(r, estimate.shape) / lengths

@@ -141,6 +141,9 @@ class Objective(NamedTuple):
         """The Hessian likewise, (n,) or (n, K, K)."""
         return self.derivatives(eta).curvature
 
+    def penalty_value(self, theta: Array) -> Array:
+        return (theta * self.penalty_gradient(theta)).sum() / 2
+
     def penalty_gradient(self, theta: Array) -> Array:
         return xp.zeros_like(theta) if self.penalty is None else dot(self.penalty, theta)
 

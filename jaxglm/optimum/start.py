@@ -127,9 +127,7 @@ def unless_far_off(objective: Objective, theta: Array, default: Array) -> Array:
     own, usual = objective.predictor(theta), objective.predictor(default)
     losses = objective.losses(own)
     excess = objective.mean(losses - objective.losses(usual))
-    excess = (
-        excess + (theta * objective.penalty_gradient(theta) - default * objective.penalty_gradient(default)).sum() / 2
-    )
+    excess = excess + (objective.penalty_value(theta) - objective.penalty_value(default))
     a, b = (traces(objective.curvatures(eta)) for eta in (own, usual))
     near = (~objective.rows.live | ((a <= FAR * b) & (b <= FAR * a))).all()
     defined = xp.isfinite(objective.mean(losses))

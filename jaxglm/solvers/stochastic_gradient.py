@@ -134,7 +134,7 @@ def _cost(objective: Objective, theta: Array) -> Array:
     family, eta = objective.family, objective.predictor(theta)
     costs = objective.per_row(lambda eta, y: family.row_cost(eta, y, xp.asarray(1, y)), eta)
     costs = xp.where(xp.isnan(costs), objective.per_row(family.row_deviance, eta) / 2, costs)
-    return objective.mean(costs) + (theta * objective.penalty_gradient(theta)).sum() / 2
+    return objective.mean(costs) + objective.penalty_value(theta)
 
 
 def _permutation(seed: Any, epoch: Array, like: Array, n: int) -> Array:

@@ -21,7 +21,15 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.data.encoding import Variable
-from jaxglm.data.tables.columns import Column, Factor, Values, missing_rows, read_column, refuse_numbers_as_text
+from jaxglm.data.tables.columns import (
+    Column,
+    Factor,
+    Values,
+    as_numbers,
+    missing_rows,
+    read_column,
+    refuse_numbers_as_text,
+)
 from jaxglm.data.tables.formulaic_internals import is_stateful, unpack
 from jaxglm.data.tables.scope import Scope
 from jaxglm.data.tables.structure import goes_by_row, is_fixed, operands
@@ -39,22 +47,21 @@ def evaluate(variable: Variable, scope: Scope, table: Table, wanted: np.ndarray,
     """An expression's values in the `wanted` (n,) ones of all the `rows`. The first evaluation fills in its state."""
     expression = _Expression(variable, scope.names, table)
     state = expression.state
-    complete = np.logical_and.reduce([wanted, *(~missing_rows(table[column]) for column in variable.columns)])
-    own, rows = rows.take(complete), rows._replace(counts=np.where(wanted, rows.counts, 0))
     if state.get("reach") == "table":
         expression.require(_digest(*expression.columns))
-        return expression.run(rows, state)
-    if not (own.counts if not state else complete).any():
+        return expression.run(rows)
+    complete = np.logical_and.reduce([wanted, *(~missing_rows(column) for column in expression.columns)])
+    own, training = rows.take(complete), not state
+    if not (own.counts if training else complete).any():
         return Values(np.full(table.n_rows, np.nan))
-    training = not state
     if training:
         state.update(expression.first_state(own))
-    values = expression.run(own, state, training)
+    values = expression.run(own, training)
     if state["reach"] == "checked" and not expression.agrees_in_pieces(own, values):
         if not training:
             raise expression.refusal()
         state.update(transforms={}, aggregates={}, reach="table", digest=_digest(*expression.columns))
-        return expression.run(rows, state, training)
+        return expression.run(rows, training)
     # Format 2 knew such an expression's own table by its values.
     if state["digest"]:
         expression.require(_digest(values.column))
@@ -125,9 +132,9 @@ class _Expression:
         with np.errstate(all="ignore"):
             return eval(_compiled(source, tuple(state["aggregates"])), self.names | names | {"_call": call})
 
-    def run(self, rows: Rows, state: dict[str, Any], learning: bool = False) -> Values:
+    def run(self, rows: Rows, learning: bool = False) -> Values:
         try:
-            values = _read(self._execute(self.code, rows, state, learning))
+            values = _read(self._execute(self.code, rows, self.state, learning))
         except Refusal as error:
             raise ValueError(f"{self.name} {error}") from None
         except Exception as error:
@@ -140,13 +147,17 @@ class _Expression:
             )
         return values
 
+    def _comparable(self, column: Column) -> np.ndarray:
+        numbers = isinstance(column, Factor) and column.numeric and not column.declared
+        return as_numbers(column, self.name) if numbers else _by_row(column)
+
     def agrees_in_pieces(self, rows: Rows, whole: Values) -> bool:
         """Whether rows get the same values alone, and in pieces that are as unlike the whole as can be."""
         keys = np.array([(x.codes if isinstance(x, Factor) else x)[rows.places] for x in self.columns] or [rows.places])
         order = np.lexsort(keys)[::-1]
         distinct = order[np.r_[True, np.diff(keys[:, order]).any(0)]]
         alone = distinct[np.unique(np.linspace(0, len(distinct) - 1, ROWS_ALONE).astype(int))]
-        expected = _by_row(whole.column)
+        expected = self._comparable(whole.column)
         numbers = expected.dtype.kind == "f"
         rounding = numbers and 256 * np.finfo(expected.dtype).eps * np.abs(expected[np.isfinite(expected)]).max(
             initial=0
@@ -155,10 +166,10 @@ class _Expression:
             # A single row goes twice over, since a function may well squeeze it.
             piece = piece.repeat(2) if len(piece) == 1 else piece
             try:
-                part = self.run(rows.take(piece), self.state)
+                part = self.run(rows.take(piece))
             except ValueError:
                 return False
-            own, same = _by_row(part.column), expected[piece]
+            own, same = self._comparable(part.column), expected[piece]
             if (part.labels, own.shape, own.dtype.kind) != (whole.labels, same.shape, same.dtype.kind):
                 return False
             if not (np.allclose(own, same, 0, rounding, equal_nan=True) if numbers else (own == same).all()):
@@ -204,16 +215,11 @@ def _repeated(rows: Rows) -> Rows:
 
 
 def _by_row(column: Column) -> np.ndarray:
-    if not isinstance(column, Factor):
-        return column
-    if column.numeric and not column.declared:
-        return np.append(np.array(column.values, float), np.nan)[column.codes]
-    return np.array([*column.labels, ""])[column.codes]
+    return np.array([*column.labels, ""])[column.codes] if isinstance(column, Factor) else column
 
 
 def _digest(*columns: Column) -> str:
-    parts = (np.array([*x.labels, ""])[x.codes] if isinstance(x, Factor) else x for x in columns)
-    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
+    return hashlib.sha256(b"".join(_by_row(column).tobytes() for column in columns)).hexdigest()
 
 
 class _Categorical(pd.Series):

@@ -59,15 +59,14 @@ class _StrictResolver(DefaultOperatorResolver):
 
 
 @lru_cache
-def expand(text: str, dot: tuple[str, ...], spare: tuple[str, ...]) -> tuple[Terms, Terms] | None:
-    """The terms on each side of a formula of plain words, or `None` unless it has two simple sides."""
+def expand(text: str, dot: tuple[str, ...], spare: tuple[str, ...]) -> Terms | None:
+    """The terms on the right side of a formula of plain words, or `None` unless it has two simple sides."""
     parser = DefaultFormulaParser(operator_resolver=_StrictResolver(spare))
     formula = formulaic.Formula.from_spec(text, parser=parser, context={"__formulaic_variables_available__": dot})
     sides: list[Any] = [getattr(formula, side, None) for side in ("lhs", "rhs")]
     if not all(isinstance(side, formulaic.SimpleFormula) for side in sides):
         return None
-    left, right = (tuple(tuple(factor.expr for factor in term.factors) for term in side) for side in sides)
-    return left, right
+    return tuple(tuple(factor.expr for factor in term.factors) for term in sides[1])
 
 
 @lru_cache

@@ -68,8 +68,8 @@ class Formula(Model):
             if not term:
                 self.intercept = True
             elif all(offset is None for offset in offsets):
-                for atom in (atom for atom in term if atoms.setdefault(atom.text, atom) != atom):
-                    raise ValueError(f"{atom.text} is both a column and an expression in {text!r}. Rename the column.")
+                if clashes := [atom.text for atom in term if atoms.setdefault(atom.text, atom) != atom]:
+                    raise ValueError(f"{clashes[0]} is both a column and an expression in {text!r}. Rename the column.")
                 self.terms.append(tuple(atom.text for atom in term))
             elif len(offsets) == 1 and offsets[0] and len(offsets[0]) == 1:
                 self.offsets += (variable(term[0], offsets[0][0]),)
@@ -82,9 +82,9 @@ class Formula(Model):
     def _refuse_response_on_the_right(self) -> None:
         own = own_row_columns(self.response)
         for term in *self.predictors.values(), *self.offsets:
-            for column in (column for column in own_row_columns(term) if column in own):
+            if shared := [column for column in own_row_columns(term) if column in own]:
                 raise ValueError(
-                    f"{column!r} is in the response {self.response.name} and on the right side too, in {term.name}. "
+                    f"{shared[0]!r} is in the response {self.response.name} and on the right side too, in {term.name}. "
                     "Remove that term. If it is meant, as a baseline is, give it a copy of the column."
                 )
 

@@ -8,6 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from jaxglm.basics.placement import beside
+from jaxglm.basics.wording import first_of
 from jaxglm.data.arguments import read_argument
 from jaxglm.data.encoding import Variable
 from jaxglm.data.labels import Crossed, check_indexes
@@ -76,7 +77,7 @@ class RowReader:
         return self.weighted & self.exposed
 
     def evaluate(self, variable: Variable, wanted: np.ndarray, taught_by: np.ndarray) -> Values:
-        """A variable, of which only the wanted rows matter. It learns from those of `taught_by` that are present."""
+        """A variable, of which only the wanted rows matter. It learns from those present in `taught_by`."""
         if variable.code is None:
             return Values(self.table[variable.name])
         rows = Rows(np.arange(self.table.n_rows), self.counts * (taught_by & self.present), self.extrapolate)
@@ -87,9 +88,8 @@ class RowReader:
     def refuse_missing(self, remedy: str) -> None:
         """Raise for the first column that is missing in a row that counts, unless such rows are to be dropped."""
         for name, rows in self._gaps.items():
-            if not self.drop and (count := int((rows := rows & self.present).sum())):
-                where = f"row {rows.argmax()}" + (f" and {count - 1:,} more" if count > 1 else "")
-                raise ValueError(f"{name!r} is missing or NaN in {where}. {remedy}")
+            if not self.drop and (rows := np.flatnonzero(rows & self.present)).size:
+                raise ValueError(f"{name!r} is missing or NaN in {first_of(rows)}. {remedy}")
 
     def _note(self, name: str, column: Column, rows: Any = True) -> None:
         if (gaps := missing_rows(column)).any() and (gaps := gaps & rows).any():

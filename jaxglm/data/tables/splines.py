@@ -7,6 +7,7 @@ import formulaic
 import numpy as np
 
 from jaxglm.basics.reading import check_choice
+from jaxglm.basics.wording import first_of
 from jaxglm.data.tables.formulaic_internals import TRANSFORMS, unpack
 from jaxglm.data.tables.transforms import Refusal, Rows, learns
 
@@ -156,9 +157,8 @@ def _evaluate(
     x, (low, high) = np.asarray(x, float), state.get("range") or (state["lower_bound"], state["upper_bound"])
     beyond = (x < low) | (x > high)
     if rule == "raise" and (wrong := beyond & (rows.counts > 0)).any():
-        more = f" and {wrong.sum() - 1:,} more" if wrong.sum() > 1 else ""
         raise Refusal(
-            f"gets {x[wrong][0]:.10g} in row {rows.places[wrong][0]}{more}, beyond its range of {low:.10g} to "
+            f"gets {x[wrong][0]:.10g} in {first_of(rows.places[wrong])}, beyond its range of {low:.10g} to "
             f'{high:.10g}. Pass extrapolate="clip" or "extend" to predict, or fit with extrapolation="clip" '
             "in the term."
         )

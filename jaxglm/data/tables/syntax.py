@@ -55,16 +55,16 @@ class Sentence(NamedTuple):
             return re.sub(r"\bv(\d+)\b", lambda word: atoms[int(word[1])].text, str(message).splitlines()[0])
 
         try:
-            sides = expand(self.skeleton, *(tuple(words[Atom(name, True)] for name in part) for part in (dot, spare)))
+            terms = expand(self.skeleton, *(tuple(words[Atom(name, True)] for name in part) for part in (dot, spare)))
         except AbsentTerm as term:
             raise ValueError(f"{self.text!r} removes {spelt_out(term)!r}, which is not among its terms.") from None
         except FormulaicError as error:
             raise ValueError(f"{self.text!r} is not a formula: {spelt_out(error)} {HINT}") from None
-        if sides is None:
+        if terms is None:
             raise self._wrong_form()
-        for word in (word for term in sides[1] if term != ("1",) for word in term if not word.startswith("v")):
-            raise ValueError(f"{word} in {self.text!r} is not a column. Put arithmetic inside I(), as in I(2*x).")
-        return [tuple(atoms[int(word[1:])] for word in term if word != "1") for term in sides[1]]
+        if numbers := [word for term in terms if term != ("1",) for word in term if not word.startswith("v")]:
+            raise ValueError(f"{numbers[0]} in {self.text!r} is not a column. Put arithmetic inside I(), as in I(2*x).")
+        return [tuple(atoms[int(word[1:])] for word in term if word != "1") for term in terms]
 
     def _wrong_form(self) -> ValueError:
         return ValueError(f"{self.text!r} must have the form 'response ~ terms', with no | in it.")

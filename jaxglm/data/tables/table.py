@@ -40,8 +40,9 @@ class Table:
             raise TypeError(f"Expected a pandas, Polars or Arrow table, not a {type(data).__name__}. {remedy}".strip())
         self.frame, self.n_rows, self.backend = frame, len(frame), str(frame.implementation)
         self.names = {str(name): name for name in frame.columns}
-        for name in (name for name in frame.columns if self.names[str(name)] != name):
-            raise ValueError(f"The columns {name!r} and {self.names[str(name)]!r} would share a name. Rename one.")
+        for name in frame.columns:
+            if self.names[str(name)] != name:
+                raise ValueError(f"The columns {name!r} and {self.names[str(name)]!r} would share a name. Rename one.")
         self._read: dict[str, Column] = {}
 
     def __getitem__(self, name: str) -> Column:

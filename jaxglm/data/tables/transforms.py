@@ -79,9 +79,10 @@ def C(data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: 
 @learns
 def factor(x: Any, levels: Any = None, labels: Any = None, *, _state: dict[str, Any], _rows: Rows) -> Values:
     """R's, which unlike `C` drops the `levels` that no row has."""
-    column = as_factor(C(x).column)
+    plain = C(x)
     if levels is None and labels is None:
-        return C(x)
+        return plain
+    column = as_factor(plain.column)
     if "levels" not in _state:
         seen = column.seen(_rows.counts > 0)
         levels = seen if levels is None else [label(level) for level in levels]

@@ -32,8 +32,7 @@ JOINED, SETTLED = 1e-3, 1e-8
 def _cost(objective: Objective, theta: Array, eta: Array) -> Array:
     """Half the mean deviance, plus the penalty."""
     eta = objective.where_live(eta, objective.baseline)
-    penalty = (theta * objective.penalty_gradient(theta)).sum() / 2
-    return objective.mean(objective.per_row(objective.family.divergence, eta)) + penalty
+    return objective.mean(objective.per_row(objective.family.divergence, eta)) + objective.penalty_value(theta)
 
 
 def _scoring_end(problem: Problem, first: Solution, level: Array) -> Array:
@@ -54,13 +53,20 @@ def _scoring_end(problem: Problem, first: Solution, level: Array) -> Array:
         root = xp.where(free, inverse_cholesky(only(information.matrix(), free)), 0)
         working = information.weights * (eta - objective.offset) - objective.weighted(objective.slopes(eta))
         moved = dot(root, dot(objective.design.rmatvec(working), root))[:, None]
+        reached = objective.predictor(moved)
+
+        def halve(trial: Any) -> Any:
+            halvings, moved, reached, _ = trial
+            reached = (reached + eta) / 2
+            return halvings + 1, (moved + theta) / 2, reached, undefined(reached)
+
         # A step that leaves the domain is halved. The first has no θ to go back to, so it ends in NaN, where R fails.
-        _, moved, reached = while_loop(
-            lambda s: (s[0] < MAX_STEPS) & undefined(s[2]) & ~xp.isnan(s[1]).any(),
-            lambda s: (s[0] + 1, (s[1] + theta) / 2, (s[2] + eta) / 2),
-            (np.int32(0), moved, objective.predictor(moved)),
+        _, moved, reached, outside = while_loop(
+            lambda trial: (trial[0] < MAX_STEPS) & trial[3] & ~xp.isnan(trial[1]).any(),
+            halve,
+            (np.int32(0), moved, reached, undefined(reached)),
         )
-        cost = xp.where(undefined(reached) | xp.isnan(moved).any(), xp.nan, _cost(objective, moved, reached))
+        cost = xp.where(outside | xp.isnan(moved).any(), xp.nan, _cost(objective, moved, reached))
         best, lowest = select(cost < lowest, (moved, cost), (best, lowest))
         joined = near(reached, end, JOINED)
         best = xp.where(joined & ~(lowest < level), xp.nan, best)
