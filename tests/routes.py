@@ -15,7 +15,7 @@ jax.monitoring.register_event_duration_secs_listener(
 
 def forced_to_compile(active=True):
     """Within this, host data are fitted as if they were large enough for an accelerator."""
-    return mock.patch.object(Mode, "for_fit", lambda self, *sizes: self.for_batch()) if active else nullcontext()
+    return mock.patch.object(Mode, "for_fit", lambda self, *sizes: self.for_batch(0)) if active else nullcontext()
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.autodiff import ratio, stop_gradient, with_value
 from jaxglm.basics.control import fori_loop, possibly, scan, when
+from jaxglm.basics.platforms import platform
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.threads import blas_on_all_cores
 
@@ -24,42 +25,59 @@ SMALL = 16
 LARGE = 1_500
 
 
-def eliminate(gram: Array, accept: Callable[[Array, Array, Array], Array]) -> tuple[Array, Array, Array]:
+def eliminate(gram: Array, accept: Callable[[Array, Array, Array], Array] | None = None) -> tuple[Array, Array, Array]:
     """Gram–Schmidt in the inner product `gram`, with only the columns that `accept(j, pivot, vector)` passes.
 
-    Returns the unit-triangular vectors, their squared lengths, and which were accepted.
+    Returns the unit-triangular vectors, their squared lengths, and which were accepted. Without `accept`, the matrix
+    may have the axes of a batch behind its own.
     """
-    index = xp.arange(len(gram), gram)
+    index = np.arange(len(gram), dtype=np.int32).reshape(-1, *[1] * (gram.ndim - 2))
 
-    def step(j: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        rest, vectors, accepted = state
-        row, vector = rest[j], vectors[j]
-        good = accept(j, row[j], vector)
-        factors = xp.where(good & (index > j), row / row[j], 0)[:, None]
-        return rest - factors * row, vectors - factors * vector, accepted | (good & (index == j))
+    def step(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        # Each row's left part becomes its vector, as its right part is eliminated.
+        rows, accepted = state
+        row, later = rows[j], index > j
+        if accept is not None:
+            good = accept(j, row[j], xp.where(index < j, row, index == j))
+            later, accepted = later & good, accepted | (good & (index == j))
+        factors = xp.where(later, row / row[j], 0)[:, None]
+        return xp.where((index == j) & (index > j)[:, None], -factors, rows - factors * row), accepted
 
-    rest, vectors, accepted = fori_loop(0, len(gram), step, (gram, xp.eye(len(gram), gram), index < 0))
-    return vectors.T, rest.diagonal(), accepted
+    rows, accepted = fori_loop(0, len(gram), step, (gram, index < 0))
+    across = xp.arange(len(gram), gram).reshape(index.shape)
+    vectors = xp.where(across < across[:, None], rows, across == across[:, None])
+    return vectors.swapaxes(0, 1), xp.diagonal(rows), accepted
 
 
 @custom_vmap
-def _small_inverse_cholesky(matrix: Array) -> Array:
-    vectors, pivots, _ = eliminate(matrix, lambda j, pivot, vector: np.True_)
+@jax.jit
+def _by_elimination(matrix: Array) -> Array:
+    vectors, pivots, _ = eliminate(matrix)
     return vectors * lax.rsqrt(pivots)
 
 
-@_small_inverse_cholesky.def_vmap
-def _small_inverse_cholesky_vmap(size: int, batched: list[bool], matrices: Array) -> tuple[Array, bool]:
-    # Unrolled, with the batch last, so that the vector units run along it.
-    rest, index = jnp.moveaxis(matrices, 0, -1), np.arange(matrices.shape[1])[:, None]
-    vectors = []
-    for j in range(len(index)):
-        # Each row's left part becomes its Gram–Schmidt vector, as its right part is eliminated.
-        row = rest[0]
-        vectors.append(jnp.where(index < j, row, index == j) * lax.rsqrt(row[j]))
-        factors = lax.optimization_barrier(row[j + 1 :] / row[j])[:, None]
-        rest = jnp.where(index == j, -factors, rest[1:] - factors * row)
-    return jnp.stack(vectors).T, True
+@_by_elimination.def_vmap
+def _by_elimination_vmap(size: int, batched: list[bool], matrices: Array) -> tuple[Array, bool]:
+    # With the batch last, the vector units run along it.
+    return jnp.moveaxis(_by_elimination(jnp.moveaxis(matrices, 0, -1)), -1, 0), True
+
+
+@jax.jit
+def _by_numbers(matrix: Array) -> Array:
+    """The same elimination written out, which an accelerator runs in registers, with a thread for each matrix."""
+    size = len(matrix)
+    rest = {(i, k): lax.slice(matrix, (i, k), (i + 1, k + 1)) for i in range(size) for k in range(i, size)}
+    vectors: list[list[Array]] = [[] for _ in range(size)]
+    for j in range(size):
+        scale = lax.rsqrt(rest[j, j])
+        vectors[j] = [*(lax.mul(entry, scale) for entry in vectors[j]), scale]
+        row = {k: lax.mul(rest[j, k], scale) for k in range(j + 1, size)}
+        for i, factor in row.items():
+            rest |= {(i, k): lax.sub(rest[i, k], lax.mul(factor, row[k])) for k in range(i, size)}
+            vectors[i] = [*(lax.sub(a, lax.mul(factor, b)) for a, b in zip(vectors[i], vectors[j])), -factor * scale]
+    zero = jnp.zeros_like(scale)
+    entries = [vectors[k][i] if i <= k else zero for i in range(size) for k in range(size)]
+    return lax.concatenate(entries, 1).reshape(size, size)
 
 
 def _threads(matrix: Array) -> Any:
@@ -68,9 +86,9 @@ def _threads(matrix: Array) -> Any:
 
 def cholesky(matrix: Array) -> Array:
     """The lower-triangular L with LLᵀ = A, for a symmetric A."""
-    if not on_host(matrix):
-        return lax.linalg.cholesky(matrix, symmetrize_input=False)
     # The transpose is the same matrix, and is already in LAPACK's order.
+    if not on_host(matrix):
+        return lax.linalg.cholesky(matrix.T, symmetrize_input=False)
     with _threads(matrix):
         lower, failed = lapack.dpotrf(matrix.T, lower=True)
     return np.full_like(lower, np.nan) if failed else lower
@@ -83,7 +101,7 @@ def inverse_cholesky(matrix: Array) -> Array:
         with _threads(matrix):
             return lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
     if len(matrix) <= SMALL:
-        return _small_inverse_cholesky(matrix)
+        return _by_numbers(matrix) if len(matrix) <= platform().unrolled else _by_elimination(matrix)
     return jax.scipy.linalg.solve_triangular(cholesky(matrix), xp.eye(len(matrix), matrix), lower=True).T
 
 

@@ -2,16 +2,18 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.algebra.designs.grams import triangle_index
 from jaxglm.algebra.whitening import Whitening, accurate, whiten
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import stop_gradient, with_value
+from jaxglm.basics.chunks import in_chunks
 from jaxglm.basics.control import when
 from jaxglm.basics.precision import dot, einsum, epsilon
+
+#: With more vectors than this, their products with the rows would outgrow all else in a chunk of models.
+MANY_VECTORS = 16
 
 
 def with_penalty(matrix: Array, penalty: Array | None) -> Array:
@@ -45,19 +47,33 @@ class Curvature(NamedTuple):
         if k == 1:
             total = self.design.gram(weights.reshape(-1))
         else:
-            grams = self.design.gram(weights[:, *np.triu_indices(k)])[triangle_index(k)]
+            upper = xp.concatenate([weights[:, i, i:] for i in range(k)], axis=1)
+            grams = self.design.gram(upper)[triangle_index(k)]
             total = grams.transpose(2, 0, 3, 1).reshape(k * grams.shape[-1], -1)
         return with_penalty(total, self.penalty)
+
+    def diagonal(self) -> Array:
+        """That of the matrix, (Q,), at the cost of a gradient."""
+        weights = self.weights
+        if self.factors is not None:
+            weights = (weights[:, :, None] * self.factors**2).sum(1)
+        elif weights.ndim > 1:
+            weights = weights.diagonal(0, 1, 2)
+        squares = self.design.squares(weights.ravel() if self.width == 1 else weights).ravel()
+        return squares if self.penalty is None else squares + xp.diagonal(self.penalty).repeat(self.width)
 
     def between(self, vectors: Array) -> Array:
         """VᵀHV for V (Q, R), with its digits even where the columns of V nearly cancel in every row."""
         if self.design.costly_gram:
-            return self._between_rows(vectors)
+            if (width := self.width * vectors.shape[1]) <= MANY_VECTORS:
+                return self._between_rows(vectors)
+            rows = min(self.design.n_rows, self.design.block_size(width))
+            return in_chunks(Curvature._between_rows, 2 * rows * width, self, vectors)
         # A compact design's matrix costs far less than a dense product in every row, and mostly has the digits.
         fixed, held = stop_gradient((self, vectors))
         matrix = fixed.matrix()
         quick = dot(held.T, dot(matrix, held))
-        enough = accurate(held, xp.abs(quick.diagonal()), xp.abs(matrix.diagonal())).all()
+        enough = accurate(held, xp.abs(xp.diagonal(quick)), xp.abs(xp.diagonal(matrix))).all()
         return with_value(lambda: self._between_rows(vectors), when(~enough, lambda: fixed._between_rows(held), quick))
 
     def _between_rows(self, vectors: Array) -> Array:
@@ -76,15 +92,15 @@ class Curvature(NamedTuple):
             return total
         return total + einsum("pkq,pkr->qr", stacked, einsum("pj,jkr->pkr", self.penalty, stacked))
 
-    def rounding(self, matrix: Array, scaling: Scaling) -> Array:
-        """(Q,): the norm of each column's rounding error."""
-        norms = xp.sqrt(xp.abs(matrix.diagonal())).reshape(-1, self.width)
+    def rounding(self, diagonal: Array, scaling: Scaling) -> Array:
+        """(Q,): the norm of each column's rounding error, given the matrix's diagonal."""
+        norms = xp.sqrt(xp.abs(diagonal)).reshape(-1, self.width)
         # Only a design with an intercept is centred, and then the first norm is that of a column of ones.
         rounding = scaling.rank_tolerance * (norms + scaling.centre_size[:, None] * norms[0])
         if self.penalty is not None:
             # A penalty is known only as a matrix, so where it couples columns it cancels with half the digits.
             coupled = (self.penalty != 0).sum(1) > 1
-            rounding = rounding + xp.sqrt(2 * epsilon(matrix) * coupled * xp.abs(self.penalty.diagonal()))[:, None]
+            rounding = rounding + xp.sqrt(2 * epsilon(norms) * coupled * xp.abs(xp.diagonal(self.penalty)))[:, None]
         return rounding.ravel()
 
     def whiten(self, free: Array, thorough: bool, scaling: Scaling | None = None) -> tuple[Whitening, Array]:
@@ -93,7 +109,7 @@ class Curvature(NamedTuple):
         With `scaling` it decides the rank. Unless `thorough`, a whitening that would need refinement is NaN.
         """
         matrix = self.matrix()
-        rounding = None if scaling is None else self.rounding(matrix, scaling)
+        rounding = None if scaling is None else self.rounding(xp.diagonal(matrix), scaling)
         return whiten(matrix, self.between if thorough else None, free, rounding), matrix
 
 

@@ -7,14 +7,15 @@ each other the last is dropped, as in R.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxglm.algebra.cholesky import eliminate, inverse_cholesky, only
 from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.control import fori_loop, possibly, when, while_loop
+from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.control import fori_loop, possibly, select, while_any
+from jaxglm.basics.platforms import platform
 from jaxglm.basics.precision import dot, epsilon
 
 #: The columns that the rank-revealing elimination takes at a time.
@@ -44,24 +45,28 @@ def _resolve(gram: Array, free: Array, floor: Callable[[Array], Array]) -> tuple
 
     Large matrices go a panel of columns at a time, so that most of the work is matrix products.
     """
-    size = len(gram)
-    width = min(size, PANEL)
-    padding = -size % width
+    size, noise = len(gram), GRAM_ROUNDING * epsilon(gram) * xp.abs(xp.diagonal(gram))
+
+    def accept(j: Array, pivot: Array, vector: Array) -> Array:
+        return free[j] & (pivot > xp.maximum(dot(noise, vector**2), floor(vector) ** 2))
+
+    if size <= (PANEL if on_host(gram) else platform().unpanelled):
+        return eliminate(gram, accept)
+    padding = -size % PANEL
     gram, free = xp.pad(xp.pad(gram, 0, padding), 0, padding, axis=1), xp.pad(free, 0, padding)
-    index, noise = xp.arange(len(gram), gram), GRAM_ROUNDING * epsilon(gram) * xp.abs(gram.diagonal())
+    index = xp.arange(len(gram), gram)
 
     def panel(i: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
         rest, vectors, pivots, accepted = state
-        first = i * width
-        strip, columns = (xp.window(array, first, width, 1) for array in (rest, vectors))
-
-        def accept(j: Array, pivot: Array, mixture: Array) -> Array:
-            vector = dot(columns, mixture)
-            return free[first + j] & (pivot > xp.maximum(dot(noise, vector**2), floor(vector[:size]) ** 2))
-
-        mixtures, lengths, good = eliminate(xp.window(strip, first, width), accept)
+        first = i * PANEL
+        if not possibly(xp.window(free, first, PANEL).any()):
+            return state
+        strip, columns = (xp.window(array, first, PANEL, 1) for array in (rest, vectors))
+        mixtures, lengths, good = eliminate(
+            xp.window(strip, first, PANEL), lambda j, pivot, own: accept(first + j, pivot, dot(columns[:size], own))
+        )
         strip, columns = dot(strip, mixtures), dot(columns, mixtures)
-        factors = xp.where(good & (index >= first + width)[:, None], strip / lengths, 0).T
+        factors = xp.where(good & (index >= first + PANEL)[:, None], strip / lengths, 0).T
         return (
             rest - dot(strip, factors),
             xp.set_window(vectors - dot(columns, factors), columns, first, 1),
@@ -69,8 +74,8 @@ def _resolve(gram: Array, free: Array, floor: Callable[[Array], Array]) -> tuple
             xp.set_window(accepted, good, first, 0),
         )
 
-    initial = gram, xp.eye(len(gram), gram), xp.zeros_like(noise), index < 0
-    _, vectors, pivots, accepted = fori_loop(0, len(gram) // width, panel, initial)
+    initial = gram, xp.eye(len(gram), gram), xp.zeros(len(gram), gram), index < 0
+    _, vectors, pivots, accepted = fori_loop(0, len(gram) // PANEL, panel, initial)
     return vectors[:size, :size], pivots[:size], accepted[:size]
 
 
@@ -79,11 +84,17 @@ def accurate(vectors: Array, pivots: Array, diagonal: Array) -> Array:
     return (vectors**2 * diagonal[:, None]).sum(0) * epsilon(vectors) ** LOST_SHARE <= pivots
 
 
+def _clear(vectors: Array, diagonal: Array, rounding: Array) -> Array:
+    """Whether `_resolve` would accept every one of a Cholesky factorisation's vectors."""
+    noise = GRAM_ROUNDING * epsilon(vectors) * dot(xp.abs(diagonal), vectors**2)
+    return (xp.maximum(noise, dot(rounding, xp.abs(vectors))) < 1).all()
+
+
 def whiten_once(gram: Array, free: Array, rounding: Array | None) -> tuple[Whitening, Array]:
     """The whitening from one Cholesky factorisation, and whether it can be trusted. See `whiten`."""
     vectors = inverse_cholesky(only(gram, free))
     # Each column's variance inflation says how many digits the factorisation lost.
-    sizes = gram.diagonal() * epsilon(gram) ** LOST_SHARE
+    sizes = xp.diagonal(gram) * epsilon(gram) ** LOST_SHARE
     if rounding is not None:
         sizes = xp.maximum(sizes, (len(gram) * rounding) ** 2)
     return Whitening(vectors, free), (~free | ((vectors**2).sum(1) * sizes <= 1)).all()
@@ -104,37 +115,46 @@ def whiten(gram: Array, gram_in: Callable[[Array], Array] | None, free: Array, r
     if gram_in is None:
         plain, trusted = whiten_once(gram, free, rounding)
         return plain._replace(vectors=xp.where(trusted, plain.vectors, xp.nan))
-    nonzero = free & (gram.diagonal() != 0)
+    diagonal = xp.diagonal(gram)
+    nonzero = free & (diagonal != 0)
     plain, trusted = whiten_once(gram, nonzero, rounding)
-    if rounding is None:
-        rounding = epsilon(gram) * xp.sqrt(xp.abs(gram.diagonal()))
+    if len(gram) == 1:
+        return Whitening(plain.vectors, nonzero & trusted)
 
-    def unfinished(state: tuple[Array, Whitening, Array]) -> Array:
-        return (state[0] < MAX_PASSES) & ~state[2]
+    def next_pass(first: Array, vectors: Array) -> tuple[Array, Array, Array]:
+        errors = epsilon(gram) * xp.sqrt(xp.abs(diagonal)) if rounding is None else rounding
+        # A factorisation that has lost digits, but no column, still serves as the first pass.
+        usable = ~first | _clear(vectors, diagonal * nonzero, errors * nonzero)
+        vectors = select(usable, vectors, xp.eye(len(gram), gram))
+        return vectors, gram_in(vectors) if possibly(usable) else gram, errors
+
+    return _refine(next_pass, nonzero, plain, trusted)
+
+
+def whiten_from_rows(gram_in: Callable[[Array], Array], free: Array, rounding: Array) -> Whitening:
+    """`whiten` for a matrix that is likely to be singular, and so not worth a Cholesky factorisation."""
+    identity = Whitening(xp.eye(len(free), rounding), free)
+    return _refine(lambda first, vectors: (vectors, gram_in(vectors), rounding), free, identity, ~free.any())
+
+
+def _refine(next_pass: Callable[..., Any], free: Array, known: Whitening, done: Array) -> Whitening:
+    """Cholesky-QR, unless the `known` whitening will do. `next_pass(first, vectors)` gives V, VᵀGV and the rounding."""
 
     def refine(state: tuple[Array, Whitening, Array]) -> tuple[Array, Whitening, Array]:
-        passes, (start, _), _ = state
-        current = when(passes > 0, lambda: gram_in(start), gram)
-        diagonal = current.diagonal()
-
+        passes, last, done = state
+        start, current, rounding = next_pass(passes == 0, last.vectors)
         errors = dot(rounding, xp.abs(start))
+        diagonal = xp.diagonal(current)
 
         def floor(mixtures: Array) -> Array:
             return dot(errors, xp.abs(mixtures))
 
-        mixtures, pivots, kept = _resolve(current, nonzero, floor)
-        uncertainty = GRAM_ROUNDING * epsilon(gram) * dot(xp.abs(diagonal), mixtures**2)
-        null = ~nonzero | (xp.abs(pivots) + uncertainty <= 2 * floor(mixtures) ** 2)
-        done = xp.where(kept, accurate(mixtures, pivots, diagonal), null).all() | ~xp.isfinite(pivots.sum())
-        vectors = dot(start, mixtures)
-        return (
-            passes + 1,
-            Whitening(vectors * xp.where(kept, xp.rsqrt(pivots), 1 / vectors.diagonal()), kept),
-            done,
-        )
+        mixtures, pivots, kept = _resolve(current, free, floor)
+        uncertainty = GRAM_ROUNDING * epsilon(current) * dot(xp.abs(diagonal), mixtures**2)
+        null = ~free | (xp.abs(pivots) + uncertainty <= 2 * floor(mixtures) ** 2)
+        settled = xp.where(kept, accurate(mixtures, pivots, diagonal), null).all() | ~xp.isfinite(pivots.sum())
+        # Both are triangular, and the mixtures have ones on their diagonal.
+        vectors = dot(start, mixtures) * xp.where(kept, xp.rsqrt(pivots), 1 / xp.diagonal(start))
+        return passes + 1, select(done, last, Whitening(vectors, kept)), done | settled
 
-    def refined() -> Whitening:
-        identity = Whitening(xp.eye(len(gram), gram), nonzero)
-        return while_loop(unfinished, refine, (np.int32(0), identity, trusted))[1]
-
-    return when(~trusted, refined, plain) if len(gram) > 1 else Whitening(plain.vectors, nonzero & trusted)
+    return while_any(lambda state: (state[0] < MAX_PASSES) & ~state[2], refine, (np.int32(0), known, done))[1]

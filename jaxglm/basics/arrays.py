@@ -14,6 +14,8 @@ import scipy.sparse
 import scipy.special
 from jax import lax
 
+from jaxglm.basics.platforms import platform
+
 #: A NumPy array or scalar on the host route, and a JAX array on the compiled one.
 Array: TypeAlias = Any
 
@@ -102,6 +104,15 @@ def select(conditions: Sequence[Array], choices: Sequence[Array], default: Array
     for condition, choice in zip(conditions[::-1], choices[::-1]):
         default = where(condition, choice, default)
     return default
+
+
+def diagonal(matrix: Array) -> Array:
+    """Of a square matrix, (Q, Q, ...). JAX's own is a gather, which the compiler fuses less readily than a slice."""
+    if _HOST[type(matrix)]:
+        return matrix.diagonal()
+    if (size := len(matrix)) <= platform().unrolled:
+        return jnp.stack([matrix[i, i] for i in range(size)])
+    return lax.slice_in_dim(matrix.reshape(size * size, *matrix.shape[2:]), 0, size * size, size + 1)
 
 
 def left_singular(matrix: Array) -> tuple[Array, Array]:

@@ -20,11 +20,13 @@ from jaxglm.basics.autodiff import with_value
 from jaxglm.basics.placement import device_count
 from jaxglm.basics.progress import report
 from jaxglm.basics.rowwise import by_row, n_rows
-from jaxglm.basics.sizes import HOST_SHARED, host_block_rows
+from jaxglm.basics.sizes import HOST_SHARED, even_size, host_block_rows
 from jaxglm.basics.threads import in_parallel, workers
 
 #: A core takes at most this many blocks at a time.
 TASK_BLOCKS = 16
+#: A float32 sum over more blocks than this is compensated.
+PLAIN_BLOCKS = 64
 
 
 def slabs(rows: Any) -> Any:
@@ -123,13 +125,13 @@ def each_slab(function: Callable[[Any], Any], rows: Any) -> Any:
     return jax.vmap(function)(split)
 
 
-def even_size(n: int, size: int) -> int:
-    """The least block size that needs no more blocks than `size` does."""
-    return math.ceil(n / math.ceil(n / size))
+def block_loop(
+    step: Callable[[Any, Any, Array, Array], Any], initial: Any, rows: Any, size: int, needed: Any = None
+) -> Any:
+    """Fold `step(carry, block, first_row, fresh)`. The last block overlaps; `fresh` marks its rows not yet seen.
 
-
-def block_loop(step: Callable[[Any, Any, Array, Array], Any], initial: Any, rows: Any, size: int) -> Any:
-    """Fold `step(carry, block, first_row, fresh)`. The last block overlaps; `fresh` marks its rows not yet seen."""
+    It may stop once it has seen the number of rows that are `needed`.
+    """
     n = n_rows(rows)
     size = even_size(n, size)
 
@@ -138,11 +140,14 @@ def block_loop(step: Callable[[Any, Any, Array, Array], Any], initial: Any, rows
         block = jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, first, size), rows)
         return step(carry, block, first, first + jnp.arange(size) >= i * size)
 
-    return lax.fori_loop(0, math.ceil(n / size), body, initial)
+    return lax.fori_loop(0, -(-(n if needed is None else needed) // size), body, initial)
 
 
-def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
-    """`function(rows)`, a block at a time, for a function that gives one row of each output for each row."""
+def map_blocks(function: Callable[[Any], Any], rows: Any, size: int, needed: Any = None) -> Any:
+    """`function(rows)`, a block at a time, for a function that gives one row of each output for each row.
+
+    If only so many rows are `needed`, the outputs for the others may be zero.
+    """
     n = n_rows(rows)
     if n <= size:
         return function(rows)
@@ -154,10 +159,11 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
 
     def fill(slab: Any) -> Any:
         like = jax.eval_shape(function, jax.tree.map(lambda array: array[: even_size(n_rows(slab), size)], slab))
-        return block_loop(
-            step, jax.tree.map(lambda a: jnp.zeros((n_rows(slab), *a.shape[1:]), a.dtype), like), slab, size
-        )
+        zeros = jax.tree.map(lambda a: jnp.zeros((n_rows(slab), *a.shape[1:]), a.dtype), like)
+        return block_loop(step, zeros, slab, size, needed)
 
+    if needed is not None:
+        return fill(rows)
     return jax.tree.map(lambda array: array.reshape(n, *array.shape[2:]), each_slab(fill, rows))
 
 
@@ -179,12 +185,13 @@ def sum_rows(function: Callable[[Any, Any, Array], Any], shared: Any, rows: Any,
     if n_rows(rows) <= size:
         return whole
     shared, rows, weights = lax.stop_gradient((shared, rows, weights))
+    compensated = weights.dtype != jnp.float64 and n_rows(rows) > PLAIN_BLOCKS * size
 
     def step(carry: Any, block: Any, first: Array, fresh: Array) -> Any:
         # Kahan's summation, or float32 would lose digits over thousands of blocks.
         total, lost = carry
         part = function(shared, block[0], jnp.where(by_row(fresh, weights), block[1], 0))
-        if weights.dtype == jnp.float64:
+        if not compensated:
             return jax.tree.map(jnp.add, total, part), lost
         part = jax.tree.map(jnp.subtract, part, lost)
         updated = jax.tree.map(jnp.add, total, part)

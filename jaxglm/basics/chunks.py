@@ -1,5 +1,6 @@
 """A `vmap` over models that runs a chunk of them at a time."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from jax.custom_batching import custom_vmap
 from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.autodiff import partial_jvp
 from jaxglm.basics.blocks import map_blocks
-from jaxglm.basics.sizes import sizes
+from jaxglm.basics.platforms import platform
 
 #: With fewer models in a chunk, they share too little of the work on a shared design.
 MIN_CHUNK = 8
@@ -25,6 +26,12 @@ def _true_for_each(arguments: Any) -> Array:
 
 
 _true_for_each.def_vmap(lambda size, batched, arguments: (jnp.broadcast_to(_true_for_each(arguments), size), True))
+
+
+def chunk_size(footprint: int, own: Any) -> int:
+    """How many models iterate together, given one's working set and the batched arrays."""
+    inputs = sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(own))
+    return max(MIN_CHUNK, platform().chunk // (footprint + inputs))
 
 
 def in_chunks(function: Callable[..., Any], footprint: int, *arguments: Any) -> Any:
@@ -44,8 +51,7 @@ def in_chunks(function: Callable[..., Any], footprint: int, *arguments: Any) -> 
         def one(own: dict[int, Array]) -> Any:
             return function(*jax.tree.unflatten(structure, (dict(enumerate(leaves)) | own).values()))
 
-        each = footprint + sum(leaf.size for leaf in mapped.values()) // max(size, 1)
-        output = map_blocks(jax.vmap(one), mapped, max(MIN_CHUNK, sizes().chunk // each))
+        output = map_blocks(jax.vmap(one), mapped, chunk_size(footprint, mapped))
         return output, jax.tree.map(lambda _: True, output)
 
     def plain(args: Any) -> Any:

@@ -78,6 +78,20 @@ def _for_any_model_vmap(size: int, batched: list[bool], flag: Array) -> tuple[Ar
     return for_any_model(flag.any(0)), False
 
 
+@custom_vmap
+def _given_any(flag: Array) -> Array:
+    """`flag`, where `for_any_model(flag)` is known to hold."""
+    return jnp.array(True)
+
+
+_given_any.def_vmap(lambda size, batched, flag: (flag, True))
+
+
+def while_any(unfinished: Callable[[Any], Array], step: Callable[[Any], Any], state: Any) -> Any:
+    """`while_loop` for a step that leaves a finished model as it is, so that `vmap` has nothing to mask."""
+    return while_loop(unfinished if on_host(state) else lambda state: for_any_model(unfinished(state)), step, state)
+
+
 def possibly(condition: Array) -> bool:
     """False only if the condition is known to fail, as on the host. It guards work that would then change nothing."""
     return not on_host(condition) or bool(condition)
@@ -90,11 +104,23 @@ def select(condition: Array, chosen: Any, otherwise: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
+def one_of(condition: Array, chosen: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """`select`, for which the host computes only the one."""
+    if on_host(condition):
+        return chosen() if condition else otherwise()
+    return select(condition, chosen(), otherwise())
+
+
 def when(condition: Array, compute: Callable[[], Any], otherwise: Any) -> Any:
     """`compute() if condition else otherwise`. Unlike `lax.cond`, a batch skips it when no model needs it."""
     if on_host(condition):
         return compute() if condition else otherwise
-    return lax.cond(for_any_model(condition), lambda: select(condition, compute(), otherwise), lambda: otherwise)
+
+    def taken() -> Any:
+        # XLA takes sums and elementwise work for cheap, and but for the barrier would do them in either case.
+        return select(_given_any(condition), lax.optimization_barrier(compute()), otherwise)
+
+    return lax.cond(for_any_model(condition), taken, lambda: otherwise)
 
 
 def either(hard: Array, general: Callable[[], Any], quick: Callable[[], Any]) -> Any:

@@ -6,10 +6,9 @@ whatever the shape of the data.
 
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -17,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.platforms import on_cpu
 from jaxglm.basics.sizes import KERNEL_ROWS, kernel_rows
 
 #: Kernels hold memory mappings as programs do, though far fewer. See `programs`.
@@ -113,18 +113,3 @@ def _filled(array: np.ndarray, size: int) -> np.ndarray:
     block = np.empty((size, *array.shape[1:]), array.dtype)
     block[: len(array)], block[len(array) :] = array, array[0] if len(array) else 0
     return block
-
-
-@contextmanager
-def on_cpu() -> Iterator[None]:
-    """Within this, JAX serves the host: in float64, and with no trip to an accelerator."""
-    with jax.enable_x64(True), jax.default_device(_cpu()):
-        yield
-
-
-@cache
-def _cpu() -> Any:
-    # JAX has no CPU device if `JAX_PLATFORMS` leaves it out.
-    with suppress(RuntimeError):
-        return jax.local_devices(backend="cpu")[0]
-    return None

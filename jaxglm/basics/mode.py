@@ -3,7 +3,8 @@
 NumPy in, float64 NumPy out; JAX in, JAX's dtypes and JAX out.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 from jax.extend.core import find_top_trace
 
 from jaxglm.basics import placement
+from jaxglm.basics.platforms import accelerator_memory, cpu_device, device_of, on_platform, platform_of
 from jaxglm.basics.programs import Program
 from jaxglm.basics.threads import host_scope
 
@@ -20,8 +22,8 @@ from jaxglm.basics.threads import host_scope
 ACCELERATOR_WORK = 2e11
 #: They must also take no more than this share of its memory.
 ACCELERATOR_SHARE = 0.25
-#: The host takes the models of a batch one at a time. For more than this many, compiling is quicker.
-MAX_HOST_MODELS = 256
+#: The host takes the models of a batch one at a time. Compiling is quicker for more than so many, to use or to fit.
+MAX_HOST_MODELS, MAX_HOST_FITS = 256, 512
 
 with jax.ensure_compile_time_eval():
     _EAGER = find_top_trace(())
@@ -43,6 +45,8 @@ class Mode(NamedTuple):
     """The call runs as one jitted program. If not, it runs on the host."""
     dtype: Any
     """That of the arithmetic and the results."""
+    device: Any = None
+    """That for which it is compiled."""
 
     @classmethod
     def of(cls, arguments: Any, leading: Any = ()) -> "Mode":
@@ -53,7 +57,20 @@ class Mode(NamedTuple):
         floats = [leaf.dtype for leaf in jax.tree.leaves(leading, is_leaf=lambda x: hasattr(x, "dtype"))]
         single = bool(floats) and all(dtype == np.float32 for dtype in floats)
         dtype = float if numpy else np.float32 if single else jnp.result_type(float)
-        return cls(numpy, traced, not numpy, np.dtype(dtype))
+        mode = cls(numpy, traced, False, np.dtype(dtype))
+        return mode if numpy else mode.compiled_for((leading, leaves))
+
+    def compiled_for(self, arrays: Any = ()) -> "Mode":
+        """The same call as a program for the device on which these arrays lie."""
+        device = device_of(arrays)
+        if self.dtype == np.float64 and not platform_of(device).float64:
+            device = cpu_device() if self.numpy else None
+        if device is None:
+            raise ValueError(
+                "This call is in float64, which JAX's device lacks. Pass X as a float32 JAX array. For float64, pass "
+                "NumPy arrays or use jax.default_device, with the CPU among JAX_PLATFORMS."
+            )
+        return self._replace(compiled=True, device=device)
 
     @classmethod
     def after(cls, bind: Callable[["Mode"], Any], arguments: Any, leading: Any = ()) -> tuple[Any, "Mode"]:
@@ -66,12 +83,12 @@ class Mode(NamedTuple):
         """The mode of a fit with so many multiplications in a Hessian, and so many numbers in its design."""
         if self.compiled or work < ACCELERATOR_WORK:
             return self
-        memory = placement.accelerator_memory()
-        return self._replace(compiled=elements * self.dtype.itemsize <= ACCELERATOR_SHARE * memory)
+        fits = elements * self.dtype.itemsize <= ACCELERATOR_SHARE * accelerator_memory()
+        return self.compiled_for() if fits else self
 
-    def for_batch(self, models: float = np.inf) -> "Mode":
-        """The mode of the same work on so many models."""
-        return self._replace(compiled=self.compiled or not 0 < models <= MAX_HOST_MODELS)
+    def for_batch(self, models: int, most: int = MAX_HOST_MODELS) -> "Mode":
+        """The mode of the same work on so many models, of which the host takes at most `most`."""
+        return self if self.compiled or 0 < models <= most else self.compiled_for()
 
     def cast(self, tree: Any) -> Any:
         """Every array of a pytree in the mode's dtype."""
@@ -91,9 +108,15 @@ class Mode(NamedTuple):
     def _cast(self, leaf: Any) -> Any:
         return leaf.astype(self.dtype) if isinstance(leaf, jax.Array) else np.asarray(leaf, self.dtype)
 
-    def scope(self) -> Any:
+    @contextmanager
+    def scope(self) -> Iterator[None]:
         """The context in which to call JAX. It leaves JAX's global settings alone."""
-        return jax.enable_x64(self.numpy or jax.enable_x64.value)
+        with jax.enable_x64(self.numpy or jax.enable_x64.value), ExitStack() as stack:
+            if self.compiled:
+                stack.enter_context(on_platform(platform_of(self.device)))
+            if self.compiled and not self.traced and not isinstance(self.device, str):
+                stack.enter_context(jax.default_device(self.device))
+            yield
 
     def run(self, program: Program, /, *args: Any, like: Any = None, **static: Any) -> Any:
         """Run a program on this route. Its arguments must have been cast. `like` is as for `placement.call`."""

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import AbstractMesh, PartitionSpec
 
 from jaxglm.basics.arrays import on_host
-from jaxglm.basics.sizes import sizes
+from jaxglm.basics.platforms import CPU
 
 #: JAX's CPU device shares the memory of an array that starts at a multiple of this many bytes.
 ALIGNMENT = 64
@@ -18,13 +18,13 @@ ALIGNMENT = 64
 
 def to_device(array: np.ndarray, dtype: Any) -> Any:
     """A host array in this dtype. A large one is converted by all cores at once, into memory that JAX then shares."""
-    if array.size < 4 * sizes().transfer:
+    if array.size < 4 * CPU.transfer:
         return np.asarray(array, dtype)
     memory = np.empty(array.size * dtype.itemsize + ALIGNMENT, np.uint8)
     first = -memory.ctypes.data % ALIGNMENT
     copy = memory[first : first + array.size * dtype.itemsize].view(dtype).reshape(array.shape)
-    with ThreadPoolExecutor(workers := sizes().workers) as pool:
-        list(pool.map(np.copyto, np.array_split(copy, workers), np.array_split(array, workers)))
+    with ThreadPoolExecutor(CPU.workers) as pool:
+        list(pool.map(np.copyto, np.array_split(copy, CPU.workers), np.array_split(array, CPU.workers)))
     return copy
 
 
@@ -48,19 +48,6 @@ def _fetchable(array: jax.Array) -> bool:
         return False
     # A key's bare data stand for the default kind of key.
     return not _is_key(array) or jax.random.key_impl(array) == jax.default_prng_impl.value
-
-
-def has_float64() -> bool:
-    """Whether JAX's default device computes in it."""
-    return jax.default_backend() != "tpu"
-
-
-def accelerator_memory() -> int:
-    """The bytes of memory on JAX's default device, or 0 unless that is an accelerator that computes in float64."""
-    device = jax.local_devices()[0]
-    if device.platform == "cpu" or not has_float64():
-        return 0
-    return (device.memory_stats() or {}).get("bytes_limit", 0)
 
 
 def _meshes(tree: Any) -> list[AbstractMesh]:

@@ -11,23 +11,38 @@ from jax import lax
 
 from jaxglm.basics.arrays import Array, on_host, to_single_digits
 from jaxglm.basics.autodiff import stop_gradient, with_value
+from jaxglm.basics.platforms import platform
+
+#: From this size of matrix, a product with a vector is worth a call to a library.
+LIBRARY_SIZE = 2**13
+
+
+def _precision(a: Array, b: Array) -> lax.Precision:
+    """No device rounds float64 factors, and to ask for more makes JAX 0.12's CPU products ten times slower."""
+    return lax.Precision.DEFAULT if jnp.result_type(a, b) == np.float64 else lax.Precision.HIGHEST
 
 
 def dot(a: Array, b: Array) -> Array:
-    return a @ b if on_host(a) and on_host(b) else jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+    if on_host(a) and on_host(b):
+        return a @ b
+    precision, large = _precision(a, b), a.ndim == 1 and b.ndim == 2 and b.size >= LIBRARY_SIZE
+    if large and precision == lax.Precision.HIGHEST and not platform().fuses:
+        # A CPU would add the terms one by one. With a second row, it calls its library.
+        return jnp.matmul(lax.optimization_barrier(jnp.stack([a, a])), b, precision=precision)[0]
+    return jnp.matmul(a, b, precision=precision)
 
 
 def contract(a: Array, b: Array, axis_a: int, axis_b: int) -> Array:
     """The sum over one axis of each, with the rest of `a`'s axes first."""
     if on_host(a) and on_host(b):
         return np.tensordot(a, b, (axis_a, axis_b))
-    return jnp.tensordot(a, b, (axis_a, axis_b), precision=lax.Precision.HIGHEST)
+    return jnp.tensordot(a, b, (axis_a, axis_b), precision=_precision(a, b))
 
 
 def einsum(subscripts: str, a: Array, b: Array) -> Array:
     if on_host(a) and on_host(b):
         return np.einsum(subscripts, a, b, optimize=True)
-    return jnp.einsum(subscripts, a, b, precision=lax.Precision.HIGHEST)
+    return jnp.einsum(subscripts, a, b, precision=_precision(a, b))
 
 
 def in_double(total: Callable[..., Array], value: Array, *arguments: Any) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """Small operations on arrays that have a row for each observation."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.platforms import platform
 
 
 def n_rows(rows: Any) -> int:
@@ -38,9 +40,30 @@ def opaque(tree: Any) -> Any:
     return tree if on_host(tree) else jax.tree.map(lax.optimization_barrier, tree)
 
 
+def tied(value: Any, other: Any) -> tuple[Any, Any]:
+    """Both as they are, but XLA takes each to depend on the other: it moves no work on one out of a loop over the
+    other, and merges none with the same work elsewhere."""
+    return (value, other) if on_host((value, other)) else lax.optimization_barrier((value, other))
+
+
 def row_sums(values: Array) -> Array:
     """(n, ...) to (n,)."""
     return values if values.ndim == 1 else values.sum(tuple(range(1, values.ndim)))
+
+
+def sums_down_rows(terms: Sequence[Array]) -> list[Array]:
+    """The sums of arrays of one shape over their first axis. It can't be differentiated."""
+    if not platform().fuses:
+        return [term.sum(0) for term in terms]
+    zeros = [np.zeros((), terms[0].dtype)] * len(terms)
+    return lax.reduce(list(terms), zeros, lambda a, b: list(map(lax.add, a, b)), (0,))
+
+
+def weighted_sums(weights: Array, terms: Sequence[Array]) -> list[Array]:
+    """The `weighted_sum` of each, which an accelerator finds in one kernel. It can't be differentiated."""
+    if on_host(weights) and on_host(terms):
+        return [weighted_sum(weights, values) for values in terms]
+    return sums_down_rows([weights * row_sums(values) for values in terms])
 
 
 def weighted_sum(weights: Array, values: Array) -> Array:

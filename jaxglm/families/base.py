@@ -119,6 +119,18 @@ class Family(Setting):
         """The matrix that then gives η from its free coordinates, if they are fewer."""
         return None
 
+    def decode(self, free: Array) -> Array:
+        """η from its free coordinates: (..., K) to (..., K′)."""
+        return free
+
+    def encode(self, eta: Array) -> Array:
+        """The inverse of `decode`, which drops what is common to all classes."""
+        return eta
+
+    def restrict(self, gradient: Array) -> Array:
+        """A gradient in η as one in the free coordinates: (..., K′) to (..., K)."""
+        return gradient
+
     def margins(self, y: Array, baseline: Array) -> tuple[Array, Array]:
         """The directions in which η can run off for ever without raising a row's loss, for all rows (n, ...).
 

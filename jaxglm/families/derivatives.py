@@ -14,7 +14,6 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import derivative
 from jaxglm.basics.kernels import over_rows
-from jaxglm.basics.precision import dot
 from jaxglm.basics.sizes import LONG_KERNEL, SHORT_KERNEL
 
 
@@ -38,19 +37,16 @@ def differentiate(family: Any, eta: Array, y: Array, curvature: bool = True) -> 
 
 
 def _derivatives(family: Any, eta: Array, y: Array, curvature: bool) -> Derivatives:
-    coding = None if family.coding is None else family.coding.astype(eta.dtype)
-
     @jax.jit  # so that the derivatives below share one trace of the loss
     def slope(eta: Array, y: Array) -> Array:
-        gradient = jax.grad(family.loss)(eta, y)
-        return gradient if coding is None else dot(gradient, coding)
+        return family.restrict(jax.grad(family.loss)(eta, y))
 
     first, sensitivity = jax.jvp(partial(slope, eta), (y,), (y,))
     second = barrier = None
     if not family.eta_shape:
         second = derivative(lambda eta: slope(eta, y))(eta)
     elif curvature:
-        moves = np.eye(len(eta), dtype=eta.dtype) if coding is None else coding.T
+        moves = family.decode(np.eye(len(first), dtype=eta.dtype))
         second = jax.vmap(lambda move: jax.jvp(lambda eta: slope(eta, y), (eta,), (move,))[1])(moves)
     if family.has_barrier:
         barrier = jax.jvp(jax.grad(family.barrier), (eta,), (xp.ones_like(eta),))

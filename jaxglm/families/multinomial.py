@@ -9,6 +9,7 @@ import scipy.linalg
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import stop_gradient
+from jaxglm.basics.precision import dot
 from jaxglm.basics.special import safe_log, softplus
 from jaxglm.families.base import Family
 from jaxglm.families.derivatives import mean_slopes
@@ -77,6 +78,20 @@ class Multinomial(Family):
     @property
     def coding(self) -> np.ndarray | None:
         return None if self.scheme == "free" else _coding(self.n_classes, self.scheme)
+
+    def decode(self, free: Array) -> Array:
+        if self.scheme == "reference":
+            return xp.pad(free, 1, 0, axis=free.ndim - 1)
+        return free if self.coding is None else dot(free, self.coding.T.astype(free.dtype))
+
+    def encode(self, eta: Array) -> Array:
+        # The centred coding is orthonormal.
+        return eta[..., 1:] - eta[..., :1] if self.scheme == "reference" else self.restrict(eta)
+
+    def restrict(self, gradient: Array) -> Array:
+        if self.scheme == "reference":
+            return gradient[..., 1:]
+        return gradient if self.coding is None else dot(gradient, self.coding.astype(gradient.dtype))
 
     def margins(self, y: Array, baseline: Array) -> tuple[Array, Array]:
         observed = self._observed(y)

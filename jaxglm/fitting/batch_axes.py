@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.basics.mode import Mode
+from jaxglm.basics.mode import MAX_HOST_FITS, Mode
+from jaxglm.basics.platforms import platform
 from jaxglm.basics.pytree import Setting
-from jaxglm.basics.sizes import sizes
 from jaxglm.data.arguments import Data
 from jaxglm.families.user import UserFamily
 from jaxglm.fitting.request import Request
@@ -58,15 +58,23 @@ class Batch(NamedTuple):
     def first_effort(self, spec: Spec) -> Effort:
         return Effort.least(self.shared.selects, *self.whole.sizes(spec)[1:])
 
+    def suits_host(self, spec: Spec, models: int) -> bool:
+        """Whether the host would fit so many of the models sooner than a program could be compiled and run."""
+        host = Mode.of(()).for_fit(*self.whole.work(spec, models))
+        return not host.for_batch(models, MAX_HOST_FITS).compiled
+
     def chunk_size(self, spec: Spec) -> int:
         """How many models to fit at once, given the size of each one's inputs, working arrays and result."""
         (n, columns, width), capacity = self.whole.sizes(spec), self.first_effort(spec).capacity
         inputs = sum(leaf.size for leaf in jax.tree.leaves(self.own)) // self.size
-        return max(1, sizes().transfer // (inputs + (n + columns) * width + ((capacity or columns) * width) ** 2))
+        return max(1, platform().transfer // (inputs + (n + columns) * width + ((capacity or columns) * width) ** 2))
 
     @property
     def whole(self) -> Request:
         return merge(self.shared, self.own)
+
+    def model(self, index: int) -> Request:
+        return merge(self.shared, jax.tree.map(lambda leaf: leaf[index], self.own))
 
     def take(self, models: np.ndarray) -> dict[tuple[str, ...], Any]:
         """What these models own. Their numbers must not decrease."""

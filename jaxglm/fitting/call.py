@@ -38,7 +38,7 @@ class Call(NamedTuple):
     def run(self, program: Program, *args: Any, **static: Any) -> FitResult:
         """`program(request, *args, spec=, effort=)`. In an eager call, invalid input raises."""
         request, spec, encoding, mode = self
-        effort = Effort.full(mode, request.selects, *request.sizes(spec))
+        effort = Effort.full(mode, request.selects, *request.sizes(spec))._replace(finishes=mode.compiled)
         with suppress(_Invalid):
             result = mode.run(program, request, *args, spec=spec, effort=effort, **static)
             if not effort.last and (result.status == CROWDED).any():
@@ -57,7 +57,7 @@ class Call(NamedTuple):
         return f"start is not finite in row {row}. Give finite values, or leave it out."
 
 
-def prepare(request: Request, spec: Spec) -> tuple[Problem, Problem, Solver, Array | None]:
+def prepare(request: Request, spec: Spec, effort: Effort) -> tuple[Problem, Problem, Solver, Array | None]:
     """An arranged request's problem, and as constants for the solver: the problem, the solver and the start's θ."""
     data, family, penalty, solver, start = request
     if family.unknown:
@@ -67,8 +67,8 @@ def prepare(request: Request, spec: Spec) -> tuple[Problem, Problem, Solver, Arr
     objective, valid = fixed.objective, fixed.valid & validity.holds(solver)
     if start is not None:
         valid = valid & xp.isfinite(start).all()
-        start = objective.scaling.from_params(objective.encode(start))
-    if not possibly(valid):
+        start = objective.scaling.from_params(objective.family.encode(start))
+    if not (effort.finishes or possibly(valid)):
         raise _Invalid
     return problem, fixed._replace(valid=valid), solver, start
 

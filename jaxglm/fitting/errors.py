@@ -41,7 +41,7 @@ def errors_of(
 
     def decoded(vectors: Array) -> Array:
         """Vectors (Q, R) in θ's coordinates as (P, K′, R)."""
-        return objective.decode(vectors.reshape(*objective.shape, -1).swapaxes(1, 2)).swapaxes(1, 2)
+        return objective.family.decode(vectors.reshape(*objective.shape, -1).swapaxes(1, 2)).swapaxes(1, 2)
 
     if spec.cov is None and spec.penalty is not None:
         return Errors()

@@ -117,11 +117,11 @@ class Path(NamedTuple):
 
 @FITS.add
 def _fit_path(request: Request, alphas: Array | None, *, spec: Spec, effort: Effort, count: int) -> FitResult:
-    request, method = (
-        request.arranged(spec),
-        method_for(request.penalty, spec.estimated_overdispersion, spec.two_starts, effort),
-    )
-    problem, fixed, solver, start = prepare(request, spec)
+    request = request.arranged(spec)
+    if request.penalty is not None and request.penalty.reaches_all:
+        effort = effort._replace(unpenalised=1)
+    method = method_for(request.penalty, spec.estimated_overdispersion, spec.two_starts, effort)
+    problem, fixed, solver, start = prepare(request, spec, effort)
     problem, objective = problem._replace(valid=fixed.valid), fixed.objective
     base, position = method.begin(fixed, solver, start)
     if position is None:

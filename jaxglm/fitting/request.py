@@ -59,9 +59,12 @@ class Request(NamedTuple):
     def bound(self, spec: Spec, y_shape: tuple[int, ...]) -> tuple["Request", Mode]:
         """The request with users' functions ready for rows whose y has this shape, and the mode in which it runs."""
         request, mode = Mode.after(partial(self._bound_for, spec, y_shape), self, self.data.X)
-        rows, columns, width = request.sizes(spec)
-        work = rows * (min(rows, columns) * width) ** 2 if self.data.X.costly_gram else 0
-        return request, mode.for_fit(work, rows * columns)
+        return request, mode.for_fit(*request.work(spec))
+
+    def work(self, spec: Spec, models: int = 1) -> tuple[int, int]:
+        """The multiplications in a Hessian for each of so many models, and the numbers in one design."""
+        rows, columns, width = self.sizes(spec)
+        return models * rows * (min(rows, columns) * width) ** 2 * self.data.X.costly_gram, rows * columns
 
     def _bound_for(self, spec: Spec, y_shape: tuple[int, ...], mode: Mode) -> "Request":
         request = self._replace(family=bind(self.family, y_shape, mode))

@@ -100,9 +100,7 @@ def fit_one(request: Request, *, spec: Spec, effort: Effort) -> FitResult:
 
 @partial(traced_once, static=("spec", "effort"))
 def _fit(request: Request, spec: Spec, effort: Effort) -> FitResult:
-    (problem, *constants), method = (
-        prepare(request, spec),
-        method_for(request.penalty, spec.estimated_overdispersion, spec.two_starts, effort),
-    )
+    problem, *constants = prepare(request, spec, effort)
+    method = method_for(request.penalty, spec.estimated_overdispersion, spec.two_starts, effort)
     family, solution = in_chunks(method.find, footprint(*request.sizes(spec)), *constants)
     return build_result(with_estimates(problem, family, spec), solution, method, spec, request.data.clusters)

@@ -10,7 +10,7 @@ from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import hold_unless, ratio, stop_gradient
 from jaxglm.basics.blocks import sum_in_cache
 from jaxglm.basics.control import possibly, select
-from jaxglm.basics.placement import has_float64
+from jaxglm.basics.platforms import platform
 from jaxglm.basics.precision import in_double
 from jaxglm.basics.rowwise import row_sums, weighted_sum, where_rows
 from jaxglm.basics.status import Status
@@ -76,7 +76,7 @@ def build_result(
     def unless_invalid(value: Array) -> Array:
         return xp.where(valid, value, xp.nan)
 
-    final = whole.decode(theta + solution.escape)
+    final = whole.family.decode(theta + solution.escape)
     aliased = xp.broadcast_to(solution.aliased[:, None] & valid, final.shape)
 
     errors = errors_of(problem._replace(objective=limit), solution, spec, inner, root, dispersion, df_resid, clusters)
@@ -110,7 +110,7 @@ def build_result(
 
 def _needs_double(problem: Problem, spec: Spec) -> bool:
     many = len(problem.weights) >= MANY_ROWS or "weights" in spec.given or "freq_weights" in spec.given
-    return problem.weights.dtype == np.float32 and many and spec.penalty is None and has_float64()
+    return problem.weights.dtype == np.float32 and many and spec.penalty is None and platform().float64
 
 
 def _differentiable(problem: Problem, solution: Solution, healthy: Array) -> Problem:

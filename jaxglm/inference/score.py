@@ -10,10 +10,10 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.blocks import map_blocks
 from jaxglm.basics.control import vmap
+from jaxglm.basics.platforms import platform
 from jaxglm.basics.precision import contract, dot, einsum, epsilon
 from jaxglm.basics.reading import as_array
 from jaxglm.basics.rowwise import where_rows
-from jaxglm.basics.sizes import sizes
 from jaxglm.basics.status import settled
 from jaxglm.data.labels import check_indexes
 from jaxglm.inference.estimates import Estimates
@@ -89,7 +89,7 @@ def _score_test(fitted: Fitted, extra: Array) -> tuple[Test, Array, Array]:
         distinct = SPANNED * epsilon(result.params) * ((root**2).sum(2) * total.diagonal(0, 1, 2)).max(1) < 1
         return xp.where(distinct, chi_squared, xp.nan), finite
 
-    chi_squared, finite = map_blocks(of_block, xp.arange(candidates.shape[1], roots), max(1, sizes().transfer // n))
+    chi_squared, finite = map_blocks(of_block, xp.arange(candidates.shape[1], roots), max(1, platform().transfer // n))
     own_rows = settled(result.status) & ~((stray**2).sum() > STRAY_SCORE * result.dispersion)
     chi_squared = xp.where(own_rows, chi_squared / result.dispersion, xp.nan).reshape(extra.shape[1:])
     return refer(chi_squared, width, model_df(result)), own_rows, finite

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from jaxglm.algebra.curvature import Curvature, with_penalty
 from jaxglm.algebra.designs import Design, Scaling
@@ -13,7 +12,7 @@ from jaxglm.basics.arrays import Array
 from jaxglm.basics.blocks import map_and_sum, map_in_cache
 from jaxglm.basics.control import possibly
 from jaxglm.basics.precision import dot
-from jaxglm.basics.rowwise import by_row, weighted_sum, where_rows
+from jaxglm.basics.rowwise import by_row, weighted_sum, weighted_sums, where_rows
 from jaxglm.families import Family
 from jaxglm.families.derivatives import Derivatives, differentiate
 
@@ -53,14 +52,10 @@ class Objective(NamedTuple):
     """(P, K): the gradient of a linear term, such as an ℓ₁ penalty whose signs are fixed. Only `gradient` has it."""
 
     @property
-    def coding(self) -> np.ndarray | None:
-        coding = self.family.coding
-        return None if coding is None else coding.astype(self.baseline.dtype)
-
-    @property
     def shape(self) -> tuple[int, int]:
         """The shape of θ."""
-        return self.design.n_columns, self.baseline.size if self.coding is None else self.coding.shape[1]
+        coding = self.family.coding
+        return self.design.n_columns, self.baseline.size if coding is None else coding.shape[1]
 
     @property
     def baselines(self) -> Array:
@@ -74,20 +69,9 @@ class Objective(NamedTuple):
     def with_offset(self, product: Array) -> Array:
         return product if self.rows.offset is None else product + self.rows.offset
 
-    def decode(self, free: Array) -> Array:
-        """(..., K) to (..., K′)."""
-        return free if self.coding is None else dot(free, self.coding.T)
-
-    def encode(self, full: Array) -> Array:
-        """(..., K′) to (..., K), dropping what is common to all classes."""
-        if self.coding is None:
-            return full
-        basis = np.c_[self.coding, np.ones(len(self.coding))]
-        return dot(full, np.linalg.inv(basis)[:-1].T.astype(full.dtype))
-
     def product(self, theta: Array) -> Array:
         """ZθCᵀ, in every row."""
-        return self.design.matvec(self.decode(theta).reshape(len(theta), *self.baseline.shape))
+        return self.family.decode(self.design.matvec(theta if self.baseline.shape else theta[:, 0]))
 
     def where_live(self, values: Array, otherwise: Any) -> Array:
         return where_rows(self.rows.live, values, otherwise)
@@ -100,7 +84,7 @@ class Objective(NamedTuple):
         """A bound on that change in any row. For a dense design it takes no pass over them."""
         if not self.design.costly_gram:
             return xp.abs(self.move(step)).max()
-        return self.scaling.row_norm * xp.sqrt((self.decode(step) ** 2).sum(0).max())
+        return self.scaling.row_norm * xp.sqrt((self.family.decode(step) ** 2).sum(0).max())
 
     def predictor(self, theta: Array) -> Array:
         """η."""
@@ -113,6 +97,10 @@ class Objective(NamedTuple):
     def mean(self, values: Array) -> Array:
         """The weighted sum of all the rows' values."""
         return weighted_sum(self.rows.weights, self.where_live(values, 0))
+
+    def means(self, *terms: Array) -> list[Array]:
+        """The `mean` of each, for the solvers."""
+        return weighted_sums(self.rows.weights, [self.where_live(values, 0) for values in terms])
 
     def per_row(self, function: Callable[[Array, Array], Array], eta: Array) -> Array:
         """One of the family's functions of (η, y), for every row. `eta` may be one η for them all."""
@@ -169,7 +157,8 @@ class Objective(NamedTuple):
         def of_block(block: Objective, theta: Array) -> Array:
             return block.design.rmatvec(block.weighted(block.slopes(block.predictor(theta))))
 
-        gradient = self._one_pass(of_block, theta).reshape(theta.shape) + self.penalty_gradient(theta)
+        gradient = of_block(self, theta) if self.design.fused else self._one_pass(of_block, theta)
+        gradient = gradient.reshape(theta.shape) + self.penalty_gradient(theta)
         return gradient if self.linear_term is None else gradient + self.linear_term
 
     def predictor_and_gradient(self, theta: Array) -> tuple[Array, Array, Array]:
@@ -183,14 +172,19 @@ class Objective(NamedTuple):
         (eta, slopes), gradient = self.design.map_and_sum(of_block, self.rows)
         return eta, slopes, gradient
 
-    def expansion(self, theta: Array, adjust: Callable[[Array, Array], Array]) -> tuple[Array, Array, Array]:
-        """In one pass: the gradient, the Hessian from `adjust(slopes, curvatures)`, and whether any row is concave."""
+    def expansion(self, theta: Array, positive: Callable[[Array, Array], Array] | None = None) -> tuple[Array, ...]:
+        """In one pass: the gradient, the Hessian, and whether any row is concave.
+
+        `positive(slopes, curvatures)` gives the curvatures that the Hessian is to have in place of the rows' own.
+        """
 
         def of_block(block: Objective, theta: Array) -> tuple[Array, Array, Array]:
             slopes, curvatures, *_ = block.derivatives(block.predictor(theta))
-            hessian = Curvature(block.design, block.weighted(adjust(slopes, curvatures))).matrix()
             concavity = xp.zeros((), theta) if self.family.convex else block.mean(xp.minimum(curvatures, 0))
-            return block.design.rmatvec(block.weighted(slopes)), hessian, concavity
+            weights = block.weighted(curvatures if positive is None else positive(slopes, curvatures))
+            if weights.ndim == 1 and (self.family.convex or positive is not None):
+                return *block.design.normal_equations(block.weighted(slopes), weights), concavity
+            return block.design.rmatvec(block.weighted(slopes)), Curvature(block.design, weights).matrix(), concavity
 
         gradient, hessian, concavity = (
             self._one_pass(of_block, theta) if self.design.blockwise_gram else of_block(self, theta)
@@ -244,7 +238,7 @@ def at_baseline(objective: Objective) -> tuple[Units, Array]:
         block = objective._replace(rows=rows)
         own = block.derivatives(objective.baseline)
         sizes = traces(own.curvature), own.slope**2, xp.abs(own.sensitivity)
-        return own.slope, (*map(block.mean, sizes), 0 if rows.offset is None else block.mean(xp.abs(rows.offset)))
+        return own.slope, (*block.means(*sizes), 0 if rows.offset is None else block.mean(xp.abs(rows.offset)))
 
     slopes, sums = map_and_sum(of_rows, objective.rows, objective.baseline.size**2)
     curvature, squared, sensitivity, offset = (total / objective.shape[1] for total in sums)

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxglm.algebra.whitening import Whitening
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.control import possibly, select, while_loop
+from jaxglm.basics.control import possibly, select, while_any, while_loop
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.status import Status
 from jaxglm.objective.passes import Objective, Units
@@ -46,6 +47,17 @@ class Setup(NamedTuple):
     """After this many steps that tried to leave the domain of the loss, the run stalls and a barrier takes over."""
 
 
+class _Carry(NamedTuple):
+    """From one round to the next. A model that has finished stays at its point, and so gets the same round again."""
+
+    state: Iterate
+    status: Array
+    whitening: Whitening
+    step: Array
+    change: Array
+    """The last step's change in curvature, or a bound on it."""
+
+
 def converged(model: NewtonModel, check: StepCheck, previous_change: Array, tol: Any) -> Array:
     """Whether the Newton step is negligible, or has stopped shrinking at the size that rounding explains.
 
@@ -58,21 +70,21 @@ def converged(model: NewtonModel, check: StepCheck, previous_change: Array, tol:
     return model.definite & (measured | (model.change_bound <= tol))
 
 
-def _check_step(model: NewtonModel, solver: Solver, count: Array, previous_change: Array, tol: Any) -> StepCheck:
+def _check_step(model: NewtonModel, solver: Solver, carry: _Carry, tol: Any) -> StepCheck:
     """The check of the model's step. Newton's method mostly needs no more than the bound, which costs nothing."""
     if not solver.second_order:
         return model.check_step()
     # Rounding or bad conditioning can keep the bound from shrinking.
     bound = model.change_bound
-    lingering = (bound < NOISY_CHANGE) & (bound > previous_change / 8)
+    lingering = (bound < NOISY_CHANGE) & (bound > carry.change / 8)
     zero = xp.zeros_like(model.decrement)
-    wanted = ~(bound <= tol) & ((count >= CHECK_FROM) | lingering)
+    wanted = (carry.status == RUNNING) & ~(bound <= tol) & ((carry.state.steps >= CHECK_FROM) | lingering)
     return model.rarely(wanted, model.check_step, StepCheck(zero + xp.inf, zero, zero))
 
 
 def is_flat(root: Array, setup: Setup, share: float) -> Array:
     """Whether the curvature in some direction has fallen to this share of its value at the baseline."""
-    return (share * root.diagonal() ** 2 > setup.reference**2).any()
+    return (share * xp.diagonal(root) ** 2 > setup.reference**2).any()
 
 
 def has_barrier(objective: Objective, solver: Solver) -> bool:
@@ -86,11 +98,11 @@ def minimise(
     """Iterate while the status is `RUNNING`. With `watch`, stop with `SUSPECT` at signs of separation."""
     gives_way = has_barrier(objective, solver)
 
-    def body(carry: tuple[Iterate, Array, Array, Array]) -> tuple[Iterate, Array, Array, Array]:
-        state, _, _, previous_change = carry
+    def body(carry: _Carry) -> _Carry:
+        state = carry.state
         model = newton_model(objective, state.theta, setup.free, setup.units, setup.thorough)
-        check = _check_step(model, solver, state.steps, previous_change, tol)
-        done = converged(model, check, previous_change, tol)
+        check = _check_step(model, solver, carry, tol)
+        done = converged(model, check, carry.change, tol)
         stalled = state.stuck | ~xp.isfinite(model.decrement)
         ending = _finish(model) if objective.family.bounded and possibly(done) else np.int32(Status.CONVERGED)
         if gives_way:
@@ -102,6 +114,7 @@ def minimise(
         running = (state.steps >= PATIENCE) & (check.curvature_change > NOISY_CHANGE) & ~done
         suspect = watch & ((flat & (done | (state.steps >= 4))) | running | stalled)
         status = first_status(
+            (carry.status != RUNNING, carry.status),
             (suspect, SUSPECT),
             (done, ending),
             (stalled, Status.STALLED),
@@ -110,17 +123,21 @@ def minimise(
         if possibly(status == RUNNING):
             moved = _advance(solver, model, check, state._replace(stuck=status != RUNNING), setup.free, tol)
             state = select(status == RUNNING, moved, state)
-        if solver.second_order:
-            # The model's step is taken too. It only corrects the last digits, so it counts only if it is the first.
-            last = state._replace(theta=state.theta + model.step, steps=xp.maximum(state.steps, 1))
-            state = select((status == Status.CONVERGED) & (solver.max_iter > 0), last, state)
-        return state, status, model.root, xp.minimum(check.curvature_change, model.change_bound)
+        change = xp.minimum(check.curvature_change, model.change_bound)
+        return _Carry(state, status, model.whitening, model.step, change)
 
     one = xp.asarray(1, start.theta)
     state = Iterate(start.theta, start.n_iter, one, np.False_, np.int32(0), one)
-    initial = state, start.status, start.root, one * xp.inf
-    state, status, root, _ = while_loop(lambda carry: carry[1] == RUNNING, body, initial)
-    return Run(state.theta, status, state.steps, root)
+    initial = _Carry(state, start.status, Whitening(start.root, setup.free), start.theta, one * xp.inf)
+    state, status, whitening, step, _ = while_any(lambda carry: carry.status == RUNNING, body, initial)
+    ran = start.status == RUNNING
+    run = Run(state.theta, status, state.steps, select(ran, whitening.basis, start.root))
+    if not solver.second_order:
+        return run
+    # The model's step is taken too. It only corrects the last digits, so it counts only if it is the first.
+    last = run.theta + step, xp.maximum(run.n_iter, 1)
+    theta, n_iter = select(ran & (status == Status.CONVERGED) & (solver.max_iter > 0), last, (run.theta, run.n_iter))
+    return run._replace(theta=theta, n_iter=n_iter)
 
 
 def first_status(*cases: tuple[Array, Any], otherwise: Any = RUNNING) -> Array:

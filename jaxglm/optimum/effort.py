@@ -22,6 +22,10 @@ class Effort(NamedTuple):
     """Whether the remedies for hard data are included. Without them, a model that needs one comes back `UNFINISHED`."""
     capacities: tuple[int, ...] = ()
     """For an ℓ₁ penalty, the most columns in the working set, and in those that would follow if it were `CROWDED`."""
+    unpenalised: int = MAX_PARAMETERS
+    """The most columns that such a penalty leaves alone."""
+    finishes: bool = True
+    """Whether the host goes on after invalid input, to a result with that status."""
 
     @classmethod
     def full(cls, mode: Mode, selects: bool, rows: int, columns: int, width: int) -> "Effort":

@@ -45,8 +45,7 @@ def _solve_marked(matrix: Array, damping: Array, marked: Array, right: Array) ->
         used = marked[chosen]
         block = jnp.where(used & used[:, None], matrix[chosen][:, chosen], 0)
         block += jnp.where(jnp.eye(size, dtype=bool), jnp.where(used, damping[chosen], 1), 0)
-        # It is symmetric, and its transpose is quicker to put in LAPACK's order.
-        solution = jax.scipy.linalg.cho_solve((cholesky(block.T), True), right[chosen] * used)
+        solution = jax.scipy.linalg.cho_solve((cholesky(block), True), right[chosen] * used)
         return jnp.zeros_like(right).at[chosen].set(solution)
 
     count = int(np.clip(len(right) // SMALLEST, 1, SIZES))

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxglm.algebra.curvature import Curvature
-from jaxglm.algebra.whitening import whiten
+from jaxglm.algebra.whitening import Whitening, whiten_from_rows
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.control import fori_loop, select, while_loop
+from jaxglm.basics.control import fori_loop, one_of, select, while_loop
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.rowwise import everywhere
 from jaxglm.objective.passes import Objective
@@ -29,7 +29,7 @@ class Separation(NamedTuple):
     pinned: Array
     """(Q,): one coefficient for each direction that the other margins leave open."""
     null: Array
-    """(Q, Q): those directions, in the pinned coefficients' columns."""
+    """(Q, Q): those directions, in the pinned coefficients' columns. It means nothing if there are none."""
     direction: Array
     """(P, K): one that raises every margin that runs off by at least `CLEAR_MARGIN`."""
     diverging: Array
@@ -61,87 +61,106 @@ class _Margins(NamedTuple):
         return Curvature(self.objective.design, marked.astype(self.factors.dtype), None, self.factors)
 
 
-def find_separation(objective: Objective, free: Array) -> Separation:
-    """The largest set of margins that run off, with the coefficients outside `free` (Q,) held at zero."""
+class _Search(NamedTuple):
+    found: Separation
+    """So far. Its margins that are `gone` are only candidates."""
+    errors: Array
+    """Those of the null vectors."""
+    reached: Array
+    """(n, m): the margins of its direction."""
+    steps: Array
+    """The rounds spent on these candidates. The first finds the null vectors, and the others are Newton steps."""
+    done: Array
+
+
+def find_separation(objective: Objective, free: Array, wanted: Array, none: Separation) -> Separation:
+    """The largest set of margins that run off, if it is `wanted`, with the coefficients outside `free` held at zero.
+
+    Both kinds of round whiten some of the margins, so one loop runs them, and a compiled program holds that code once.
+    `none` is `no_separation`.
+    """
     factors, one_sided = margins_of(objective)
-    margins = _Margins(objective, factors if objective.coding is None else dot(factors, objective.coding))
-    live = objective.rows.live[:, None]
+    margins = _Margins(objective, objective.family.restrict(factors))
+    live, scaling = objective.rows.live[:, None], objective.scaling
     # Any penalty, however weak, stops the coefficients that it touches.
     penalty = objective.penalty
     if penalty is not None:
-        sizes = xp.sqrt(xp.where(penalty.diagonal() > 0, penalty.diagonal(), 1))
+        sizes = xp.sqrt(xp.where(xp.diagonal(penalty) > 0, xp.diagonal(penalty), 1))
         penalty = penalty / sizes / sizes[:, None]
 
-    def narrow(carry: tuple[Separation, Array]) -> tuple[Separation, Array]:
-        candidates = carry[0].gone
-        settled = margins.curvature(live & ~candidates)._replace(penalty=penalty)
-        whitening, matrix = settled.whiten(free, True, objective.scaling)
-        pinned = free & ~whitening.kept
-        # A null vector is a regression on the kept columns, and has a regression's errors.
-        residuals = dot(settled.rounding(matrix, objective.scaling), xp.abs(whitening.vectors))
-        errors = xp.sqrt((whitening.basis**2).sum(1))[:, None] * residuals
-        null = xp.where(
-            pinned & ((xp.abs(whitening.vectors) > errors) | ~whitening.kept[:, None]), whitening.vectors, 0
+    def round_(state: _Search) -> _Search:
+        (candidates, pinned, null, *_), first = state.found, state.steps == 0
+        own = None if penalty is None else xp.where(first, penalty, 0)
+        counted = margins.curvature(select(first, live & ~candidates, candidates))._replace(penalty=own)
+        sizes = counted.rounding(counted.diagonal(), scaling)
+        rounding = select(first, sizes, dot(sizes, xp.abs(null) + state.errors / scaling.rank_tolerance) / 4)
+        part = counted._replace(weights=xp.where(first | (state.reached < 1), counted.weights, 0))
+        span = select(first, xp.eye(len(null), null), null)
+        whitening = whiten_from_rows(lambda V: part.between(dot(span, V)), select(first, free, pinned), rounding)
+        state, settled = one_of(
+            first, lambda: _null_vectors(state, whitening, free, rounding), lambda: _step(state, whitening, margins)
         )
-        errors = xp.where(null != 0, errors, 0)
-        direction, reached = _widest(margins, candidates, null, errors, pinned)
-        gone = candidates & (reached >= CLEAR_MARGIN)
-        diverging = _moved_params(objective, null, errors)
-        return Separation(gone, pinned, null, direction, diverging), gone.any() & (gone != candidates).any()
+        gone = candidates & (state.reached >= CLEAR_MARGIN)
+        shrunk = (gone != candidates).any()
+        ended = settled | (~first & ~shrunk) | (state.steps >= 50 + 4 * len(null))
+        return state._replace(
+            found=state.found._replace(gone=select(ended, gone, candidates)),
+            steps=xp.where(ended, 0, state.steps + 1),
+            done=ended & ~(shrunk & gone.any()),
+        )
 
-    none = no_separation(objective)
-    result, _ = while_loop(lambda carry: carry[1], narrow, (none._replace(gone=live & one_sided), np.True_))
-    return select(result.gone.any(), result, none)
+    candidates = live & one_sided & wanted
+    reached = xp.zeros(candidates.shape, none.null)
+    start = _Search(none._replace(gone=candidates), none.null, reached, np.int32(0), ~wanted)
+    found, errors, *_ = while_loop(lambda state: ~state.done, round_, start)
+    separated, moved = found.gone.any(), _moved_params(objective, found.null, errors)
+    return found._replace(pinned=found.pinned & separated, diverging=moved & separated)
 
 
-def _widest(margins: _Margins, candidates: Array, null: Array, errors: Array, pinned: Array) -> tuple[Array, Array]:
-    """Minimise the candidates' squared shortfalls over the span of `null`. Returns the direction and its margins."""
-    objective, shape = margins.objective, margins.objective.shape
-    everything = margins.curvature(candidates)
-    sizes = everything.rounding(everything.matrix(), objective.scaling)
-    rounding = dot(sizes, xp.abs(null) + errors / objective.scaling.rank_tolerance) / 4
+def _null_vectors(state: _Search, whitening: Whitening, free: Array, rounding: Array) -> tuple[_Search, Array]:
+    """The directions that the settled margins leave open, given their whitening. Also returns whether there is none."""
+    pinned, vectors = free & ~whitening.kept, whitening.vectors
+    # A null vector is a regression on the kept columns, and has a regression's errors.
+    errors = xp.sqrt((whitening.basis**2).sum(1))[:, None] * dot(rounding, xp.abs(vectors))
+    null = xp.where(pinned & ((xp.abs(vectors) > errors) | ~whitening.kept[:, None]), vectors, 0)
+    found = state.found._replace(pinned=pinned, null=null, direction=xp.zeros_like(state.found.direction))
+    errors, reached = xp.where(null != 0, errors, 0), xp.zeros_like(state.reached)
+    return state._replace(found=found, errors=errors, reached=reached), ~pinned.any()
 
-    def step(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        count, direction, reached, _ = carry
-        shortfall = xp.where(candidates, xp.maximum(1 - reached, 0), 0)
-        short = margins.curvature(shortfall > 0)
-        inner = whiten(short.between(null), lambda vectors: short.between(dot(null, vectors)), pinned, rounding)
-        root = dot(null, inner.basis)
-        pull = objective.design.rmatvec((margins.factors * shortfall[:, :, None]).sum(1))
-        move = dot(root, dot(pull.ravel(), root)).reshape(shape)
-        change = xp.where(candidates, margins.of(move), 0)
-        length = _exact_length(reached, change)
-        reached = reached + length * change
-        settled = ~(xp.abs(xp.where(shortfall > 0, change, 0)).max() > epsilon(null) ** 0.4)
-        return count + 1, direction + length * move, reached, settled | (~candidates | (reached >= CLEAR_MARGIN)).all()
 
-    zeros = xp.zeros(shape, null), xp.zeros(candidates.shape, null)
-    limit = 50 + 4 * len(null)
-    _, direction, reached, _ = while_loop(lambda c: (c[0] < limit) & ~c[3], step, (np.int32(0), *zeros, ~pinned.any()))
-    return direction, reached
+def _step(state: _Search, whitening: Whitening, margins: _Margins) -> tuple[_Search, Array]:
+    """A Newton step on the candidates' squared shortfalls. Also returns whether it was negligible."""
+    found = state.found
+    shortfall, root = xp.where(found.gone, xp.maximum(1 - state.reached, 0), 0), dot(found.null, whitening.basis)
+    pull = margins.objective.design.rmatvec((margins.factors * shortfall[:, :, None]).sum(1))
+    move = dot(root, dot(pull.ravel(), root)).reshape(found.direction.shape)
+    change = xp.where(found.gone, margins.of(move), 0)
+    length = _exact_length(state.reached, change)
+    found = found._replace(direction=found.direction + length * move)
+    settled = ~(xp.abs(xp.where(shortfall > 0, change, 0)).max() > epsilon(root) ** 0.4)
+    return state._replace(found=found, reached=state.reached + length * change), settled
 
 
 def _exact_length(reached: Array, change: Array) -> Array:
     """The t that minimises Σ max(0, 1 − reached − t·change)², from above, so that a blocking margin joins in."""
 
-    def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = bounds
-        middle = (low + high) / 2
-        falling = (xp.maximum(1 - reached - 2**middle * change, 0) * change).sum() > 0
-        return xp.where(falling, middle, low), xp.where(falling, high, middle)
+    def halve(i: Array, high: Array) -> Array:
+        middle = high * factors[i]
+        return xp.where((xp.maximum(1 - reached - middle * change, 0) * change).sum() > 0, high, middle)
 
-    bounds = xp.asarray([-60, 0], reached)
-    return 2 ** fori_loop(0, 30, halve, (bounds[0], bounds[1]))[1]
+    # It bisects log₂ t between −60 and 0.
+    factors = xp.asarray(2 ** (-30 * 0.5 ** np.arange(30)), reached)
+    return fori_loop(0, len(factors), halve, xp.asarray(1, reached))
 
 
 def _moved_params(objective: Objective, null: Array, errors: Array) -> Array:
     """Which of the user's parameters the null vectors move by more than their errors."""
     vectors, errors = (array.reshape(*objective.shape, -1).transpose(0, 2, 1) for array in (null, errors))
     errors = errors + objective.scaling.rank_tolerance * xp.abs(vectors)
-    if objective.coding is not None:
-        errors = dot(errors, xp.abs(objective.coding.T))
+    if (coding := objective.family.coding) is not None:
+        errors = dot(errors, xp.asarray(np.abs(coding.T), errors))
     errors = objective.scaling._replace(centre=-xp.abs(objective.scaling.centre)).to_params(errors)
-    return (xp.abs(objective.scaling.to_params(objective.decode(vectors))) > errors).any(1)
+    return (xp.abs(objective.scaling.to_params(objective.family.decode(vectors))) > errors).any(1)
 
 
 def run_off(objective: Objective, gone: Array, direction: Array, theta: Array) -> Array:

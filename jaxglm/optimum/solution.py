@@ -12,7 +12,7 @@ from jaxglm.algebra.curvature import Curvature
 from jaxglm.algebra.whitening import Whitening, whiten_once
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.control import possibly, traced_once, when, while_loop
+from jaxglm.basics.control import either, possibly, select, traced_once, when, while_any
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.status import Status, arrived
 from jaxglm.objective.passes import Objective, Units, at_baseline
@@ -75,12 +75,12 @@ def solve(
 
     Only the `columns` marked (P,) are fitted, if that is given. The others count as aliased.
     """
-    objective = objective._replace(design=objective.design.cached())
+    objective = objective._replace(design=objective.design.cached(objective.shape[1]))
     width, (units, slopes), tol = objective.shape[1], at_baseline(objective), solver.tolerance(objective.baseline)
     stride = stride_of(objective) if columns is None else None
     sample = objective if stride is None else draw_sample(objective, slopes, stride)
     whitening, gram = _whiten_design(objective, sample, units, thorough, columns)
-    reference = whitening.basis.diagonal().repeat(width) / xp.sqrt(units.curvature)
+    reference = xp.diagonal(whitening.basis).repeat(width) / xp.sqrt(units.curvature)
     setup = Setup(whitening.kept.repeat(width), units, reference, thorough)
 
     theta = interior = default_start(sample, whitening.basis)
@@ -162,7 +162,7 @@ def _whiten_design(
         return full.whiten(everything, thorough, scaling)
     # Columns that are independent in a sample are independent.
     gram = rough.matrix()
-    whitening, trusted = whiten_once(gram, everything, rough.rounding(gram, scaling))
+    whitening, trusted = whiten_once(gram, everything, rough.rounding(xp.diagonal(gram), scaling))
     return when(~trusted, lambda: full.whiten(everything, thorough, scaling), (whitening, gram))
 
 
@@ -173,7 +173,7 @@ def _watches(objective: Objective, solver: Solver) -> bool:
 
 def _pin(theta: Array, separation: Separation) -> Array:
     """θ with its pinned coefficients at zero, and the same η in the rows that stay."""
-    return theta - dot(separation.null, theta.ravel()).reshape(theta.shape)
+    return theta - dot(separation.null, xp.where(separation.pinned, theta.ravel(), 0)).reshape(theta.shape)
 
 
 def _to_the_limit(objective: Objective, solver: Solver, setup: Setup, start: Run) -> tuple[Run, Separation]:
@@ -183,12 +183,15 @@ def _to_the_limit(objective: Objective, solver: Solver, setup: Setup, start: Run
         return minimise(objective, solver, setup, start, tol), none
 
     def attempt(carry: tuple[Run, Separation]) -> tuple[Run, Separation]:
-        run, _ = carry
+        run, last = carry
         suspect = run.status == SUSPECT
-        separation = when(suspect, lambda: find_separation(objective, setup.free), none)
-        restart = when(separation.pinned.any(), lambda: _pin(start.theta, separation), run.theta)
+        separation = either(suspect, lambda: find_separation(objective, setup.free, suspect, last), lambda: last)
+        restart = select(separation.pinned.any(), _pin(start.theta, separation), run.theta)
         run = run._replace(theta=restart, status=xp.where(suspect, RUNNING, run.status))
         remaining = setup._replace(free=setup.free & ~separation.pinned)
-        return minimise(objective.at_limit(separation.gone), solver, remaining, run, tol, ~suspect), separation
+        # Rows that are not live add nothing, so a batch can go on sharing its weights.
+        rows = objective.at_limit(separation.gone).rows._replace(weights=objective.rows.weights)
+        return minimise(objective._replace(rows=rows), solver, remaining, run, tol, ~suspect), separation
 
-    return while_loop(lambda carry: carry[0].status < 0, attempt, (start, none))
+    # There is a second attempt at most, which leaves the models that finished in the first as they are.
+    return while_any(lambda carry: carry[0].status < 0, attempt, (start, none))

@@ -23,10 +23,8 @@ FAR = 1e3
 
 def _regress(objective: Objective, basis: Array, target: Array) -> Array:
     """The θ whose η is nearest to a target (n, ...). `basis` (P, P) whitens the design under the prior weights."""
-    return dot(
-        basis,
-        dot(basis.T, objective.encode(objective.design.rmatvec(objective.weighted(target)).reshape(len(basis), -1))),
-    )
+    products = objective.design.rmatvec(objective.weighted(target)).reshape(len(basis), -1)
+    return dot(basis, dot(basis.T, objective.family.encode(products)))
 
 
 def default_start(objective: Objective, basis: Array) -> Array:
@@ -35,7 +33,7 @@ def default_start(objective: Objective, basis: Array) -> Array:
     if objective.rows.offset is not None:
         level = level - objective.weighted(objective.offset).sum(0) / objective.rows.weights.sum()
     theta = xp.set_at(
-        xp.zeros(objective.shape, basis), 0, objective.encode(level.ravel()) * objective.scaling.intercept
+        xp.zeros(objective.shape, basis), 0, objective.family.encode(level.ravel()) * objective.scaling.intercept
     )
     if objective.scaling.intercept and objective.rows.offset is None:
         return theta
@@ -59,7 +57,7 @@ def opening_move(objective: Objective, basis: Array, theta: Array, slopes: Array
     theta, eta = theta + length * step, eta + length * delta
     if not objective.scaling.intercept:
         return theta
-    slope, curvature = map(objective.mean, objective.derivatives(eta)[:2])
+    slope, curvature = objective.means(*objective.derivatives(eta)[:2])
     return xp.add_at(theta, 0, -xp.clip(ratio(slope, curvature), -1, 1))
 
 

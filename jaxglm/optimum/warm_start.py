@@ -119,10 +119,10 @@ def warm_start(
     """Improve θ. `gram` (P, P) is the design's Gram matrix under the prior weights."""
     rows, whole = sample.design.n_rows, objective.design.rough() if objective.shape[1] == 1 else None
     # The weight of a few rows pulls towards the start, so that a sample that is separated still has an optimum.
-    pull, identity = 4 / rows * units.curvature * gram, xp.eye(len(free), start)
+    pull = 4 / rows * units.curvature * gram
 
     def local(part: Objective, theta: Array, strength: Array) -> tuple[Array, Array]:
-        gradient, hessian, _ = part.expansion(theta, lambda slopes, curvatures: curvatures)
+        gradient, hessian, _ = part.expansion(theta)
         hessian = only(with_penalty(hessian, strength * pull), free)
         return gradient + strength * dot(pull, theta - start), xp.where(free, inverse_cholesky(hessian), 0)
 
@@ -167,5 +167,6 @@ def warm_start(
 
     unit = 1 / objective.family.concordance if objective.family.concordance else xp.sqrt(units.spread / units.curvature)
     zero, infinity = np.int32(0), xp.asarray(xp.inf, start)
-    initial = _State(zero, zero, start, start, identity, identity[0], infinity, np.False_)
+    root, whitened = xp.zeros((len(free), len(free)), start), xp.zeros(len(free), start)
+    initial = _State(zero, zero, start, start, root, whitened, infinity, np.False_)
     return while_loop(lambda state: (state.steps < MAX_STEPS) & ~state.done, step, initial).best

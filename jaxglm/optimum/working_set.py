@@ -13,7 +13,7 @@ from jaxglm.algebra.designs import Design
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.autodiff import ratio
-from jaxglm.basics.control import room, update_when, when, while_loop
+from jaxglm.basics.control import one_of, room, update_when, when, while_loop
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.status import Status
 from jaxglm.objective.passes import Objective, Units
@@ -62,7 +62,8 @@ class Point(NamedTuple):
 class WorkingSet(NamedTuple):
     columns: Array
     """(W,): which they are, or −1 before it is first filled."""
-    design: Design
+    design: Design | None
+    """`None` if it has all the columns."""
     hessian: Array
 
     @classmethod
@@ -70,7 +71,14 @@ class WorkingSet(NamedTuple):
         like = objective.baseline
         index = xp.full(room(xp.zeros((), like), capacity), -1, like, np.int32)
         hessian = xp.zeros((len(index) * objective.shape[1],) * 2, like)
-        return cls(index, objective.design.take_columns(xp.maximum(index, 0)), hessian)
+        return cls(index, None, hessian).with_columns(objective, xp.maximum(index, 0))._replace(columns=index)
+
+    def with_columns(self, objective: Objective, index: Array) -> "WorkingSet":
+        whole = len(index) == objective.design.n_columns
+        return self._replace(columns=index, design=None if whole else objective.design.take_columns(index))
+
+    def part_of(self, objective: Objective) -> Objective:
+        return objective if self.design is None else objective._replace(design=self.design)
 
 
 def most_wanted(priority: Array, count: int) -> Array:
@@ -88,9 +96,13 @@ def _secant_update(hessian: Array, step: Array, change: Array) -> Array:
     """The BFGS update, which keeps an old Hessian right along the path. A small or doubtful correction is left out."""
     predicted = dot(hessian, step)
     expected, found = dot(step, predicted), dot(step, change)
-    if not (expected / 2 < found < 2 * expected and ((change - predicted) ** 2).sum() > 1e-12 * dot(change, change)):
-        return hessian
-    return hessian + dot(xp.stack([change / found, -predicted / expected], axis=1), xp.stack([change, predicted]))
+    sound = (expected / 2 < found) & (found < 2 * expected)
+    needed = sound & (((change - predicted) ** 2).sum() > 1e-12 * dot(change, change))
+
+    def updated() -> Array:
+        return hessian + dot(xp.stack([change / found, -predicted / expected], axis=1), xp.stack([change, predicted]))
+
+    return one_of(needed, updated, lambda: hessian)
 
 
 def descend(
@@ -136,9 +148,8 @@ def descend(
 
         def refill(working: WorkingSet) -> WorkingSet:
             count = room(GROWTH * held.sum() + xp.minimum(entering.sum(), held.sum()) + SPARE, capacity)
-            index = most_wanted(xp.where(held, xp.inf, pressure), count)
-            design = objective.design if count == len(held) else objective.design.take_columns(index)
-            return WorkingSet(index, design, _hessian(objective._replace(design=design), point.eta, units))
+            working = working.with_columns(objective, most_wanted(xp.where(held, xp.inf, pressure), count))
+            return working._replace(hessian=_hessian(working.part_of(objective), point.eta, units))
 
         working = update_when(wanted & ~crowded, refill, working)
         index, boost = working.columns, xp.maximum(pressure.max() / CONTINUATION, 1)
@@ -152,9 +163,7 @@ def descend(
         )
         part = point._replace(theta=point.theta[index], gradient=point.gradient[index])
         budget = xp.where(crowded, 0, max_iter)
-        part, hessian, taken, stuck = _newton(
-            objective._replace(design=working.design), units, terms, part, working.hessian, budget
-        )
+        part, hessian, taken, stuck = _newton(working.part_of(objective), units, terms, part, working.hessian, budget)
         theta = xp.where(crowded, point.theta, xp.set_at(point.theta, index, part.theta))
         gradient = (
             part.gradient if len(index) == len(held) else objective.design.rmatvec(part.slopes).reshape(theta.shape)
@@ -215,8 +224,8 @@ def _newton(objective: Objective, units: Units, terms: Any, point: Point, hessia
         trusted = (objective.family.convex and not objective.family.bounded) & (violation(trial) < best / 2)
         trial, stuck = when(~trusted, searched, (trial, np.False_))
         left = violation(trial)
-        if on_host(hessian):
-            # In a compiled program this would rewrite a matrix of the full capacity in every step.
+        # A compiled program rewrites a matrix of the full capacity, which is worth it only beside many rows.
+        if on_host(hessian) or len(hessian) <= len(point.eta) // 4:
             hessian = _secant_update(
                 hessian, (trial.theta - point.theta).ravel(), (trial.gradient - point.gradient).ravel()
             )

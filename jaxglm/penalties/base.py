@@ -50,6 +50,11 @@ class Penalty(Setting):
         """The terms that it is known to leave alone."""
         return []
 
+    @property
+    def reaches_all(self) -> bool:
+        """Whether a positive strength is certain to penalise every column but the intercept."""
+        return False
+
     def shrinkage(self, design: Design, scaling: Scaling, weights: Array) -> Shrinkage | None:
         return None
 
@@ -92,6 +97,10 @@ class ColumnPenalty(Penalty):
             return []
         reached = {name for name, factor in zip(names, factors) if factor}
         return [term for term, columns in terms.items() if reached.isdisjoint(columns)]
+
+    @property
+    def reaches_all(self) -> bool:
+        return self.factors is None and not self.standardize
 
     def rules(self) -> dict[str, Any]:
         numbers = {"alpha": self.alpha, "factors": 1 if self.factors is None else self.factors}

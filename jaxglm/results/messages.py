@@ -35,7 +35,7 @@ def tally(statuses: Any) -> dict[Status, int]:
 
 def flags(result: Estimates) -> Any:
     """(..., 2): whether each model has aliased columns, and whether it has fractional successes."""
-    return xp.stack([result.aliased.reshape(*result.batch_shape, -1).any(-1), result.fractional], -1)
+    return xp.stack([result.aliased.reshape(*result.fractional.shape, -1).any(-1), result.fractional], -1)
 
 
 def describe_batch(counts: dict[Status, int], flagged: Any, spec: Spec, family: Family) -> str:

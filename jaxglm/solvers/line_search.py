@@ -8,7 +8,7 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.control import while_loop
 from jaxglm.basics.precision import epsilon
-from jaxglm.basics.rowwise import row_sums
+from jaxglm.basics.rowwise import row_sums, tied
 from jaxglm.objective.passes import Objective
 
 #: The share of the predicted decrease that a step must achieve. A step that has been cut must achieve more, or it
@@ -44,7 +44,7 @@ class Line(NamedTuple):
         return cls(objective, theta, objective.predictor(theta), step, objective.move(step))
 
     def _free_delta(self) -> Array:
-        return self.objective.encode(self.delta)
+        return self.objective.family.encode(self.delta)
 
     def slopes(self, slopes: Array) -> Array:
         """The derivative in t of each row's loss, (n,), from those in η."""
@@ -61,35 +61,37 @@ class Line(NamedTuple):
         """The penalty's slope and curvature in t at zero."""
         if self.terms is not None:
             return self.terms
+        if self.objective.penalty is None:
+            return 0, 0
         pull = self.objective.penalty_gradient(self.step)
         return (pull * self.theta).sum(), (pull * self.step).sum()
 
     def search(self, slope: Array, first: Array, noise: Array, wanted: Array | bool = True) -> Search:
         """Halve `first` until the loss falls enough. `slope` is the derivative at zero, and `noise` the loss's."""
-        mean, (penalty_slope, penalty_curvature) = self.objective.mean, self.penalty()
-        start = self.objective.losses(self.eta)
-        noise = noise + 4 * epsilon(noise) * mean(xp.abs(start))
+        objective, (penalty_slope, penalty_curvature) = self.objective, self.penalty()
 
         def rejected(state: Any) -> Array:
             return wanted & ~state[1] & (state[0] < MAX_HALVINGS)
 
         def trial(state: Any) -> Any:
-            count, _, length, _, blocked = state
-            length = length / 2
-            eta = self.eta + length * self.delta
-            losses, slopes = self.objective.losses(eta), self.slopes(self.objective.slopes(eta))
+            count, _, length, _, blocked, _ = state
+            here, length = tied(self.eta, length / 2)
+            eta = here + length * self.delta
+            start, slopes = objective.losses(here), self.slopes(objective.slopes(eta))
             # Subtracting row by row keeps the change in a few small rows from drowning in the large ones.
-            change = mean(losses - start) + length * (penalty_slope + length * penalty_curvature / 2)
-            remaining = (mean(slopes) + penalty_slope + length * penalty_curvature) / slope
+            change, end_slope, size = objective.means(objective.losses(eta) - start, slopes, xp.abs(start))
+            change = change + length * (penalty_slope + length * penalty_curvature / 2)
+            remaining = (end_slope + penalty_slope + length * penalty_curvature) / slope
+            error = noise + 4 * epsilon(noise) * size
             needed = xp.where(length < first, CUT_STEP_SHARE, FULL_STEP_SHARE) * xp.minimum(length, 1) * slope
             # Near the optimum the loss's rounding hides its change, and the slope has to judge.
-            good = (change <= needed - noise) | ((change <= needed + noise) & (remaining >= -0.8))
+            good = (change <= needed - error) | ((change <= needed + error) & (remaining >= -0.8))
             finite = xp.isfinite(change) & xp.isfinite(remaining)
-            return count + 1, good & finite, length, remaining, xp.where(count == 0, ~finite, blocked)
+            return count + 1, good & finite, length, remaining, xp.where(count == 0, ~finite, blocked), error
 
         no = np.False_
-        _, good, length, remaining, blocked = while_loop(rejected, trial, (0, no, 2 * first, first, no))
+        _, good, length, remaining, blocked, error = while_loop(rejected, trial, (0, no, 2 * first, first, no, noise))
         # A step cut until its gain is noise, while the slope still says to go on, has found no way down.
-        futile = (length < first) & (-length * slope <= noise) & (remaining > 0.9)
+        futile = (length < first) & (-length * slope <= error) & (remaining > 0.9)
         good = good & (slope < 0) & ~futile
         return Search(xp.where(good, length, 0), remaining, ~good, blocked)

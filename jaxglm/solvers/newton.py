@@ -3,6 +3,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.basics import arrays as xp
+from jaxglm.basics.control import one_of
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.line_search import Search
 from jaxglm.solvers.newton_model import NewtonModel
@@ -40,7 +41,7 @@ class Newton(Solver):
                 and (concordance * xp.abs(line.delta).max() <= SAFE_CHANGE) & (state.pace == 1) & ~late
             )
             wanted = unsure & xp.logical_not(safe)
-            return model.rarely(wanted, lambda: line.search(-model.decrement, state.pace, model.noise, wanted), full)
+            return one_of(wanted, lambda: line.search(-model.decrement, state.pace, model.noise, wanted), lambda: full)
 
         search = model.rarely(unsure, searched, full)
         # Down an exponential slope a Newton step gains only a factor of e, however far there is to go.

@@ -8,12 +8,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from jaxglm.algebra.cholesky import inverse_cholesky
-from jaxglm.algebra.whitening import whiten
+from jaxglm.algebra.whitening import Whitening, whiten
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import ratio
 from jaxglm.basics.control import when
 from jaxglm.basics.precision import dot, epsilon
+from jaxglm.basics.rowwise import tied
 from jaxglm.objective.passes import Objective, Units, traces
 from jaxglm.solvers.line_search import Line
 
@@ -37,10 +38,9 @@ class NewtonModel(NamedTuple):
     units: Units
     theta: Array
     gradient: Array
-    root: Array
-    """R, (Q, Q), upper triangular. RRᵀ is the inverse Hessian, or where that is indefinite a positive stand-in."""
-    norms: Array
-    """(Q,): the square roots of the Hessian's diagonal."""
+    whitening: Whitening
+    diagonal: Array
+    """(Q,): the Hessian's."""
     definite: Array
     """Whether the Hessian is positive definite in all the free coefficients."""
     step: Array
@@ -48,6 +48,15 @@ class NewtonModel(NamedTuple):
     """The squared Newton decrement gᵀH⁻¹g: twice the decrease that the step predicts."""
     change_bound: Array
     """A bound on the step's change in any row's curvature, by self-concordance (Bach 2010). Infinite without that."""
+
+    @property
+    def root(self) -> Array:
+        """R, (Q, Q), upper triangular. RRᵀ is the inverse Hessian, or where that is indefinite a positive stand-in."""
+        return self.whitening.basis
+
+    @property
+    def norms(self) -> Array:
+        return xp.sqrt(xp.abs(self.diagonal))
 
     def rarely(self, needed: Array, compute: Callable[[], Any], otherwise: Any) -> Any:
         """`when`, for work that a small `change_bound` spares. Without a bound it is always done, with no branch."""
@@ -75,7 +84,7 @@ class NewtonModel(NamedTuple):
     def check_step(self) -> StepCheck:
         line, objective = self.line(), self.objective
         here, there = objective.derivatives(line.eta), objective.derivatives(line.eta + line.delta)
-        spread = ratio(objective.mean(here.slope**2), objective.mean(traces(here.curvature)))
+        spread = ratio(*objective.means(here.slope**2, traces(here.curvature)))
         # θ and y are rounded, and so is the gradient, whose error the inverse Hessian magnifies.
         magnified = ((self.root * self.norms[:, None]) ** 2).sum() * spread
         floor = (ROUNDING * epsilon(spread)) ** 2 * (self.extent**2 + magnified)
@@ -101,18 +110,22 @@ def newton_model(objective: Objective, theta: Array, free: Array, units: Units, 
     positive = partial(positive_curvatures, objective, units)
 
     def between(vectors: Array) -> Array:
-        return objective.curvature(positive(*objective.derivatives(objective.predictor(theta))[:2])).between(vectors)
+        point, vectors = tied(theta, vectors)
+        return objective.curvature(positive(*objective.derivatives(objective.predictor(point))[:2])).between(vectors)
 
     gradient, matrix, concave = objective.expansion(theta, positive)
-    whitening = whiten(matrix, between if thorough else None, free, None)
-    root, definite = whitening.basis, (whitening.kept == free).all()
+    vectors, kept = whiten(matrix, between if thorough else None, free, None)
+    definite = (kept == free).all()
     if not objective.family.convex:
-        plain = root, definite
-        root, definite = when(concave, lambda: _with_negative_curvature(objective, theta, *plain), plain)
-    whitened, norms = dot(gradient.ravel(), root), xp.sqrt(xp.abs(matrix.diagonal()))
-    step, concordance = -dot(root, whitened).reshape(theta.shape), objective.family.concordance
+        plain = Whitening(vectors, kept).basis, definite
+        vectors, definite = when(concave, lambda: _with_negative_curvature(objective, theta, *plain), plain)
+    whitening = Whitening(vectors, kept)
+    root = whitening.basis
+    whitened, diagonal = dot(-gradient.ravel(), root), xp.diagonal(matrix)
+    step, concordance = dot(root, whitened).reshape(theta.shape), objective.family.concordance
     bound = xp.asarray(xp.inf, theta) if concordance is None else concordance * objective.largest_move(step)
-    return NewtonModel(objective, units, theta, gradient, root, norms, definite, step, (whitened**2).sum(), bound)
+    decrement = (whitened**2).sum()
+    return NewtonModel(objective, units, theta, gradient, whitening, diagonal, definite, step, decrement, bound)
 
 
 def _with_negative_curvature(objective: Objective, theta: Array, root: Array, full: Array) -> tuple[Array, Array]:

@@ -66,6 +66,8 @@ class Design(Node):
     rows: Any
     #: Whether a Gram matrix costs a product for every pair of columns in every row.
     costly_gram: ClassVar[bool] = True
+    #: Whether its products with a vector copy nothing, so that a pass gains nothing from blocks.
+    fused: ClassVar[bool] = False
 
     @property
     def n_rows(self) -> int:
@@ -127,8 +129,8 @@ class Design(Node):
         """The raw design less `centre`, (2, P), for predictions."""
         raise NotImplementedError
 
-    def cached(self) -> "Design":
-        """An equal design that is quicker to use many times."""
+    def cached(self, width: int = 1) -> "Design":
+        """An equal design that is quicker for a solver's many products with `width` vectors. It has no derivatives."""
         return self
 
     def rough(self) -> "Design | None":
@@ -193,18 +195,19 @@ class Design(Node):
 
     def rmatvec(self, values: Array) -> Array:
         """ZᵀV, (P,) or (P, K), for V (n,) or (n, K)."""
-        product = self.sum_blocks(
-            lambda _, block, __, v: dot(v.reshape(len(v), -1).T, block.expand()), None, None, values
-        )
-        return product.T.reshape(-1, *values.shape[1:])
+        return self.sum_blocks(lambda _, block, __, v: dot(v.T, block.expand()), None, None, values).T
 
     def gram(self, weights: Array) -> Array:
         """Zᵀdiag(w)Z, (P, P), for weights (n,). For weights (n, M) it is (M, P, P)."""
         return self.sum_blocks(lambda _, block, __, w: weighted_grams(block.expand(), w.T), None, None, weights)
 
+    def normal_equations(self, values: Array, weights: Array) -> tuple[Array, Array]:
+        """`rmatvec` and `gram` of one block, for values (n,) and weights (n,) that are not negative."""
+        return self.rmatvec(values), self.gram(weights)
+
     def squares(self, weights: Array) -> Array:
-        """Σ wz² for each column, (P,)."""
-        return self.sum_blocks(lambda _, block, __, w: dot(w, block.expand() ** 2), None, None, weights)
+        """Σ wz² for each column, (P,) or (P, K), for weights (n,) or (n, K)."""
+        return self.sum_blocks(lambda _, block, __, w: dot(w.T, block.expand() ** 2), None, None, weights).T
 
     def row_squares(self, weights: Array) -> Array:
         """Σ wz² for each row, (n,), with a weight for each column."""

@@ -10,12 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm.algebra.designs.base import Design
-from jaxglm.algebra.designs.compact import IN_RANGE, Compact, transposed
+from jaxglm.algebra.designs.compact import Compact, Tables, transposed
 from jaxglm.basics import arrays as xp
 from jaxglm.basics import blocks
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.control import fori_loop
-from jaxglm.basics.sizes import summed_rows
 
 #: Factors share one code while they have at most this many combinations of levels.
 MAX_COMBINATIONS = 64
@@ -70,15 +69,17 @@ class Categorical(Compact):
         if not len(pairs):
             return jnp.zeros((size, size), weights.dtype)
 
+        tables = Tables.of(size**2, self.n_rows, len(pairs), self.dtype)
+
         def of_block(_: Any, block: Any, weights: Array) -> Array:
             columns, values = transposed(block)
 
             def cross_tabulate(i: Array, total: Array) -> Array:
                 a, b = pairs[i]
                 terms = weights if values is None else weights * values[a] * values[b]
-                return total.at[columns[a] * size + columns[b]].add(terms, **IN_RANGE)
+                return tables.add(total, columns[a] * size + columns[b], terms)
 
-            return fori_loop(0, len(pairs), cross_tabulate, jnp.zeros(size**2, weights.dtype)).reshape(size, size)
+            return tables.total(fori_loop(0, len(pairs), cross_tabulate, tables.empty(weights))).reshape(size, size)
 
         strips = transposed((self.columns, self.values))
-        return blocks.sum_rows(of_block, None, strips, weights, summed_rows(size**2, len(pairs), self.dtype))
+        return blocks.sum_rows(of_block, None, strips, weights, tables.rows)

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
 from jaxglm.algebra.designs.base import Design, Scaling
-from jaxglm.algebra.designs.dense import LARGEST_ENTRY, NARROW, power_of_two_below_reciprocal, rows_in_use
+from jaxglm.algebra.designs.columns import is_narrow
+from jaxglm.algebra.designs.dense import LARGEST_ENTRY, power_of_two_below_reciprocal, rows_in_use
 from jaxglm.basics import arrays as xp
 from jaxglm.basics import blocks
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.control import fori_loop, map_first, room
 from jaxglm.basics.mode import Mode
+from jaxglm.basics.platforms import platform
 from jaxglm.basics.rowwise import by_row
-from jaxglm.basics.sizes import block_rows, sizes, summed_rows
+from jaxglm.basics.sizes import MIN_BLOCK_ROWS
 
 #: Every index is in range, which spares a check on each.
 IN_RANGE: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
@@ -23,10 +25,43 @@ IN_RANGE: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices"
 UNROLLED = 16
 #: A factorisation of P columns costs several gradients once P³ is this many times the rows.
 DEAR_FACTORISATION = 500
+#: So many terms in a row cost a float32 sum about two digits.
+SUMMED_ROWS = 2**12
 
 
 def transposed(arrays: Any) -> Any:
     return jax.tree.map(lambda array: array.T, arrays)
+
+
+class Tables(NamedTuple):
+    """The copies of a table into which a segment sum deals the rows of a block, in turn.
+
+    Terms are added one by one, which costs float32 digits, and on a GPU makes those for the same cell queue.
+    """
+
+    cells: int
+    copies: int
+    rows: int
+    """In a block."""
+
+    @classmethod
+    def of(cls, cells: int, n: int, terms: int, dtype: np.dtype) -> "Tables":
+        """For n rows of so many terms. A copy takes the fewest rows that are worth its own cost."""
+        rows = max(SUMMED_ROWS, cells // (4 * terms))
+        copies = max(min(platform().tables // cells, n // rows), 1)
+        return cls(cells, copies, copies * rows * (1 if dtype == np.float32 else 64))
+
+    def empty(self, like: Array, shape: tuple[int, ...] = ()) -> Array:
+        return xp.zeros((self.copies * self.cells, *shape), like)
+
+    def add(self, tables: Array, cells: Array, terms: Array) -> Array:
+        """The first axis of `cells` is the rows'."""
+        if self.copies > 1:
+            cells = cells + by_row(xp.arange(len(cells), cells, cells.dtype) % self.copies * self.cells, cells)
+        return tables.at[cells].add(terms, **IN_RANGE)
+
+    def total(self, tables: Array) -> Array:
+        return tables.reshape(self.copies, self.cells, *tables.shape[1:]).sum(0)
 
 
 class Compact(Design):
@@ -135,8 +170,8 @@ class Compact(Design):
         shift = xp.set_at(xp.pad(centre.sum(0), 0, 1), self.places, 0)
         return self._replace(dense=self.dense.centred(centre[:, self.places]), shift=shift)
 
-    def cached(self) -> Design:
-        return self.by_columns() if self.dense.n_columns <= NARROW else self
+    def cached(self, width: int = 1) -> Design:
+        return self.by_columns() if is_narrow(self.dense.n_columns) else self
 
     def by_columns(self) -> Design:
         return self._replace(dense=self.dense.by_columns())
@@ -204,16 +239,15 @@ class Compact(Design):
                 terms = terms[:, None] * xp.pad(rows, 1, 0, 1, axis=1)
 
             def add(j: Array, total: Array) -> Array:
-                own = terms if values is None else terms * by_row(values[j], terms)
-                return total.at[columns[j]].add(own, **IN_RANGE)
+                return tables.add(total, columns[j], terms if values is None else terms * by_row(values[j], terms))
 
-            return fori_loop(0, len(columns), add, xp.zeros((self.n_codes, *terms.shape[1:]), terms))
+            return tables.total(fori_loop(0, len(columns), add, tables.empty(terms, terms.shape[1:])))
 
         width = weights[0].size if across is None else across.n_columns + 1
-        size = min(summed_rows(self.size, len(self.columns), self.dtype), sizes().transfer // width)
+        tables = Tables.of(self.n_codes, min(len(self.owners), most := platform().transfer // width), 1, self.dtype)
         strips = transposed((self.owners, self.columns, values))
         ones = xp.full(len(self.owners), 1, weights)
-        return blocks.sum_rows(of_block, (weights, across), strips, ones, max(size, block_rows(width)))
+        return blocks.sum_rows(of_block, (weights, across), strips, ones, max(min(tables.rows, most), MIN_BLOCK_ROWS))
 
     def _column_sums(self, weights: Array, values: Array | None) -> Array:
         return self._by_column(self._code_sums(weights, values))

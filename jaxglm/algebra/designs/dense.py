@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
-from jax import lax
 from jax.custom_batching import custom_vmap
 
 from jaxglm.algebra.designs.base import Design, Scaling
-from jaxglm.algebra.designs.grams import narrow_grams
+from jaxglm.algebra.designs.columns import by_columns, is_narrow
+from jaxglm.algebra.designs.grams import unless_shared
 from jaxglm.algebra.designs.ranges import column_ranges
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
@@ -17,15 +17,18 @@ from jaxglm.basics.blocks import every
 from jaxglm.basics.control import possibly, when
 from jaxglm.basics.mode import Mode
 from jaxglm.basics.placement import to_device
+from jaxglm.basics.platforms import platform
 from jaxglm.basics.precision import contract, dot
-from jaxglm.basics.rowwise import where_rows
+from jaxglm.basics.rowwise import by_row, opaque, tied, where_rows
 
 #: No standardised row that counts is longer than `FAR_ROW`. An entry above `LARGEST_ENTRY` could overflow a product.
 FAR_ROW, LARGEST_ENTRY = 2.0**10, 2.0**40
 #: A tall design's columns are centred and scaled by about this many of its rows.
 SURVEY_ROWS = 4096
-#: A design of one block with at most this many columns is stored by columns.
-NARROW = 16
+#: With more vectors than this, a matrix product is quicker than a fused sum.
+FEW_VECTORS = 16
+#: For a vector η, an accelerator copies a design of at most this many blocks.
+COPIED_BLOCKS = 5
 
 
 class Dense(Design):
@@ -85,8 +88,8 @@ class Dense(Design):
         """Those of the rows, once standardised so."""
         return (((self.rows - centre) * scale) ** 2).sum(1)
 
-    def finite_rows(self) -> Array:
-        return xp.isfinite(dot(self.rows, xp.full(self.n_columns, 2.0**-30, self.like)))
+    def probe(self) -> Array:
+        return dot(self.rows, xp.full(self.n_columns, 2.0**-30, self.like))
 
     def standardised(self, present: Array, intercept: bool) -> tuple[Design, Scaling, Array]:
         fixed, like = stop_gradient(self), self.like
@@ -125,16 +128,22 @@ class Dense(Design):
         shift = centre if self.origin is None else centre - self.origin
         return self._replace(centre=shift[0] + shift[1], origin=None)
 
-    def cached(self) -> Design:
-        if self.n_rows > self.block_size():
-            return self
-        return Columns(self.expand().T) if self.n_columns <= NARROW else self.unpacked()
+    def cached(self, width: int = 1) -> Design:
+        small, fuses = self.n_rows <= self.block_size(), platform().fuses
+        if small and is_narrow(self.n_columns):
+            return self.by_columns()
+        if not fuses:
+            return self.unpacked() if small else self
+        if width == 1 and not small:
+            return Streamed(self.rows)._replace(**vars(self))
+        # XLA standardises X on the way into a product with one vector, but for several it copies all of it each time.
+        return Streamed(opaque(self.expand())) if self.n_rows <= COPIED_BLOCKS * self.block_size() else self
 
     def unpacked(self) -> Design:
         return Dense(self.expand())
 
     def by_columns(self) -> Design:
-        return Columns(self.expand().T)
+        return by_columns(self.expand())
 
     def take_columns(self, index: Array) -> Design:
         if self.centre is None or self.scale is None or len(index) == self.n_columns:
@@ -144,61 +153,60 @@ class Dense(Design):
         return Dense(xp.where(own < 0, 1, part.expand()))
 
 
-class Columns(Design):
-    """A design stored as Zᵀ (P, n), so that columns are quick to take, and every product runs along the rows."""
+class Streamed(Dense):
+    """A standardised design for an accelerator's solver, whose products read X where it lies. It has no derivatives.
 
-    def __init__(self, columns: Array) -> None:
-        self.columns = lax.optimization_barrier(columns)
+    Models that share it have many vectors between them, which a matrix product on a copy of each block serves better.
+    """
 
-    @property
-    def rows(self) -> Array:
-        return self.columns.T
+    fused = True
 
-    @property
-    def n_columns(self) -> int:
-        return len(self.columns)
-
-    @property
-    def n_rows(self) -> int:
-        return self.columns.shape[1]
-
-    @property
-    def like(self) -> Array:
-        return self.columns
-
-    def expand(self) -> Array:
-        return self.columns.T
-
-    def map_rows(self, function: Callable[[Array], Array]) -> Design:
-        return Dense(function(self.rows))
-
-    def each_block(self, function: Callable[[Any, Any], Array], shared: Any, width: int = 0) -> Array:
-        return function(shared, self)
-
-    def sum_blocks(self, function: Callable[..., Any], shared: Any, rows: Any, weights: Array, width: int = 0) -> Any:
-        return function(shared, self, rows, weights)
-
-    def matvec(self, coefficients: Array) -> Array:
-        return contract(coefficients, self.columns, 0, 0).T
-
-    def rmatvec(self, values: Array) -> Array:
-        return contract(values, self.columns, 0, 1).T
-
-    def gram(self, weights: Array) -> Array:
-        if self.n_columns <= NARROW and self.n_rows <= self.block_size():
-            return narrow_grams(self.columns, weights.T)
-        if weights.ndim > 1:
-            return Dense(self.rows).gram(weights)
-        return contract(self.columns * weights, self.columns, 1, 1)
-
-    def squares(self, weights: Array) -> Array:
-        return contract(weights, self.columns**2, 0, 1)
-
-    def by_columns(self) -> Design:
+    def cached(self, width: int = 1) -> Design:
         return self
 
-    def take_columns(self, index: Array) -> Design:
-        return Columns(self.columns[index])
+    def unpacked(self) -> Design:
+        return self
+
+    def _beside(self, vectors: Array) -> tuple[Array, Array]:
+        """Z for one product alone. The compiler would write out what two of them have in common."""
+        centre, vectors = tied(self.centre, vectors)
+        return self._replace(centre=centre).expand(), vectors
+
+    def _by(self, fused: Callable[..., Array], general: Callable[..., Array], vectors: Array) -> Array:
+        few = vectors.size <= (FEW_VECTORS if self.scale is None else 1) * len(vectors)
+        return (unless_shared(fused, general) if few else general)(self, vectors)
+
+    def matvec(self, coefficients: Array) -> Array:
+        def product(design: Streamed, coefficients: Array) -> Array:
+            Z, coefficients = design._beside(coefficients)
+            return (Z * coefficients).sum(1) if coefficients.ndim == 1 else dot(Z, coefficients)
+
+        return self._by(product, Design.matvec, coefficients)
+
+    def _column_sums(self, power: int, general: Callable[..., Array], values: Array) -> Array:
+        def product(design: Streamed, values: Array) -> Array:
+            Z, values = design._beside(values)
+            return (by_row(Z**power, values[:, None]) * values[:, None]).sum(0)
+
+        return self._by(product, general, values)
+
+    def rmatvec(self, values: Array) -> Array:
+        return self._column_sums(1, Design.rmatvec, values)
+
+    def squares(self, weights: Array) -> Array:
+        return self._column_sums(2, Design.squares, weights)
+
+    def row_squares(self, weights: Array) -> Array:
+        return (self.expand() ** 2 * weights).sum(1)
+
+    def normal_equations(self, values: Array, weights: Array) -> tuple[Array, Array]:
+        def products(design: Streamed, values: Array, weights: Array) -> tuple[Array, Array]:
+            # One kernel reads the block for both, and writes the one factor that the matrix product takes twice.
+            (Z, values), (same, roots) = design._beside(values), design._beside(xp.sqrt(xp.abs(weights)))
+            factor = same * roots[:, None]
+            return (Z * values[:, None]).sum(0), contract(factor, factor, 0, 0)
+
+        return unless_shared(products, Design.normal_equations)(self, values, weights)
 
 
 def _safe_centre(low: Array, high: Array) -> Array:

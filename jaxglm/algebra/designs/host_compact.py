@@ -9,8 +9,8 @@ import scipy.sparse
 
 from jaxglm.algebra.designs.base import Design
 from jaxglm.algebra.designs.categorical import Categorical
+from jaxglm.algebra.designs.columns import NARROW
 from jaxglm.algebra.designs.compact import Compact
-from jaxglm.algebra.designs.dense import NARROW
 from jaxglm.algebra.designs.host_dense import HostDense, Small
 from jaxglm.basics.arrays import Array, HostOnly
 
@@ -33,7 +33,7 @@ class HostCompact(Compact, HostOnly):
         )
         return scipy.sparse.csr_array((data, self.columns.T.ravel(), self.starts), (self.n_rows, self.n_codes))
 
-    def cached(self) -> Design:
+    def cached(self, width: int = 1) -> Design:
         return self._replace(dense=Small.of(self.dense)) if self.dense.n_columns <= NARROW else self
 
     by_columns = cached

@@ -97,8 +97,7 @@ class HostDense(HostRows, Dense):
 
         return self._replace(centre=centre if centre.any() else None).each_block(of_block, None)
 
-    def finite_rows(self) -> Array:
-        return Design.finite_rows(self)
+    probe = Design.probe
 
     def standardised(self, present: Array, intercept: bool) -> tuple[Design, Scaling, Array]:
         design: Any
@@ -132,7 +131,7 @@ class HostDense(HostRows, Dense):
         values = block.rows if block.scale is None else block.rows * block.scale
         return xp.pad(values, 1, 0, 1, axis=1) if self.intercept else values
 
-    def cached(self) -> Design:
+    def cached(self, width: int = 1) -> Design:
         if self.rows.size <= HOST_SHARED:
             return Small.of(self)
         return self.unpacked() if self._in_cache else self
@@ -212,7 +211,7 @@ class Small(HostDense):
     def of(cls, design: Design) -> "Small":
         return cls(np.asfortranarray(design.expand()))
 
-    def cached(self) -> Design:
+    def cached(self, width: int = 1) -> Design:
         return self
 
     def block_size(self, width: int = 0) -> int:

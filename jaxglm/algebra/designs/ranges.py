@@ -1,17 +1,21 @@
 """The range of each column of a dense design, from which it is centred and scaled."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.blocks import block_loop, each_slab, even_size, fold_blocks
-from jaxglm.basics.rowwise import n_rows
-from jaxglm.basics.sizes import host_block_rows, sizes
+from jaxglm.basics.blocks import block_loop, each_slab, fold_blocks
+from jaxglm.basics.platforms import platform
+from jaxglm.basics.rowwise import n_rows, opaque
+from jaxglm.basics.sizes import even_size, host_block_rows
 
 #: NumPy is slow to reduce many short rows, so this many are taken as one long row first.
 FOLDED_ROWS = 64
+#: The same for a compiled program on a CPU.
+SHORT_FOLD = 8
 
 
 def _down_columns(extreme: np.ufunc, values: Array) -> Array:
@@ -48,10 +52,12 @@ def column_ranges(values: Array, counted: Array) -> tuple[Array, Array]:
 
     def scan(slab: Any) -> tuple[Array, Array]:
         # A CPU reduces down columns slowly, so it keeps a block of running extremes and reduces that once.
-        size = even_size(n_rows(slab), max(1, sizes().running // max(values.shape[1], 1)))
-        top = jnp.full((size, values.shape[1]), jnp.inf, values.dtype)
+        size = even_size(n_rows(slab), max(1, platform().running // max(p := values.shape[1], 1)))
+        top = jnp.full((size, p), jnp.inf, values.dtype)
         low, high = step((top, -top), slab) if size == n_rows(slab) else block_loop(step, (top, -top), slab, size)
-        return low.min(0), high.max(0)
+        fold = 1 if platform().fuses else math.gcd(size, SHORT_FOLD)
+        low, high = (x.reshape(size // fold, fold * p) for x in (low, high))
+        return opaque(low.min(0)).reshape(fold, p).min(0), opaque(high.max(0)).reshape(fold, p).max(0)
 
     low, high = each_slab(scan, (values, jnp.where(counted, 1, jnp.nan).astype(values.dtype)))
     return low.min(0), high.max(0)

@@ -10,13 +10,13 @@ import scipy.sparse
 from jax import lax
 
 from jaxglm.algebra.designs.base import Design
-from jaxglm.algebra.designs.compact import IN_RANGE, Compact
+from jaxglm.algebra.designs.compact import IN_RANGE, Compact, Tables
 from jaxglm.algebra.designs.dense import Dense
 from jaxglm.basics import blocks
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.control import fori_loop
+from jaxglm.basics.platforms import platform
 from jaxglm.basics.reading import as_array
-from jaxglm.basics.sizes import sizes, summed_rows
 
 #: Loops over the entries of several rows take this many from each at a time.
 TILE = 4
@@ -88,6 +88,7 @@ class Sparse(Compact):
 
     def pair_sums(self, weights: Array) -> Array:
         size = self.size + 1
+        tables = Tables.of(size**2, self.n_rows, (len(self.owners) // self.n_rows + 1) ** 2, self.dtype)
 
         def add_group(total: Array, group: tuple[Array, ...]) -> tuple[Array, None]:
             starts, ends, weights = group
@@ -99,7 +100,7 @@ class Sparse(Compact):
                     right, other = self._tile(starts, ends, b)
                     terms = (own * weights[:, None])[:, :, None] * other[:, None, :]
                     terms = jnp.where((a != b) | np.tri(TILE, k=-1, dtype=bool), terms, 0)
-                    return total.at[left[:, :, None] * size + right[:, None, :]].add(terms, **IN_RANGE)
+                    return tables.add(total, left[:, :, None] * size + right[:, None, :], terms)
 
                 return fori_loop(0, a + 1, add_pairs, total)
 
@@ -107,12 +108,11 @@ class Sparse(Compact):
 
         def of_block(_: Any, bounds: tuple[Array, Array], weights: Array) -> Array:
             # Rows of about the same length go together, since a group takes as long as its longest.
-            order, count = jnp.argsort(bounds[0] - bounds[1]), min(sizes().group, len(weights))
+            order, count = jnp.argsort(bounds[0] - bounds[1]), min(platform().group, len(weights))
             groups = tuple(jnp.pad(x[order], (0, -len(x) % count)).reshape(-1, count) for x in (*bounds, weights))
-            return lax.scan(add_group, jnp.zeros(size**2, weights.dtype), groups)[0].reshape(size, size)
+            return tables.total(lax.scan(add_group, tables.empty(weights), groups)[0]).reshape(size, size)
 
-        rows = summed_rows(size**2, (len(self.owners) // self.n_rows + 1) ** 2, self.dtype)
-        return blocks.sum_rows(of_block, None, (self.starts[:-1], self.starts[1:]), weights, rows)
+        return blocks.sum_rows(of_block, None, (self.starts[:-1], self.starts[1:]), weights, tables.rows)
 
 
 def _tiles(starts: Array, ends: Array) -> Array:

@@ -59,10 +59,8 @@ def _centred(family: Family, theta: Array, shrinkage: Shrinkage) -> Array:
 class LassoMethod(Method):
     def begin(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Base, Position]:
         objective, free = problem.objective, _unpenalised(problem.shrinkage)
-        objective, index = (
-            objective._replace(design=objective.design.by_columns()),
-            most_wanted(free, room(free.sum(), self.capacity)),
-        )
+        objective = objective._replace(design=objective.design.by_columns())
+        index = most_wanted(free, room(free.sum(), min(self.capacity, self.effort.unpenalised)))
         part = _restricted(objective, index)._replace(family=objective.family.coded("centred"))
         found = solve(
             part, solver, None, problem.valid & (free.sum() <= self.capacity), self.effort.thorough, free[index]
@@ -71,12 +69,12 @@ class LassoMethod(Method):
         def placed(values: Array) -> Array:
             return xp.set_at(xp.zeros((len(free), *values.shape[1:]), values), index, values)
 
-        theta, aliased = placed(part.decode(found.theta)), placed(found.aliased) & free
+        theta, aliased = placed(part.family.decode(found.theta)), placed(found.aliased) & free
         solution = found._replace(
             status=first_status((problem.valid & (free.sum() > self.capacity), CROWDED), otherwise=found.status),
             aliased=aliased,
             diverging=placed(found.diverging),
-            escape=placed(part.decode(found.escape)),
+            escape=placed(part.family.decode(found.escape)),
             root=None,
             information_root=None,
             barrier=None,

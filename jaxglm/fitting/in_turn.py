@@ -1,0 +1,156 @@
+"""An eager batch, fitted a chunk at a time, by a compiled program or by the host.
+
+The first program has no remedies for hard data, so that they hold up neither the compiler nor the other models. The
+models that ask for more effort are gathered and fitted afterwards.
+"""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.blocks import map_blocks
+from jaxglm.basics.chunks import chunk_size
+from jaxglm.basics.control import stacked
+from jaxglm.basics.mode import Mode
+from jaxglm.basics.placement import beside
+from jaxglm.basics.platforms import platform
+from jaxglm.basics.programs import FITS, USES
+from jaxglm.basics.progress import Progress, showing
+from jaxglm.basics.sizes import footprint
+from jaxglm.data.encoding import Encoding
+from jaxglm.fitting.batch_axes import Batch, cast_own, merge
+from jaxglm.fitting.request import Request
+from jaxglm.fitting.single import fit_one
+from jaxglm.inference.estimates import Spec
+from jaxglm.optimum.effort import Effort
+from jaxglm.results import messages
+from jaxglm.results.result import FitResult
+
+#: Hard models are few, so their chunks are this many times smaller.
+HARD_SHARE = 16
+#: The host fits so many models between two updates of the progress bar.
+HOST_CHUNK = 32
+
+
+class Kept(NamedTuple):
+    keep: Callable[[FitResult], Any] | None
+    encoding: Encoding | None
+
+    def of(self, result: FitResult) -> Any:
+        """What is stored of one model, or without `keep` of any number."""
+        result = result._replace(encoding=self.encoding)
+        return result if self.keep is None else self.keep(result)
+
+
+@FITS.add
+def _fit_chunk(shared: Request, own: Any, count: Array, *, spec: Spec, effort: Effort) -> FitResult:
+    """Only the first `count` models are needed, so one program serves any number of them."""
+    size = chunk_size(footprint(*merge(shared, own).sizes(spec)), own)
+    return map_blocks(jax.vmap(lambda own: fit_one(merge(shared, own), spec=spec, effort=effort)), own, size, count)
+
+
+@USES.add
+def _keep_chunk(results: FitResult, *, kept: Kept) -> Any:
+    return jax.vmap(kept.of)(results)
+
+
+@partial(jax.jit, donate_argnums=0)
+def _placed(stored: Any, models: Array, output: Any) -> Any:
+    return jax.tree.map(lambda whole, part: whole.at[models].set(part, mode="drop"), stored, output)
+
+
+def _fit_alone(request: Request, spec: Spec) -> FitResult:
+    """As `fit` would, except that invalid input gives a status."""
+    request, mode = request.bound(spec, request.data.y.shape[1:])
+    effort = Effort.full(mode._replace(traced=mode.compiled), request.selects, *request.sizes(spec))
+    return mode.run(fit_one, request.cast(mode), spec=spec, effort=effort)
+
+
+def _padded(array: np.ndarray, size: int) -> np.ndarray:
+    return array[np.minimum(np.arange(size), len(array) - 1)]
+
+
+class InTurn:
+    """It must be made and run within the mode's scope."""
+
+    def __init__(self, batch: Batch, spec: Spec, mode: Mode, kept: Kept) -> None:
+        self.spec, self.mode, self.kept = spec, mode, kept
+        self.on_device = not mode.numpy and platform().own_memory
+        # To slice a JAX array compiles for its length.
+        self.batch = batch if self.on_device else batch._replace(own=beside((), batch.own))
+        self.size = batch.chunk_size(spec) if mode.compiled else HOST_CHUNK
+        self.statuses, self.flags = np.empty(batch.size, np.int32), np.empty((batch.size, 2), bool)
+        self.stored: Any = None
+
+    def run(self, progress: bool | None) -> tuple[Any, np.ndarray, np.ndarray]:
+        """What is kept of the models, their statuses and their flags."""
+        first = self.batch.first_effort(self.spec)
+        queue = [(first, np.arange(self.batch.size))]
+        with showing(Progress(self.batch.size, "model", progress)) as bar:
+            for effort, pending in queue:
+                if not self.mode.compiled or (effort != first and self.batch.suits_host(self.spec, len(pending))):
+                    chunks = self._by_host(pending)
+                else:
+                    size = self.size if effort == first else max(self.size // HARD_SHARE, 1)
+                    chunks = self._by_program(pending, effort, size)
+                for models, (output, statuses, flags) in chunks:
+                    self._store(models, output)
+                    self.statuses[models], self.flags[models] = statuses[: len(models)], flags[: len(models)]
+                    bar.update(int((self.statuses[models] >= 0).sum()))
+                asked = self.statuses[pending]
+                queue += [(effort.after(status), pending[asked == status]) for status in np.unique(asked[asked < 0])]
+        return self.stored if self.mode.numpy else jax.device_put(self.stored), self.statuses, self.flags
+
+    def _by_program(self, pending: np.ndarray, effort: Effort, size: int) -> Iterator[tuple[np.ndarray, Any]]:
+        mode = self.mode
+        shared = jax.device_put(mode.cast_floats(self.batch.shared.cast(mode)))
+
+        def fit(models: np.ndarray) -> Any:
+            with mode.scope():
+                own = mode.cast_floats(cast_own(self.batch.take(_padded(models, size)), mode))
+                return self._finished(_fit_chunk(shared, own, np.int32(len(models)), spec=self.spec, effort=effort))
+
+        chunks = [pending[i : i + size] for i in range(0, len(pending), size)]
+        with ThreadPoolExecutor(platform().workers) as pool:
+            yield from zip(chunks, pool.map(fit, chunks))
+
+    def _by_host(self, pending: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
+        shared, step = beside((), self.batch.shared), min(HOST_CHUNK, self.size)
+        for first in range(0, len(pending), step):
+            models = pending[first : first + step]
+            part = Batch(shared, beside((), self.batch.take(models)), len(models))
+            results = self.mode.cast_floats(stacked([_fit_alone(part.model(i), self.spec) for i in range(part.size)]))
+            if self.kept.keep is not None or self.on_device:
+                # The shape for which their programs have been compiled.
+                results = jax.tree.map(partial(_padded, size=self.size), results)
+            yield models, self._finished(results)
+
+    def _finished(self, results: FitResult) -> tuple[Any, np.ndarray, np.ndarray]:
+        """What is kept of a chunk, with its statuses and flags on the host. It waits for the device."""
+        if self.kept.keep is None:
+            output = self.kept.of(results)
+        else:
+            with (self.mode if self.mode.compiled else self.mode.compiled_for()).scope():
+                output = _keep_chunk(results, kept=self.kept)
+        marks = jax.device_get({name: getattr(results, name) for name in ("status", "aliased", "fractional")})
+        output = output if self.on_device else jax.device_get(output)
+        return output, marks["status"], messages.flags(results._replace(**marks))
+
+    def _store(self, models: np.ndarray, output: Any) -> None:
+        count, parts = self.batch.size, jax.tree.leaves(output)
+        if self.stored is None:
+            empty = (jnp if self.on_device else np).empty
+            self.stored = jax.tree.map(lambda part: empty((count, *part.shape[1:]), part.dtype), output)
+        wholes, structure = jax.tree.flatten(self.stored)
+        if self.on_device:
+            places = np.pad(models, (0, len(parts[0]) - len(models)), constant_values=count)
+            self.stored = structure.unflatten(_placed(wholes, places, parts))
+        else:
+            for whole, part in zip(wholes, parts, strict=True):
+                whole[models] = part[: len(models)]
