@@ -44,8 +44,8 @@ class Platform(NamedTuple):
 
 
 CPU = Platform(
-    block=2**17,
-    rows=2**12,
+    block=2**18,
+    rows=2**13,
     running=2**14,
     group=128,
     tables=0,

@@ -10,6 +10,7 @@ from jax import lax
 
 from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.platforms import platform
+from jaxglm.basics.precision import dot
 
 
 def n_rows(rows: Any) -> int:
@@ -41,8 +42,10 @@ def opaque(tree: Any) -> Any:
 
 
 def tied(value: Any, other: Any) -> tuple[Any, Any]:
-    """Both as they are, but XLA takes each to depend on the other: it moves no work on one out of a loop over the
-    other, and merges none with the same work elsewhere."""
+    """Both as they are, but XLA takes each to depend on the other.
+
+    So it moves no work on one out of a loop over the other, and merges none with the same work elsewhere.
+    """
     return (value, other) if on_host((value, other)) else lax.optimization_barrier((value, other))
 
 
@@ -51,23 +54,22 @@ def row_sums(values: Array) -> Array:
     return values if values.ndim == 1 else values.sum(tuple(range(1, values.ndim)))
 
 
-def sums_down_rows(terms: Sequence[Array]) -> list[Array]:
-    """The sums of arrays of one shape over their first axis. It can't be differentiated."""
-    if not platform().fuses:
-        return [term.sum(0) for term in terms]
-    zeros = [np.zeros((), terms[0].dtype)] * len(terms)
-    return lax.reduce(list(terms), zeros, lambda a, b: list(map(lax.add, a, b)), (0,))
+def weighted_sum(weights: Array, values: Array) -> Array:
+    """The sum of all `values` (n, ...), each times its row's weight."""
+    # A product is quicker, but a CPU adds its terms in order, which costs float32 digits.
+    if (on_host(weights) and on_host(values)) or (weights.dtype == np.float64 and not platform().fuses):
+        return dot(row_sums(values), weights)
+    return (by_row(weights, values) * values).sum()
 
 
 def weighted_sums(weights: Array, terms: Sequence[Array]) -> list[Array]:
     """The `weighted_sum` of each, which an accelerator finds in one kernel. It can't be differentiated."""
-    if on_host(weights) and on_host(terms):
+    if (on_host(weights) and on_host(terms)) or not platform().fuses:
         return [weighted_sum(weights, values) for values in terms]
     return sums_down_rows([weights * row_sums(values) for values in terms])
 
 
-def weighted_sum(weights: Array, values: Array) -> Array:
-    """The sum of all `values` (n, ...), each times its row's weight."""
-    if on_host(weights) and on_host(values):
-        return np.dot(weights, row_sums(values))
-    return (by_row(weights, values) * values).sum()
+def sums_down_rows(terms: Sequence[Array]) -> list[Array]:
+    """The sums of arrays of one shape over their first axis, as one reduction. It can't be differentiated."""
+    zeros = [np.zeros((), terms[0].dtype)] * len(terms)
+    return lax.reduce(list(terms), zeros, lambda a, b: list(map(lax.add, a, b)), (0,))

@@ -77,10 +77,14 @@ class Batch(NamedTuple):
         return merge(self.shared, jax.tree.map(lambda leaf: leaf[index], self.own))
 
     def take(self, models: np.ndarray) -> dict[tuple[str, ...], Any]:
-        """What these models own. Their numbers must not decrease."""
-        adjacent = models[-1] - models[0] == len(models) - 1 and np.all(np.diff(models) == 1)
-        index = slice(models[0], models[-1] + 1) if adjacent else models
+        """What these models own."""
+        index = as_index(models)
         return jax.tree.map(lambda leaf: leaf[index if isinstance(leaf, np.ndarray) else models], self.own)
+
+
+def as_index(models: np.ndarray) -> Any:
+    """A slice, if they are adjacent."""
+    return slice(models[0], models[-1] + 1) if (np.diff(models) == 1).all() else models
 
 
 def cast_own(own: dict[tuple[str, ...], Any], mode: Mode) -> dict[tuple[str, ...], Any]:

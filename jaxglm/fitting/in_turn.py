@@ -4,6 +4,7 @@ The first program has no remedies for hard data, so that they hold up neither th
 models that ask for more effort are gathered and fitted afterwards.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -24,7 +25,7 @@ from jaxglm.basics.programs import FITS, USES
 from jaxglm.basics.progress import Progress, showing
 from jaxglm.basics.sizes import footprint
 from jaxglm.data.encoding import Encoding
-from jaxglm.fitting.batch_axes import Batch, cast_own, merge
+from jaxglm.fitting.batch_axes import Batch, as_index, cast_own, merge
 from jaxglm.fitting.request import Request
 from jaxglm.fitting.single import fit_one
 from jaxglm.inference.estimates import Spec
@@ -36,6 +37,8 @@ from jaxglm.results.result import FitResult
 HARD_SHARE = 16
 #: The host fits so many models between two updates of the progress bar.
 HOST_CHUNK = 32
+#: A chunk is divided among at most this many cores.
+LEAST_SHARE = 8
 
 
 class Kept(NamedTuple):
@@ -113,11 +116,17 @@ class InTurn:
 
         def fit(models: np.ndarray) -> Any:
             with mode.scope():
-                own = mode.cast_floats(cast_own(self.batch.take(_padded(models, size)), mode))
+                # The models that follow fill it up, which mostly spares a copy.
+                filled = np.minimum(np.r_[models, models[-1] + 1 : models[-1] + 1 + size][:size], self.batch.size - 1)
+                own = mode.cast_floats(cast_own(self.batch.take(filled), mode))
                 return self._finished(_fit_chunk(shared, own, np.int32(len(models)), spec=self.spec, effort=effort))
 
-        chunks = [pending[i : i + size] for i in range(0, len(pending), size)]
-        with ThreadPoolExecutor(platform().workers) as pool:
+        count, workers = math.ceil(len(pending) / size), platform().workers
+        if not platform().own_memory:
+            # Every core gets as many models.
+            count = max(count, min(count + -count % workers, len(pending) * LEAST_SHARE // size))
+        chunks = np.array_split(pending, min(count, len(pending)))
+        with ThreadPoolExecutor(workers) as pool:
             yield from zip(chunks, pool.map(fit, chunks))
 
     def _by_host(self, pending: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
@@ -152,5 +161,6 @@ class InTurn:
             places = np.pad(models, (0, len(parts[0]) - len(models)), constant_values=count)
             self.stored = structure.unflatten(_placed(wholes, places, parts))
         else:
+            index = as_index(models)
             for whole, part in zip(wholes, parts, strict=True):
-                whole[models] = part[: len(models)]
+                whole[index] = part[: len(models)]

@@ -98,23 +98,18 @@ class Columns(Design):
         return self if len(index) == self.n_columns else Columns(opaque(self.columns[index]))
 
 
-# XLA's CPU products are quick only in some of their equivalent forms. A batch wants its models first in the output.
-_transposed = unless_shared(dot, lambda columns, values: contract(values, columns, 0, 1).T)
-_gram = unless_shared(
-    lambda columns, weights: contract(opaque(columns * opaque(weights)), columns, 1, 1),
-    lambda columns, weights: grams(columns.T, weights),
-)
-
-
 class Narrow(Columns):
     """So few columns that a product with a vector is written out, and joins the kernel that uses it."""
 
     def matvec(self, coefficients: Array) -> Array:
+        return _times(self.columns, coefficients) if coefficients.ndim == 1 else super().matvec(coefficients)
+
+
+class Unrolled(Columns):
+    """So few that an accelerator keeps all of a pass's sums in registers, and reads each row once."""
+
+    def matvec(self, coefficients: Array) -> Array:
         return _combination(self.columns, coefficients) if coefficients.ndim == 1 else super().matvec(coefficients)
-
-
-class Unrolled(Narrow):
-    """So few that an accelerator keeps all of a pass's sums in registers, and writes nothing for each row."""
 
     def rmatvec(self, values: Array) -> Array:
         return jnp.stack(sums_down_rows([by_row(column, values) * values for column in self.columns]))
@@ -140,3 +135,12 @@ def _unrolled_sums(matrix: Array, values: Array, weights: Array) -> tuple[Array,
 @jax.jit
 def _combination(columns: Array, coefficients: Array) -> Array:
     return reduce(operator.add, map(operator.mul, columns, coefficients))
+
+
+# XLA's CPU products are quick only in some of their equivalent forms. A batch wants its models first in the output.
+_times = unless_shared(_combination, lambda columns, coefficients: contract(coefficients, columns, 0, 0))
+_transposed = unless_shared(dot, lambda columns, values: contract(values, columns, 0, 1).T)
+_gram = unless_shared(
+    lambda columns, weights: contract(opaque(columns * opaque(weights)), columns, 1, 1),
+    lambda columns, weights: grams(columns.T, weights),
+)
