@@ -31,7 +31,7 @@ def main():
         "shared",
         "lasso-tall",
         "policies",
-        "tall-float32-plain",
+        "tall-float32",
     ]
     wanted = options.only or (sample if options.quick else names)
 

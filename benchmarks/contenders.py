@@ -66,17 +66,17 @@ def on_device(function, X, y):
     return lambda: jax.block_until_ready(compiled(*arrays))
 
 
-def jaxglm_jitted(model, data, tol, whole):
+def jaxglm_jitted(model, data, tol, whole, call="fit"):
     import jaxglm
 
-    family = family_of(model, data["y"])
+    family, options = family_of(model, data["y"]), {name: data[name] for name in data.keys() - {"X", "y"}}
 
     def fit(X, y):
-        result = jaxglm.fit(X, y, family)
+        result = getattr(jaxglm, call)(X, y, family, **options)
         return result.params, result if whole else result.status
 
-    call = on_device(fit, data["X"], data["y"])
-    return lambda: call()[0]
+    compiled = on_device(fit, data["X"], data["y"])
+    return lambda: compiled()[0]
 
 
 def with_ones(X):
@@ -102,18 +102,27 @@ def plain_jax(model, data, tol):
     import jax
     import jax.numpy as jnp
 
+    classes = int(data["y"].max()) if model == "softmax" else 1
+
     def fit(X, y):
         def cost(theta):
+            theta = theta.reshape(-1, classes) if model == "softmax" else theta
             eta = theta[0] + X @ theta[1:]
+            if model == "softmax":
+                return -jnp.mean(jax.nn.log_softmax(jnp.pad(eta, ((0, 0), (1, 0))))[jnp.arange(len(y)), y.astype(int)])
             return jnp.mean((jax.nn.softplus(eta) if model == "logistic" else jnp.exp(eta)) - y * eta)
 
         def step(state):
-            move = jnp.linalg.solve(jax.hessian(cost)(state[0]), jax.grad(cost)(state[0]))
+            gradient, times = jax.linearize(jax.grad(cost), state[0])
+            # It is jax.hessian, a class at a time, or softmax would not fit in memory.
+            hessian = jax.lax.map(times, jnp.eye(len(gradient), dtype=X.dtype), batch_size=X.shape[1] + 1)
+            move = jnp.linalg.solve(hessian, gradient)
             return state[0] - move, jnp.abs(move).max(), state[2] + 1
 
-        initial = jnp.zeros(X.shape[1] + 1, X.dtype), jnp.ones((), X.dtype), 0
+        initial = jnp.zeros((X.shape[1] + 1) * classes, X.dtype), jnp.ones((), X.dtype), 0
         with jax.default_matmul_precision("highest"):
-            return jax.lax.while_loop(lambda state: (state[1] > tol) & (state[2] < 30), step, initial)[0]
+            theta = jax.lax.while_loop(lambda state: (state[1] > tol) & (state[2] < 30), step, initial)[0]
+        return jnp.pad(theta.reshape(-1, classes), ((0, 0), (1, 0))) if model == "softmax" else theta
 
     return on_device(fit, data["X"], data["y"])
 
@@ -209,6 +218,7 @@ CONTENDERS = {
     "scikit-learn lasso_path": Contender("sklearn", lasso_path, [1e-5, 1e-6, 1e-7, 1e-8]),
     "jaxglm": Contender("jaxglm", jaxglm_from_numpy, [None]),
     "jaxglm jit": Contender("jaxglm", partial(jaxglm_jitted, whole=True), [None]),
+    "jaxglm path jit": Contender("jaxglm", partial(jaxglm_jitted, whole=True, call="fit_path"), [None]),
     "jaxglm vmap": Contender("jaxglm", partial(jaxglm_jitted, whole=False), [None]),
     "glmax": Contender("glmax", glmax, [1.0, 0.1, *TOLERANCES]),
     "glmax on the CPU": Contender("glmax", glmax_on_cpu, [1.0, 0.1, *TOLERANCES]),

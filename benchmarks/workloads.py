@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 
 import numpy as np
 from scipy import special
@@ -95,6 +96,14 @@ def own_designs(models):
     return {"X": X, "y": respond(rng, "logistic", np.einsum("bnp,bp->bn", X, rng.normal(0, 0.3, (models, 7))))}
 
 
+def bootstrap(models, n, p):
+    """Draws from one fitted model, as for a parametric bootstrap."""
+    rng = np.random.default_rng(0)
+    X = correlated(rng, n, p)
+    eta = X @ rng.standard_normal(p) / (2 * np.sqrt(p))
+    return {"X": X, "y": respond(rng, "poisson", np.broadcast_to(eta, (models, n)))}
+
+
 def sparse_truth(model, n, p):
     """Twenty true effects, and 100 strengths down to a hundredth of the one at which the first column enters."""
     rng = np.random.default_rng(0)
@@ -128,6 +137,8 @@ def standard(shrink=1):
         f"{n:,} × 50",
         f"{models:,} Poisson responses on one 200 × 7 design",
     )
+    tall_path = f"lasso path, logistic, {n // 20:,} × 200"
+    path_data = partial(sparse_truth, "logistic", n // 20, 200)
     return [
         Script("one-model", "one small model, with its summary and predictions", 160_000 // shrink, 1),
         Script("tariff", "nine models of a tariff, built up term by term", 160_000 // shrink, 1.5),
@@ -166,8 +177,8 @@ def standard(shrink=1):
             "jaxglm",
             ("scikit-learn lbfgs",),
         ),
-        Workload("shared-vmap", f"{responses}, jit(vmap)", "poisson", shared, "jaxglm vmap", ("glmax",), 1.5),
-        Workload("shared", f"{responses}, fit_many", "poisson", shared, "jaxglm", ("glmax",), 2.5),
+        Workload("shared-vmap", f"{responses}, jit(vmap)", "poisson", shared, "jaxglm vmap", ("glmax",), 1.5, 0.4),
+        Workload("shared", f"{responses}, fit_many", "poisson", shared, "jaxglm", ("glmax",), 5, 0.67),
         Workload(
             "own",
             f"{models // 2:,} logistic models with their own designs, fit_many",
@@ -175,7 +186,7 @@ def standard(shrink=1):
             partial(own_designs, models // 2),
             "jaxglm",
             ("glmax",),
-            2,
+            2.5,
         ),
         Workload(
             "softmax",
@@ -197,16 +208,8 @@ def standard(shrink=1):
             1,
             extras=("statsmodels", "scikit-learn newton-cholesky", "glmax", "jaxglm jit"),
         ),
-        Workload(
-            "lasso-tall",
-            f"lasso path, logistic, {n // 20:,} × 200",
-            "logistic",
-            partial(sparse_truth, "logistic", n // 20, 200),
-            "jaxglm path",
-            ("glmnet",),
-            1.5,
-            1,
-        ),
+        Workload("lasso-tall", tall_path, "logistic", path_data, "jaxglm path", ("glmnet",), 1.5, 1),
+        Workload("lasso-jit", f"{tall_path}, under jit", "logistic", path_data, "jaxglm path jit", ("glmnet",), 1.5),
         Workload(
             "lasso-wide",
             f"lasso path, Gaussian, 1,000 × {n // 200:,}",
@@ -247,23 +250,29 @@ def standard(shrink=1):
 
 
 def gpu(shrink=1):
-    """Each problem is set against a plain JAX loop on the same device, and against the best peers on the CPU."""
+    """Each problem is set against its peers on the same device, and the first two against the best on the CPU."""
     n, models = 10_000_000 // shrink, 1_000_000 // shrink
+    draws, rows = max(1_000 // shrink, 8), max(100_000 // shrink, 1_000)
+    loop, responses = "jax.hessian loop", f"{models:,} Poisson responses on one 200 × 7 design"
     problems = {
-        "tall": (f"logistic, {n:,} × 100", "logistic", partial(tall, "logistic", n, 100), NEWTON_PEERS[:2]),
-        "batch": (
-            f"{models:,} Poisson responses on one 200 × 7 design",
-            "poisson",
-            partial(shared_design, models),
-            ("glmax on the CPU",),
+        "tall": (f"logistic, {n:,} × 100", "logistic", partial(tall, "logistic", n, 100)),
+        "batch": (responses, "poisson", partial(shared_design, models)),
+        "own": (
+            f"{models // 5:,} logistic models with their own designs",
+            "logistic",
+            partial(own_designs, models // 5),
         ),
+        "softmax": (f"softmax, {10 * rows:,} × 100, 10 classes", "softmax", partial(tall, "softmax", 10 * rows, 100)),
+        "bootstrap": (f"{draws:,} Poisson draws on {rows:,} × 50", "poisson", partial(bootstrap, draws, rows, 50)),
     }
-    return [
-        Workload(f"{name}-{dtype}-{label}", f"{title}, {dtype}", model, data, "jaxglm jit", peers, target, dtype=dtype)
-        for name, (title, model, data, on_cpu) in problems.items()
-        for dtype in ("float32", "float64")
-        for label, peers, target in (("plain", ("jax.hessian loop",), 1), ("cpu", on_cpu, None))
-    ]
+    on_cpu = {"tall": NEWTON_PEERS[:2], "batch": ("glmax on the CPU",)}
+    workloads = []
+    for (name, (title, model, data)), dtype in product(problems.items(), ("float32", "float64")):
+        own = partial(Workload, title=f"{title}, {dtype}", model=model, data=data, ours="jaxglm jit", dtype=dtype)
+        peers = (loop,) if model == "softmax" else (loop, "glmax")
+        workloads.append(own(f"{name}-{dtype}", peers=peers, target=2 if name in on_cpu else None))
+        workloads += [own(f"{name}-{dtype}-cpu", peers=on_cpu[name])] if name in on_cpu else []
+    return workloads
 
 
 PRESETS = {"standard": standard, "gpu": gpu}

@@ -6,11 +6,17 @@ from unittest import mock
 import jax
 
 from jaxglm.basics.mode import Mode
+from jaxglm.basics.platforms import ACCELERATOR, PLATFORMS
 
 _COMPILED = []
 jax.monitoring.register_event_duration_secs_listener(
     lambda event, seconds, **details: event.endswith("backend_compile_duration") and _COMPILED.append(details)
 )
+
+
+def as_accelerator(**sizes):
+    """Within this, programs for the CPU take an accelerator's code paths, and unless they are given its sizes."""
+    return mock.patch.dict(PLATFORMS, cpu=ACCELERATOR._replace(**sizes))
 
 
 def forced_to_compile(active=True):

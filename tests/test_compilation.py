@@ -2,15 +2,18 @@
 
 import gc
 import re
+from contextlib import nullcontext
+from unittest import mock
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.core import jaxprs_in_params
 from numpy.testing import assert_allclose
 from oracles import simulate
-from routes import compilations
+from routes import as_accelerator, compilations, forced_to_compile
 
 import jaxglm
 from jaxglm.basics.programs import Programs
@@ -34,10 +37,43 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_it_lowers_for_accelerators_with_full_precision_and_no_callbacks(name):
     function, arguments = PROGRAMS[name]
-    text = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(*arguments).mlir_module()
+    with as_accelerator() if name != "grad" else nullcontext():
+        text = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(*arguments).mlir_module()
     products = [line for line in text.splitlines() if "dot_general" in line and "stablehlo" in line]
     assert products and all("HIGHEST" in line for line in products)
     assert not re.search(r"custom_call @\S*(callback|lapack)", text)
+
+
+def equations(jaxpr):
+    """A function counts as often as it is called, since XLA inlines it."""
+    return sum(1 + sum(map(equations, jaxprs_in_params(equation.params))) for equation in jaxpr.eqns)
+
+
+def fitting(family, call=jaxglm.fit, **options):
+    return lambda X, y: call(X, y, family, **options)
+
+
+SMALL, TALL = ((200, 7), (200,)), ((10_000_000, 100), (10_000_000,))
+#: Each program's most equations, on a CPU and on an accelerator. They are a tenth above its size on the oldest JAX.
+BUDGETS = {
+    "tall": (fitting(jaxglm.Binomial()), TALL, 9_600, 8_000),
+    "shared design": (jax.vmap(fit, (None, 0)), ((200, 7), (1_000_000, 200)), 4_100, 6_600),
+    "own designs": (jax.vmap(fit), ((200_000, 200, 7), (200_000, 200)), 4_800, 6_500),
+    "softmax": (fitting(jaxglm.Multinomial(10)), TALL, 10_000, 8_700),
+    "offset": (lambda X, y: jaxglm.fit(X, y, jaxglm.Poisson(), offset=y), SMALL, 5_500, 7_100),
+    "overdispersion": (fitting(jaxglm.NegativeBinomial()), SMALL, 15_400, 17_600),
+    "lasso path": (fitting(jaxglm.Binomial(), jaxglm.fit_path), TALL, 7_600, 7_400),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("accelerator", [False, True], ids=["CPU", "accelerator"])
+@pytest.mark.parametrize("name", BUDGETS)
+def test_a_program_keeps_to_its_budget_of_equations(name, accelerator):
+    function, sizes, *budgets = BUDGETS[name]
+    with mock.patch("jax.default_backend", lambda: "gpu" if accelerator else "cpu"):
+        program = jax.make_jaxpr(lambda X, y: function(X, y))(*shapes(*sizes))
+    assert equations(program.jaxpr) <= budgets[accelerator]
 
 
 def scratch(function, *sizes):
@@ -63,9 +99,9 @@ def test_new_numbers_compile_nothing():
         options = {"penalty": jaxglm.Ridge(0.1 + seed), "solver": jaxglm.Newton(max_iter=50 + seed)}
         jaxglm.fit_many(X, np.tile(y, (5 + seed, 1)), jaxglm.NegativeBinomial(0.2 + seed), **options)[0].predict(X)
 
-    with compilations() as first:
+    with forced_to_compile(), compilations() as first:
         run(0)
-    with compilations() as second:
+    with forced_to_compile(), compilations() as second:
         run(1)
     assert first and not second
 

@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import simulate, tricky_problem
-from routes import compilations, forced_to_compile
+from routes import as_accelerator, compilations, forced_to_compile
 from scipy import sparse
 
 import jaxglm
 from jaxglm import Status
-from jaxglm.basics import mode, placement
+from jaxglm.basics import mode
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
 slow = pytest.mark.slow
@@ -90,7 +90,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[slow] * (i > 1)) for i, name in enumerate(MODELS)])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[slow] * (i > 0)) for i, name in enumerate(MODELS)])
 def test_hard_problems_get_the_same_verdicts_and_numbers(name):
     kind, family, options, hard = MODELS[name]
     statuses = []
@@ -101,6 +101,13 @@ def test_hard_problems_get_the_same_verdicts_and_numbers(name):
             assert_same(host, compiled, 1e-3 if host.status == Status.BOUNDARY else 1e-5)
             statuses.append(int(host.status))
     assert len(statuses) > 32 and {Status.CONVERGED, hard} <= set(statuses)
+
+
+@slow
+@pytest.mark.parametrize("name, sizes", [("logistic", {}), ("softmax", {"rows": 16, "unrolled": 0, "unpanelled": 4})])
+def test_so_they_do_on_an_accelerators_paths(name, sizes):
+    with as_accelerator(**sizes):
+        test_hard_problems_get_the_same_verdicts_and_numbers(name)
 
 
 @slow
@@ -163,7 +170,7 @@ def test_host_data_leave_only_for_an_accelerator_that_repays_compiling_and_holds
     X, y = simulate("Poisson", n=rows)
     expected = jaxglm.fit(X, y, jaxglm.Poisson(dispersion=3))
     monkeypatch.setattr(mode, "ACCELERATOR_WORK", 120 * 4**2)
-    monkeypatch.setattr(placement, "accelerator_memory", lambda: memory)
+    monkeypatch.setattr(mode, "accelerator_memory", lambda: memory)
     with compilations() as compiled:
         result = jaxglm.fit(X, y, jaxglm.Poisson(dispersion=3), start=expected.params, cov="HC1")
     assert bool(compiled) == leaves and isinstance(result.params, np.ndarray)

@@ -49,6 +49,7 @@ def in_double(total: Callable[..., Array], value: Array, *arguments: Any) -> tup
     """A float32 `value`, found again as `total(*arguments)` in float64: its nearest float32, and what that leaves.
 
     Compensated summation would not do: rows with the same η make the same rounding error, which adds up.
+    `total` must hold no `dot`, which a later `vmap` would take back to float32.
     """
 
     def widen(leaf: Any) -> Any:

@@ -12,7 +12,7 @@ from jaxglm.basics.blocks import sum_in_cache
 from jaxglm.basics.control import possibly, select
 from jaxglm.basics.platforms import platform
 from jaxglm.basics.precision import in_double
-from jaxglm.basics.rowwise import row_sums, weighted_sum, where_rows
+from jaxglm.basics.rowwise import row_sums, where_rows
 from jaxglm.basics.status import Status
 from jaxglm.fitting.errors import errors_of
 from jaxglm.inference.estimates import Spec
@@ -143,7 +143,7 @@ def _deviance(problem: Problem, eta: Array) -> Array:
 
 def _weighted_sum(weights: Array, values: Array, live: Array) -> Array:
     """A row without weight stays in the sum, for the derivative in its weight, unless its value would spoil it."""
-    return weighted_sum(weights, where_rows(live & ((weights > 0) | xp.isfinite(values)), values, 0))
+    return (weights * where_rows(live & ((weights > 0) | xp.isfinite(values)), values, 0)).sum()
 
 
 def _log_likelihood(problem: Problem, eta: Array, deviances: Array | None, dispersion: Array) -> Array:

@@ -6,7 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from jaxglm.algebra.designs import Categorical, Dense, Sparse, for_host
+from jaxglm.algebra.designs import Categorical, Dense, Sparse, compact, for_host
+from jaxglm.basics.platforms import ACCELERATOR, CPU, on_platform
 from jaxglm.basics.threads import host_scope
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -56,10 +57,24 @@ DESIGNS = {
 }
 
 
-@pytest.mark.parametrize("host", [True, False], ids=["host", "compiled"])
-@pytest.mark.parametrize("intercept", [True, False])
+#: Blocks and tables so small that these designs need several.
+SMALL_ACCELERATOR = ACCELERATOR._replace(rows=256, tables=2**14)
+
+
+@pytest.mark.parametrize(
+    "platform, intercept",
+    [
+        (None, True),
+        (None, False),
+        (CPU, True),
+        (CPU, False),
+        pytest.param(SMALL_ACCELERATOR, True, marks=pytest.mark.slow),
+    ],
+    ids=["host", "host, no intercept", "CPU", "CPU, no intercept", "accelerator"],
+)
 @pytest.mark.parametrize("kind", DESIGNS)
-def test_products_equal_those_of_the_dense_twin(kind, intercept, host):
+def test_products_equal_those_of_the_dense_twin(kind, intercept, platform, monkeypatch):
+    monkeypatch.setattr(compact, "SUMMED_ROWS", 100)
     rng = np.random.default_rng(0)
     design, X = DESIGNS[kind](rng)
     P = X.shape[1] + intercept
@@ -73,6 +88,8 @@ def test_products_equal_those_of_the_dense_twin(kind, intercept, host):
             "matvec": (own.matvec(B), own.cached().matvec(B[:, 0])),
             "rmatvec": (own.rmatvec(V), own.cached().rmatvec(V[:, 0])),
             "gram": (own.gram(w), own.cached().gram(V)),
+            "normal": own.cached().normal_equations(V[:, 0], w),
+            "squares": (own.cached(3).squares(V), own.cached(3).rmatvec(V), own.cached(3).matvec(B)),
             "moments": (own.squares(w), *own.moments(w)),
             "norms": (own.squared_norms(B.repeat(40, 1)),),
             "rows": (own.map_rows(lambda array: array[rows]).expand(),),
@@ -80,14 +97,16 @@ def test_products_equal_those_of_the_dense_twin(kind, intercept, host):
         }
 
     arrays = B, V, w, index, np.ones(N, bool)
-    with host_scope():
-        scaling, found = products(for_host(design), *arrays) if host else jax.jit(products)(design, *arrays)
+    with host_scope(), on_platform(platform):
+        scaling, found = jax.jit(products)(design, *arrays) if platform else products(for_host(design), *arrays)
     Z = ((np.c_[np.ones(N), X] if intercept else X) - scaling.centre.sum(0)) * scaling.scale
     Z, part = np.asarray(Z), np.asarray(Z)[:, index]
     expected = {
         "matvec": (Z @ B, Z @ B[:, 0]),
         "rmatvec": (Z.T @ V, Z.T @ V[:, 0]),
         "gram": (Z.T * w @ Z, Z.T * V.T[:, None] @ Z),
+        "normal": (Z.T @ V[:, 0], Z.T * w @ Z),
+        "squares": (Z.T**2 @ V, Z.T @ V, Z @ B),
         "moments": (w @ Z**2, w @ Z, w @ (Z - w @ Z) ** 2),
         "norms": (40 * ((Z @ B) ** 2).sum(1),),
         "rows": (Z[rows],),
@@ -104,10 +123,12 @@ def test_a_batch_of_dense_designs_has_one_models_sizes():
     assert (design.batch_shape, design.n_rows, design.n_columns) == ((7,), 5, 3)
 
 
-def test_float32_segment_sums_keep_their_digits_over_a_million_equal_weights():
+@pytest.mark.parametrize("platform", [CPU, ACCELERATOR], ids=["CPU", "accelerator"])
+def test_float32_segment_sums_keep_their_digits_over_a_million_equal_weights(platform):
     n = 2**20 + 1
     columns = np.stack([np.arange(n) % 2, 2 + np.arange(n) // 3 % 2]).astype(np.int32)
     design = Categorical(Dense(np.ones((n, 1), np.float32)), np.array([4], np.int32), columns, None, 5)
-    gram = jax.jit(Categorical.gram)(design, np.full(n, 0.1, np.float32))
+    with on_platform(platform):
+        gram = jax.jit(Categorical.gram)(design, np.full(n, 0.1, np.float32))
     Z = np.c_[np.eye(4)[columns].sum(0), np.ones(n)]
     assert_allclose(gram, 0.1 * Z.T @ Z, rtol=3e-5)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracles import scoring_step, simulate
+from routes import compilations, forced_to_compile
 
 import jaxglm
 
@@ -28,8 +29,62 @@ def test_models_in_several_chunks_keep_their_places(tmp_path):
         assert np.abs(scoring_step(X, Ys[i], batch.params[i], lambda mean: mean, "log")[0]).max() < 1e-10
 
 
+@pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
+def test_neither_a_new_number_of_models_nor_a_few_hard_ones_compile_anything():
+    Ys = responses(9_000)
+    jaxglm.fit(X, Y, POISSON)
+    with compilations() as small:
+        few = jaxglm.fit_many(X, Ys[:40], POISSON)
+    jaxglm.fit_many(X, Ys[:600], POISSON)
+    Ys[-3:] = 0
+    with compilations() as large:
+        many = jaxglm.fit_many(X, Ys, POISSON)
+    assert not small and not large
+    assert (many.status[-3:] == jaxglm.Status.SEPARATED).all() and many.converged[:-3].all()
+    chex.assert_trees_all_close(few.params, many.params[:40], atol=1e-10)
+
+
+BAD_MODELS = {
+    "Poisson": (POISSON, {}),
+    "softmax": (jaxglm.Multinomial(30), {"cov": "HC0"}),
+    "identity link": (jaxglm.Poisson("identity"), {"cov": "cluster", "clusters": np.arange(len(Y)) // 5}),
+    "two starts": (jaxglm.Gaussian("log"), {}),
+    "overdispersion": (jaxglm.NegativeBinomial(), {}),
+    "a user's": (jaxglm.ExponentialFamily(jnp.exp, support=lambda y: y >= 0), {"solver": jaxglm.LBFGS()}),
+    "Firth": (POISSON, {"penalty": jaxglm.Firth()}),
+    "elastic net": (POISSON, {"penalty": jaxglm.ElasticNet(0.01, standardize=True)}),
+}
+
+
+def with_bad_models():
+    Xs, Ys, weights = np.stack([X] * 6), np.stack([Y] * 6), np.ones((6, len(Y)))
+    Xs[1, 3, 0], Ys[2, 5], Ys[3], weights[4], weights[5, 0] = np.inf, np.nan, np.nan, 0, -1
+    return {"X": Xs, "y": Ys, "weights": weights}
+
+
+@pytest.mark.parametrize("name", BAD_MODELS)
+@pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
+def test_on_the_host_too_no_value_raises(name):
+    family, options = BAD_MODELS[name]
+    batch = jaxglm.fit_many(family=family, **with_bad_models(), **options)
+    assert (batch.status[1:] == jaxglm.Status.INVALID_INPUT).all() and np.isnan(batch.params[1:]).all()
+    assert_allclose(batch.deviance[0], jaxglm.fit(X, Y, family, **options).deviance)
+
+
 @pytest.mark.slow
-def test_whatever_has_one_more_axis_is_batched():
+@pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
+def test_the_host_and_the_programs_give_the_same_batch():
+    data = with_bad_models()
+    data["X"][4, :, 2], data["weights"][4] = X[:, 0], 1
+    with forced_to_compile():
+        compiled = jaxglm.fit_many(family=POISSON, **data)
+    host = jaxglm.fit_many(family=POISSON, **data)
+    chex.assert_trees_all_equal_shapes_and_dtypes(host, compiled)
+    for name in "status", "aliased", "params", "se", "deviance", "null_deviance", "aic", "df_resid":
+        assert_allclose(getattr(host, name), getattr(compiled, name), rtol=1e-6, err_msg=name)
+
+
+def test_whatever_has_one_more_axis_is_batched(route):
     alphas, weights = np.array([0.1, 1.0, 10.0]), np.random.default_rng(0).poisson(1, (3, len(X)))
     family = jaxglm.NegativeBinomial([0.0, 0.5, 2.0])
     batch = jaxglm.fit_many(X, Y, family, freq_weights=weights, penalty=jaxglm.Ridge(alphas))

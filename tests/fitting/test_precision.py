@@ -30,9 +30,8 @@ def test_a_float64_response_keeps_its_digits_beside_a_float32_design_and_jax_set
     assert_allclose(result.simulate(jax.random.key(3), X), result.simulate(3, X), rtol=1e-14)
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
-def test_a_batch_on_a_float32_design_is_fitted_in_float64_and_aliased_in_float32():
+def test_a_batch_on_a_float32_design_is_fitted_in_float64_and_aliased_in_float32(route):
     batch = jaxglm.fit_many(np.c_[SINGLE, SINGLE[:, 0] + SINGLE[:, 1]], np.stack([Y + 1.7e9] * 2), GAUSSIAN)
     assert_allclose(batch.coef, [[*EXPECTED, 0]] * 2, atol=1e-6)
 
