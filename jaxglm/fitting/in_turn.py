@@ -159,7 +159,7 @@ class InTurn:
         wholes, structure = jax.tree.flatten(self.stored)
         if self.on_device:
             places = np.pad(models, (0, len(parts[0]) - len(models)), constant_values=count)
-            self.stored = structure.unflatten(_placed(wholes, places, parts))
+            self.stored = jax.tree.unflatten(structure, _placed(wholes, places, parts))
         else:
             index = as_index(models)
             for whole, part in zip(wholes, parts, strict=True):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.algebra.designs import Categorical, Dense, Design
-from jaxglm.algebra.designs.dense import NARROW
+from jaxglm.algebra.designs.columns import NARROW
 from jaxglm.data.encoding import Encoding, Term, term_size
 
 #: With more columns than this, even a lasso would need gigabytes for the coefficients alone.
