@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import jax
 import pytest
 
 import jaxglm
@@ -17,7 +18,11 @@ PAGES = {
 @pytest.mark.parametrize("page", sorted(page for page, blocks in PAGES.items() if blocks))
 def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(PAGES[page]), page, "exec"), {"__name__": "page"})
+    cache = jax.config.jax_compilation_cache_dir
+    try:
+        exec(compile("\n".join(PAGES[page]), page, "exec"), {"__name__": "page"})
+    finally:
+        jax.config.update("jax_compilation_cache_dir", cache)
 
 
 def test_the_reference_has_every_public_name():

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxglm.algebra.designs import Design
+from jaxglm.algebra.designs.focused import Focused, focused
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.autodiff import ratio
@@ -30,8 +31,11 @@ CONTINUATION = 4
 FULL = 0.85
 #: On the host a new working set has this many times the nonzero columns, and so many more.
 GROWTH, SPARE = 1.3, 4
-#: The Hessian is formed again after a step that leaves more than this share of the violation.
-STALE = 0.06
+#: The Hessian is formed again after a step that leaves more than this share of the violation. Where the steps
+#: are focused on a few columns and the Hessian is not, it has to last longer.
+STALE, STALE_IF_FOCUSED = 0.06, 0.25
+#: A working set of fixed size is focused on the columns whose gradient is at least this share of their penalty.
+NEAR = 0.85
 
 
 class Shared(NamedTuple):
@@ -92,9 +96,13 @@ def _hessian(objective: Objective, eta: Array, units: Units) -> Array:
     return objective.curvature(positive_curvatures(objective, units, *objective.derivatives(eta)[:2])).matrix()
 
 
-def _secant_update(hessian: Array, step: Array, change: Array) -> Array:
-    """The BFGS update, which keeps an old Hessian right along the path. A small or doubtful correction is left out."""
+def _secant_update(hessian: Array, step: Array, change: Array, known: Array) -> Array:
+    """The BFGS update, which keeps an old Hessian right along the path. A small or doubtful correction is left out.
+
+    `change` is that of the gradient, where it is `known`.
+    """
     predicted = dot(hessian, step)
+    change = xp.where(known, change, predicted)
     expected, found = dot(step, predicted), dot(step, change)
     sound = (expected / 2 < found) & (found < 2 * expected)
     needed = sound & (((change - predicted) ** 2).sum() > 1e-12 * dot(change, change))
@@ -154,20 +162,23 @@ def descend(
         working = update_when(wanted & ~crowded, refill, working)
         index, boost = working.columns, xp.maximum(pressure.max() / CONTINUATION, 1)
         boost = xp.where(boost < xp.inf, boost, 1)
+        own, used = working.part_of(objective), (held | (pressure >= NEAR * boost))[index]
+        narrowed = focused(own.design, used)
         terms = (
             boost * l1[index],
             l2[index],
-            allowed[index],
+            allowed[index] if narrowed is None else allowed[index] & used[:, None],
             slack(point.theta, xp.where(boost > 1, 0.01 / tol, 1))[index] / 2,
             guess[index],
         )
         part = point._replace(theta=point.theta[index], gradient=point.gradient[index])
         budget = xp.where(crowded, 0, max_iter)
-        part, hessian, taken, stuck = _newton(working.part_of(objective), units, terms, part, working.hessian, budget)
-        theta = xp.where(crowded, point.theta, xp.set_at(point.theta, index, part.theta))
-        gradient = (
-            part.gradient if len(index) == len(held) else objective.design.rmatvec(part.slopes).reshape(theta.shape)
+        part, hessian, taken, stuck = _newton(
+            own._replace(design=narrowed or own.design), units, terms, part, working.hessian, budget
         )
+        theta = xp.where(crowded, point.theta, xp.set_at(point.theta, index, part.theta))
+        whole = len(index) == len(held) and narrowed is None
+        gradient = part.gradient if whole else objective.design.rmatvec(part.slopes).reshape(theta.shape)
         point = part._replace(theta=theta, gradient=gradient)
         failing = violated(point)
         status = first_status(
@@ -186,6 +197,7 @@ def descend(
 def _newton(objective: Objective, units: Units, terms: Any, point: Point, hessian: Array, budget: Array) -> Any:
     """Proximal Newton steps on a working set. Returns the point, the Hessian, the steps and whether they stuck."""
     l1, l2, allowed, slack, guess = (xp.broadcast_to(term, point.theta.shape) for term in terms)
+    patience = STALE_IF_FOCUSED if isinstance(objective.design, Focused) else STALE
 
     def violation(point: Point) -> Array:
         return xp.where(
@@ -226,10 +238,9 @@ def _newton(objective: Objective, units: Units, terms: Any, point: Point, hessia
         left = violation(trial)
         # A compiled program rewrites a matrix of the full capacity, which is worth it only beside many rows.
         if on_host(hessian) or len(hessian) <= len(point.eta) // 4:
-            hessian = _secant_update(
-                hessian, (trial.theta - point.theta).ravel(), (trial.gradient - point.gradient).ravel()
-            )
-        return count + 1, trial, hessian, left, xp.minimum(best, left), ~(left <= STALE * current), stuck & stale
+            changes = trial.theta - point.theta, trial.gradient - point.gradient, allowed
+            hessian = _secant_update(hessian, *(array.ravel() for array in changes))
+        return count + 1, trial, hessian, left, xp.minimum(best, left), ~(left <= patience * current), stuck & stale
 
     def unfinished(state: Any) -> Array:
         return (state[0] < budget) & ~(state[3] <= 1) & ~state[6]

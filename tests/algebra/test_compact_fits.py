@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
+from routes import forced_to_compile
 from scipy import sparse
 
 import jaxglm
@@ -103,7 +104,8 @@ def test_a_lasso_path_meets_the_optimality_conditions_with_a_small_working_set(k
 def test_batches_and_minibatches_equal_single_fits(X):
     responses = np.stack([Y, Y[::-1]])
     expected = [sm.GLM(y, sm.add_constant(DUMMIES), sm.families.Poisson()).fit().params for y in responses]
-    assert_allclose(jaxglm.fit_many(X, responses, POISSON).params, expected, rtol=1e-5)
+    with forced_to_compile():
+        assert_allclose(jaxglm.fit_many(X, responses, POISSON).params, expected, rtol=1e-5)
     assert_allclose(jaxglm.fit(X, Y, POISSON, solver=jaxglm.StochasticGradient()).params, expected[0], atol=1e-3)
 
 

@@ -4,6 +4,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from oracles import R, policies, with_ones
+from routes import forced_to_compile
 from scipy import stats
 
 import jaxglm
@@ -56,7 +57,8 @@ def test_an_error_that_rests_on_one_cluster_is_nan():
 @pytest.mark.slow
 def test_two_way_clusters_run_in_a_batch():
     responses, options = np.array([Y, Y[::-1], Y]), {"cov": "cluster", "clusters": [WAYS.a, WAYS.b]}
-    batch = jaxglm.fit_many(X, responses, POISSON, **options)
+    with forced_to_compile():
+        batch = jaxglm.fit_many(X, responses, POISSON, **options)
     assert_allclose(batch.pvalues[1], jaxglm.fit(X, responses[1], POISSON, **options).pvalues, rtol=1e-6)
     with pytest.raises(ValueError, match="could be two ways"):
         jaxglm.fit_many(X, responses[:2], POISSON, **options)

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from scipy import special
 from sklearn.linear_model import ElasticNet
 
 import jaxglm
+from jaxglm.basics.platforms import CPU, PLATFORMS
 
 
 def assert_optimal(X, residuals, coef, l1, l2=0.0, tol=1e-5):
@@ -34,7 +37,7 @@ def assert_optimal(X, residuals, coef, l1, l2=0.0, tol=1e-5):
     ],
     ids=["logistic", "inverse Gaussian", "a user's", "softmax"],
 )
-def test_a_wide_lasso_on_awkward_columns_is_optimal_at_any_strength(data, family, residuals):
+def test_a_wide_lasso_on_awkward_columns_is_optimal_at_any_strength(data, family, residuals, route):
     X, y = simulate(data, n=40)
     noise = np.random.default_rng(1).standard_normal((40, 100))
     X, alphas = (
@@ -47,6 +50,22 @@ def test_a_wide_lasso_on_awkward_columns_is_optimal_at_any_strength(data, family
         assert np.count_nonzero(result.coef) < result.coef.size / 2
     assert np.count_nonzero(batch.coef[-1]) > 10
     assert_allclose(batch.intercept.sum(-1) * (data == "Multinomial"), 0, atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("models", [(), (2,)], ids=["one", "a batch"])
+def test_a_compiled_path_that_skips_idle_columns_is_optimal_in_all(models, x64):
+    X, y = simulate("Binomial", n=400, p=45)
+    X[:, 5:10] = X[:, :5] + X[:, 5:10] / 30
+    alphas = np.array([0.1, 0.08, 0.05, 0.01, 1e-4])
+
+    def coefficients(y):
+        return jaxglm.fit_path(X, y, jaxglm.Binomial(), alphas=alphas).params
+
+    with mock.patch.dict(PLATFORMS, cpu=CPU._replace(block=2**10)):
+        paths = jax.jit(jax.vmap(coefficients) if models else coefficients)(np.broadcast_to(y, (*models, len(y))))
+    for params, alpha in zip(np.reshape(paths, (-1, 5, 46))[-1], alphas):
+        assert_optimal(X, y - special.expit(with_ones(X) @ params), params[1:], alpha)
 
 
 def test_an_elastic_net_with_more_nonzeros_than_rows_matches_scikit_learn(route):

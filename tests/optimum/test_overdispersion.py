@@ -9,8 +9,7 @@ import jaxglm
 
 
 @pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
-@pytest.mark.slow
-def test_each_gene_gets_the_best_overdispersion_on_a_fine_grid():
+def test_each_gene_gets_the_best_overdispersion_on_a_fine_grid(route):
     rng, treated = np.random.default_rng(0), np.arange(7) > 3
     true = 10 ** rng.uniform(-3, 0.7, (300, 1))
     Y = rng.poisson(10 ** rng.uniform(-0.5, 4, (300, 1)) * rng.gamma(1 / true, true, (300, 7)))

@@ -24,7 +24,7 @@ TWO_LINE_SOFTMAX = jaxglm.ExponentialFamily(
     ],
     ids=repr,
 )
-def test_verdicts_agree_with_a_linear_program(kind, family, dtype):
+def test_verdicts_agree_with_a_linear_program(kind, family, dtype, route):
     rng = np.random.default_rng(0)
     X, y, weights = map(np.array, zip(*(tricky_problem(rng, kind) for _ in range(120))))
     with pytest.warns(jaxglm.FitWarning, match="SEPARATED"):

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_batching import custom_vmap
 
 from jaxglm.algebra.designs.base import Design
 from jaxglm.algebra.designs.grams import grams, triangle_index, unless_shared
@@ -22,8 +21,6 @@ from jaxglm.basics.rowwise import by_row, opaque, sums_down_rows
 
 #: On a CPU, a design of at most this many columns is worth a copy.
 NARROW = 16
-#: A product that skips some columns adds up the others so many at a time.
-GROUP = 8
 
 
 def is_narrow(columns: int) -> bool:
@@ -74,8 +71,6 @@ class Columns(Design):
         return function(shared, self, rows, weights)
 
     def matvec(self, coefficients: Array) -> Array:
-        if coefficients.ndim == 1 and self.columns.size > 4 * platform().block and not platform().fuses:
-            return _skipping_zeros(self.columns, coefficients)
         return dot(coefficients.T, self.columns).T
 
     def rmatvec(self, values: Array) -> Array:
@@ -140,25 +135,6 @@ def _unrolled_sums(matrix: Array, values: Array, weights: Array) -> tuple[Array,
 @jax.jit
 def _combination(columns: Array, coefficients: Array) -> Array:
     return reduce(operator.add, map(operator.mul, columns, coefficients))
-
-
-@custom_vmap
-def _skipping_zeros(columns: Array, coefficients: Array) -> Array:
-    """The same for a lasso's coefficients, from only the columns that count. Reading them is what takes the time."""
-    order = jnp.pad(jnp.argsort(coefficients == 0, stable=True), (0, GROUP))
-    values = jnp.pad(coefficients[order[:-GROUP]], (0, GROUP))
-
-    def add(i: Array, total: Array) -> Array:
-        places, own = (lax.dynamic_slice_in_dim(x, i * GROUP, GROUP) for x in (order, values))
-        return total + sum(columns[place] * value for place, value in zip(places, own))
-
-    return lax.fori_loop(0, -(-(coefficients != 0).sum() // GROUP), add, jnp.zeros_like(columns[0]))
-
-
-@_skipping_zeros.def_vmap
-def _skipping_zeros_vmap(size: int, batched: list[bool], columns: Array, coefficients: Array) -> tuple[Array, bool]:
-    axes = [0 if flag else None for flag in batched]
-    return jax.vmap(lambda columns, own: contract(own, columns, 0, 0), axes)(columns, coefficients), True
 
 
 # XLA's CPU products are quick only in some of their equivalent forms. A batch wants its models first in the output.
