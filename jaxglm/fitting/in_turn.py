@@ -75,6 +75,13 @@ def _fit_alone(request: Request, spec: Spec) -> FitResult:
     return mode.run(fit_one, request.cast(mode), spec=spec, effort=effort)
 
 
+def _rounded(results: FitResult, mode: Mode) -> FitResult:
+    """The host's results in the mode's dtype, with what that takes off the statistic that tests compare."""
+    exact = results.log_likelihood if results.spec.estimated_overdispersion else results.deviance
+    finite = np.where(np.isfinite(exact), exact, 0)
+    return mode.cast_floats(results._replace(remainder=finite - finite.astype(mode.dtype)))
+
+
 def _padded(array: np.ndarray, size: int) -> np.ndarray:
     return array[np.minimum(np.arange(size), len(array) - 1)]
 
@@ -134,7 +141,7 @@ class InTurn:
         for first in range(0, len(pending), step):
             models = pending[first : first + step]
             part = Batch(shared, beside((), self.batch.take(models)), len(models))
-            results = self.mode.cast_floats(stacked([_fit_alone(part.model(i), self.spec) for i in range(part.size)]))
+            results = _rounded(stacked([_fit_alone(part.model(i), self.spec) for i in range(part.size)]), self.mode)
             if self.kept.keep is not None or self.on_device:
                 # The shape for which their programs have been compiled.
                 results = jax.tree.map(partial(_padded, size=self.size), results)
