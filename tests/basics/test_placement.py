@@ -37,7 +37,7 @@ def assert_optimum(X, y, params):
 
 def rows_and_models(kind):
     mesh = jax.make_mesh((4,), ("data",), axis_types=(AxisType[kind],))
-    sharding, (X, y) = NamedSharding(mesh, PartitionSpec("data")), simulate("Poisson", n=200_000, p=50)
+    sharding, (X, y) = NamedSharding(mesh, PartitionSpec("data")), simulate("Poisson", n=400_000, p=50)
     if kind == "Auto":
         arguments = *jax.device_put((X, y), sharding), jaxglm.Poisson()
         program = jax.jit(jaxglm.fit).lower(*arguments).compile()

@@ -32,7 +32,7 @@ CASES = {
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (i > 0)) for i, name in enumerate(CASES)]
 )
-def test_a_constrained_optimiser_finds_nothing_better_and_the_edge_is_reported(name, route):
+def test_a_constrained_optimiser_finds_nothing_better_and_the_edge_is_reported(name):
     family, draw, loss, side = CASES[name]
     rng = np.random.default_rng(0)
     X = rng.standard_normal((40, 2))

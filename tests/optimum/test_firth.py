@@ -9,7 +9,7 @@ import jaxglm
 
 
 @pytest.mark.parametrize("kind", ["Binomial", "Poisson"])
-def test_the_adjusted_score_is_zero_with_or_without_separation(kind, route):
+def test_the_adjusted_score_is_zero_with_or_without_separation(kind):
     rng = np.random.default_rng(0)
     X, y, weights = map(np.array, zip(*(tricky_problem(rng, kind) for _ in range(100))))
     batch = jaxglm.fit_many(X, y, getattr(jaxglm, kind)(), weights=2 * weights, penalty=jaxglm.Firth())

@@ -23,19 +23,16 @@ def assert_optimal(X, residuals, coef, l1, l2=0.0, tol=1e-5):
 
 
 @pytest.mark.parametrize(
-    "data, family, residuals",
+    "data, family, residuals, route",
     [
-        ("Binomial", jaxglm.Binomial(), lambda y, mean: y - mean),
-        pytest.param("Gamma", jaxglm.InverseGaussian(), lambda y, mean: (y - mean) / mean**2, marks=pytest.mark.slow),
-        pytest.param("Poisson", jaxglm.ExponentialFamily(jnp.exp), lambda y, mean: y - mean, marks=pytest.mark.slow),
-        pytest.param(
-            "Multinomial",
-            jaxglm.Multinomial(3),
-            lambda y, mean: np.eye(3)[y.astype(int)] - mean,
-            marks=pytest.mark.slow,
-        ),
+        ("Binomial", jaxglm.Binomial(), lambda y, mean: y - mean, "host"),
+        pytest.param("Binomial", jaxglm.Binomial(), lambda y, mean: y - mean, "compiled", marks=pytest.mark.slow),
+        ("Gamma", jaxglm.InverseGaussian(), lambda y, mean: (y - mean) / mean**2, "host"),
+        ("Poisson", jaxglm.ExponentialFamily(jnp.exp), lambda y, mean: y - mean, "host"),
+        ("Multinomial", jaxglm.Multinomial(3), lambda y, mean: np.eye(3)[y.astype(int)] - mean, "host"),
     ],
-    ids=["logistic", "inverse Gaussian", "a user's", "softmax"],
+    ids=["logistic", "logistic, compiled", "inverse Gaussian", "a user's", "softmax"],
+    indirect=["route"],
 )
 def test_a_wide_lasso_on_awkward_columns_is_optimal_at_any_strength(data, family, residuals, route):
     X, y = simulate(data, n=40)

@@ -9,6 +9,8 @@ import jaxglm
 
 
 @pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
+@pytest.mark.slow
+@pytest.mark.parametrize("route", ["compiled"], indirect=True)
 def test_each_gene_gets_the_best_overdispersion_on_a_fine_grid(route):
     rng, treated = np.random.default_rng(0), np.arange(7) > 3
     true = 10 ** rng.uniform(-3, 0.7, (300, 1))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracles import margins, separation_by_lp, simulate, tricky_problem
+from routes import forced_to_compile
 
 import jaxglm
 
@@ -24,10 +25,10 @@ TWO_LINE_SOFTMAX = jaxglm.ExponentialFamily(
     ],
     ids=repr,
 )
-def test_verdicts_agree_with_a_linear_program(kind, family, dtype, route):
+def test_verdicts_agree_with_a_linear_program(kind, family, dtype):
     rng = np.random.default_rng(0)
     X, y, weights = map(np.array, zip(*(tricky_problem(rng, kind) for _ in range(120))))
-    with pytest.warns(jaxglm.FitWarning, match="SEPARATED"):
+    with pytest.warns(jaxglm.FitWarning, match="SEPARATED"), forced_to_compile(dtype == np.float32):
         batch = jax.device_get(
             jaxglm.fit_many(X if dtype == np.float64 else jnp.asarray(X), y, family, weights=weights)
         )
