@@ -24,23 +24,30 @@ from jaxglm.fitting.formulas import fit_formula
 from jaxglm.fitting.loss import loss
 from jaxglm.fitting.many import fit_many
 from jaxglm.fitting.path import fit_path
+from jaxglm.fitting.profiles import profile_interval
 from jaxglm.fitting.single import fit
+from jaxglm.fitting.term_tests import anova, drop1
 from jaxglm.inference import (
     Contrast,
     Test,
     adjust_pvalues,
     contrast,
     cooks_distance,
+    delta_method,
+    design_matrix,
     deviance,
+    effect,
     leverage,
     likelihood_ratio_test,
+    margins,
     residuals,
     score_test,
     wald_test,
 )
 from jaxglm.links import Link
-from jaxglm.penalties import ElasticNet, Firth, Lasso, Penalty, Quadratic, Ridge, difference_matrix
+from jaxglm.penalties import Differences, ElasticNet, Firth, Lasso, Penalty, Quadratic, Ridge, difference_matrix
 from jaxglm.results.result import FitResult, restore
+from jaxglm.results.term_table import TermTests
 from jaxglm.solvers import LBFGS, GradientDescent, Newton, Solver, StochasticGradient
 
 __all__ = [
@@ -49,6 +56,7 @@ __all__ = [
     "Contrast",
     "CrossValidation",
     "CustomFamily",
+    "Differences",
     "ElasticNet",
     "ExponentialFamily",
     "Family",
@@ -73,13 +81,19 @@ __all__ = [
     "Solver",
     "Status",
     "StochasticGradient",
+    "TermTests",
     "Test",
     "Tweedie",
     "adjust_pvalues",
+    "anova",
     "contrast",
     "cooks_distance",
+    "delta_method",
+    "design_matrix",
     "deviance",
     "difference_matrix",
+    "drop1",
+    "effect",
     "fit",
     "fit_cv",
     "fit_formula",
@@ -88,6 +102,8 @@ __all__ = [
     "leverage",
     "likelihood_ratio_test",
     "loss",
+    "margins",
+    "profile_interval",
     "residuals",
     "restore",
     "score_test",

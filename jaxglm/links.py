@@ -221,6 +221,23 @@ class Sqrt(BaseLink):
         return xp.nan, xp.inf
 
 
+class Softplus(BaseLink):
+    name, positive = "softplus", True
+    finite_logs = True, False
+
+    def mean(self, eta: Array) -> Array:
+        return special.softplus(eta)
+
+    def log_mean(self, eta: Array) -> Array:
+        # Far down, the mean is eᶯ times a factor near 1, and would underflow.
+        low = eta < 0
+        ratio = special.log1p_over(xp.exp(xp.where(low, eta, 0)))
+        return xp.where(low, eta + xp.log(ratio), xp.log(self.mean(xp.where(low, 0, eta))))
+
+    def predictor(self, mean: Array) -> Array:
+        return mean + special.log1mexp(-mean)
+
+
 class Link(BaseLink):
     """A link of your own.
 
@@ -229,8 +246,8 @@ class Link(BaseLink):
 
     Examples:
         >>> import jax, jaxglm
-        >>> jaxglm.Poisson(link=jaxglm.Link(jax.nn.softplus))
-        Poisson(link=Link(softplus), dispersion=1)
+        >>> jaxglm.Poisson(link=jaxglm.Link(jax.nn.squareplus))
+        Poisson(link=Link(squareplus), dispersion=1)
     """
 
     name = "custom"
@@ -280,7 +297,7 @@ def _mean_slope(inverse: Function, eta: Array) -> Array:
     return derivative(partial(_mean, inverse))(eta)
 
 
-LINKS = {link.name: link for link in (Identity, Log, Logit, Probit, CLogLog, Cauchit, Inverse, Sqrt)}
+LINKS = {link.name: link for link in (Identity, Log, Logit, Probit, CLogLog, Cauchit, Inverse, Sqrt, Softplus)}
 
 
 def as_link(link: str | BaseLink) -> BaseLink:

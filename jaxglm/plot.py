@@ -6,9 +6,10 @@ import jax
 import numpy as np
 from scipy.special import ndtri
 
+from jaxglm import inference
 from jaxglm.basics.optional import extra
 from jaxglm.fitting.cross_validation import CrossValidation
-from jaxglm.inference import cooks_distance, leverage, residuals
+from jaxglm.inference import Contrast, cooks_distance, leverage, residuals
 from jaxglm.results.result import FitResult
 from jaxglm.results.summary import notes, terms
 
@@ -17,7 +18,7 @@ with extra("plot"):
 
 #: The most influential rows get their numbers beside them.
 LABELLED_ROWS = 3
-NAMED_LINES = 10
+NAMED_LINES, NAMED_LEVELS = 10, 30
 #: A trend is drawn through the means of at most this many groups of rows, of at least so many rows each.
 TREND_GROUPS, TREND_ROWS = 20, 15
 
@@ -90,7 +91,10 @@ def coefficients(result: FitResult, *, level: float = 0.95, intercept: bool = Fa
     result = _one_model(result)
     labels, places = terms(result) if intercept else _without_intercept(result)
     remarks = notes(result).ravel()[places]
-    estimates, heights = np.where(remarks == "", result.params.ravel()[places], np.nan), np.arange(len(places))
+    estimates, heights = (
+        np.where(np.isin(remarks, ["", "at bound"]), result.params.ravel()[places], np.nan),
+        np.arange(len(places)),
+    )
     ax = _axes(ax, 1 + 0.28 * max(len(places), 3))
     ax.axvline(0, color="grey", linewidth=0.8)
     if result.spec.cov is not None:
@@ -103,6 +107,61 @@ def coefficients(result: FitResult, *, level: float = 0.95, intercept: bool = Fa
         ylim=(len(places) - 0.5, -0.5), xlabel="estimate" + f" with {100 * level:g}% interval" * bool(result.spec.cov)
     )
     return ax.figure
+
+
+def effect(
+    result: FitResult | Contrast,
+    X: Any = None,
+    variable: Any = None,
+    at: Any = None,
+    *,
+    exponentiate: bool = False,
+    level: float = 0.95,
+    ax: Any = None,
+    **options: Any,
+) -> Any:
+    """The curve of `jaxglm.effect` with its band, or for a factor each level with its interval.
+
+    It takes that function's arguments, or the contrast that it returned. `exponentiate` gives rate or odds ratios.
+    """
+    curve = result if isinstance(result, Contrast) else inference.effect(_one_model(result), X, variable, at, **options)
+    curve, values, ax = jax.device_get(curve), curve.labels.values, _axes(ax)
+    if values is None or curve.estimate.ndim != 1:
+        raise ValueError("This plots the effect of a variable in one model.")
+    # A vector η has a curve for each class.
+    width = len(values) if len(set(values)) == 1 else next(i for i, value in enumerate(values) if value != values[0])
+    values, transform = values[::width], np.exp if exponentiate else np.asarray
+    numeric = not any(isinstance(value, str | bool) for value in values)
+    x = np.array(values, float) if numeric else _level_places(values)
+    order = np.argsort(x)
+    lines = transform(np.c_[curve.estimate, curve.conf_int(level)]).reshape(len(x), width, 3)[order]
+    ax.axhline(transform(0), color="grey", linewidth=0.8)
+    for k, (estimate, lower, upper) in enumerate(lines.transpose(1, 2, 0)):
+        style = {"color": f"C{k}", "label": curve.names[k].partition(": ")[0].replace("$", r"\$")}
+        if numeric:
+            ax.plot(x[order], estimate, **style)
+            ax.fill_between(x[order], lower, upper, color=f"C{k}", alpha=0.25, linewidth=0)
+        else:
+            ax.plot(x[order] + k / (2 * width), estimate, "o", markersize=5, **style)
+            ax.vlines(x[order] + k / (2 * width), lower, upper, color=f"C{k}")
+    if not numeric:
+        shown = order[:: -(-len(order) // NAMED_LEVELS)]
+        labels = [str(values[i]) for i in shown]
+        ax.set_xticks(x[shown], labels, parse_math=False, rotation=90 * (len(labels) * max(map(len, labels)) > 60))
+    if width > 1:
+        ax.legend()
+    reference = f"{values[0]:.6g}" if numeric else values[0]
+    ax.set_xlabel(curve.labels.variable, parse_math=False)
+    ax.set_ylabel(f"{'ratio to' if exponentiate else 'change in η from'} {reference}", parse_math=False)
+    return ax.figure
+
+
+def _level_places(levels: Any) -> np.ndarray:
+    """Levels stand in their order, but for numbers the reference goes back to its own place."""
+    try:
+        return np.argsort(np.argsort(np.array(levels, float)))
+    except ValueError:
+        return np.arange(len(levels))
 
 
 def path(result: FitResult, *, ax: Any = None) -> Any:

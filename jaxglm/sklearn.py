@@ -36,11 +36,17 @@ ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float
 
 
 class _Estimator(BaseEstimator):
+    # An estimator that was saved without these has no constraints.
+    bounds: Any = None
+    monotone: Any = None
+
     def __init__(
         self,
         family: Family | None = None,
         *,
-        penalty: Penalty | None = None,
+        penalty: Penalty | dict[Any, Penalty] | None = None,
+        bounds: Any = None,
+        monotone: dict[Any, str] | None = None,
         solver: Solver | None = None,
         fit_intercept: bool = True,
         cov: str | None = "auto",
@@ -50,6 +56,7 @@ class _Estimator(BaseEstimator):
     ) -> None:
         self.family, self.penalty, self.solver, self.fit_intercept = family, penalty, solver, fit_intercept
         self.cov, self.offset_column, self.reference, self.unseen = cov, offset_column, reference, unseen
+        self.bounds, self.monotone = bounds, monotone
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -106,6 +113,8 @@ class _Estimator(BaseEstimator):
             offset=self.offset_column if offset is None else offset,
             intercept=self.fit_intercept,
             penalty=self.penalty,
+            bounds=self.bounds,
+            monotone=self.monotone,
             solver=self.solver,
             cov=self.cov,
             reference=self.reference,
@@ -149,7 +158,8 @@ class GLMRegressor(RegressorMixin, _Estimator):
     """A generalised linear model of a numeric response. X may be an array, a sparse matrix or a table.
 
     Args:
-        family: As in `fit`, and so are `penalty`, `solver`, `cov` and `reference`. The default is `Gaussian()`.
+        family: As in `fit`, and so are `penalty`, `bounds`, `monotone`, `solver`, `cov` and `reference`. The default is
+            `Gaussian()`.
         fit_intercept: Whether to fit one.
         offset_column: The column of a table that holds the offset, which then passes through pipelines and searches.
         unseen: As in `FitResult.predict`. In a search, `"reference"` lets a fold hold a level that the others lack.

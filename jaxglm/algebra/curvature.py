@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.algebra.designs.grams import triangle_index
-from jaxglm.algebra.whitening import Whitening, accurate, whiten
+from jaxglm.algebra.region import Face
+from jaxglm.algebra.whitening import Whitening, accurate
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import stop_gradient, with_value
@@ -103,14 +104,15 @@ class Curvature(NamedTuple):
             rounding = rounding + xp.sqrt(2 * epsilon(norms) * coupled * xp.abs(xp.diagonal(self.penalty)))[:, None]
         return rounding.ravel()
 
-    def whiten(self, free: Array, thorough: bool, scaling: Scaling | None = None) -> tuple[Whitening, Array]:
-        """The whitening of the `free` coefficients (Q,), and the matrix.
+    def whiten(self, free: Array | Face, thorough: bool, scaling: Scaling | None = None) -> tuple[Whitening, Array]:
+        """The whitening of the `free` coefficients (Q,), or of a face, and the matrix.
 
         With `scaling` it decides the rank. Unless `thorough`, a whitening that would need refinement is NaN.
         """
         matrix = self.matrix()
         rounding = None if scaling is None else self.rounding(xp.diagonal(matrix), scaling)
-        return whiten(matrix, self.between if thorough else None, free, rounding), matrix
+        face = free if isinstance(free, Face) else Face(free)
+        return face.whiten(matrix, self.between if thorough else None, rounding), matrix
 
 
 def _apply(matrices: Array, rows: Array) -> Array:

@@ -88,6 +88,7 @@ logsumexp = _by_first(np.logaddexp.reduce, jax.scipy.special.logsumexp)
 cummin = _by_first(np.minimum.accumulate, lax.cummin)
 cummax = _by_first(np.maximum.accumulate, lax.cummax)
 eigvalsh = _by_first(np.linalg.eigvalsh, jnp.linalg.eigvalsh)
+slogdet = _by_first(np.linalg.slogdet, jnp.linalg.slogdet)
 eigh = _by_first(np.linalg.eigh, jnp.linalg.eigh)
 
 

@@ -72,6 +72,11 @@ class Setting(Node):
         parameters = inspect.signature(type(self)).parameters.values()
         return {p.name: self.argument(p.name) for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
 
+    @property
+    def parts(self) -> dict[str, Any]:
+        """The attributes that are settings of their own."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, Setting)}
+
     def extra_axes(self) -> dict[str, int]:
         """For each of the numbers, how many more axes it has than one model takes."""
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray | jax.Array)}

@@ -4,6 +4,7 @@ import difflib
 import sys
 import warnings
 from collections.abc import Iterable
+from types import FrameType
 
 import numpy as np
 
@@ -30,10 +31,15 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
     return f"Did you mean {lowered[close[0]]!r}?" if close else f"There are {listed(lowered.values()) or 'none'}."
 
 
+def callers_frame() -> tuple[FrameType, int]:
+    """The frame of the user's code that called the library, and how far up it is."""
+    frame, level = sys._getframe(), 0
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("jaxglm."):
+        frame, level = frame.f_back, level + 1
+    return frame, level
+
+
 def warn(message: str) -> None:
     """Warn, if there is a message, from the line of the user's code that called the library."""
     if message:
-        frame, level = sys._getframe(), 1
-        while frame.f_back and frame.f_globals.get("__name__", "").startswith("jaxglm."):
-            frame, level = frame.f_back, level + 1
-        warnings.warn(message, FitWarning, stacklevel=level)
+        warnings.warn(message, FitWarning, stacklevel=callers_frame()[1])

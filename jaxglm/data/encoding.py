@@ -1,5 +1,6 @@
 """How a table becomes a design. It is plain data, so a result can hold it without the packages that read tables."""
 
+import ast
 import itertools
 import math
 from collections.abc import Hashable
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+
+from jaxglm.basics.terms import Term, Terms
 
 
 class Dtype(NamedTuple):
@@ -61,16 +64,16 @@ class Part(NamedTuple):
         return [self.variable] if self.labels is None else [f"{self.variable}[{self.marker}{x}]" for x in self.labels]
 
 
-#: A term's columns are all the products of one column from each part, with the first part's changing fastest.
-Term = tuple[Part, ...]
+#: A block's columns are all the products of one column from each part, with the first part's changing fastest.
+Block = tuple[Part, ...]
 
 
-def term_size(term: Term) -> int:
-    return math.prod(len(part.kept) for part in term)
+def block_size(block: Block) -> int:
+    return math.prod(len(part.kept) for part in block)
 
 
 def crossed(choices: list[Any]) -> list[str]:
-    """A word for each column of a term, from each part's words."""
+    """A word for each column of a block, from each part's words."""
     return [":".join(filter(None, words[::-1])) for words in itertools.product(*choices[::-1])]
 
 
@@ -79,7 +82,9 @@ class Encoding:
     """Equal encodings compare equal, since they are part of a result's tree structure."""
 
     predictors: dict[str, Variable]
-    terms: tuple[Term, ...]
+    blocks: tuple[Block, ...]
+    labels: tuple[str, ...]
+    """The term of each block. An interaction has several where the model lacks the terms that it contains."""
     arguments: dict[str, Variable | None]
     """Where the fit found each row-wise argument that it had. `None` for one that was not in the table."""
     offsets: tuple[Variable, ...]
@@ -100,15 +105,33 @@ class Encoding:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """One for each column of the design."""
-        return tuple(name for term in self.terms for name in crossed([part.names for part in term]))
+        return tuple(name for block in self.blocks for name in crossed([part.names for part in block]))
 
     @cached_property
-    def term_columns(self) -> dict[str, list[str]]:
-        """The names of each term's columns."""
-        found: dict[str, list[str]] = {}
-        for term in self.terms:
-            found.setdefault(":".join(part.variable for part in term), []).extend(crossed([x.names for x in term]))
-        return found
+    def terms(self) -> Terms:
+        found: dict[str, Term] = {}
+        end = 0
+        for label, block in zip(self.labels, self.blocks):
+            earlier, end = found.get(label, Term(range(end, end), ())), end + block_size(block)
+            variables = dict.fromkeys([*earlier.variables, *(part.variable for part in block)])
+            own = Term(range(earlier.columns.start, end), tuple(variables))
+            found[label] = self._described(own, block[0]) if label == block[0].variable else own._replace(ordered=False)
+        return Terms(self.names, found)
+
+    def _described(self, term: Term, part: Part) -> Term:
+        """A term of one variable."""
+        variable = self.predictors[part.variable]
+        if part.labels is None or part.contrasts is not None:
+            return term._replace(contrasts=part.contrasts, ordered=part.contrasts is None)
+        size = max(part.kept, default=0) + 1 if variable.levels is None else len(variable.levels)
+        omitted = next(iter(set(range(size)).difference(part.kept)), None)
+        if variable.levels is not None:
+            return term._replace(omitted=omitted, zero=omitted)
+        match ast.parse(variable.code or "None", mode="eval").body:
+            case ast.Call(ast.Name("bs")) if "bs" not in self.context:
+                # The columns are labelled by their basis functions, which count from 0.
+                return term._replace(omitted=omitted, zero=None if part.labels[0] == "0" else 0)
+        return term._replace(omitted=omitted, ordered=size == 1)
 
     @property
     def columns(self) -> list[str]:
@@ -124,7 +147,7 @@ class Encoding:
         """In built-in types and arrays, to be saved."""
         return {field.name: getattr(self, field.name) for field in fields(self)} | {
             "predictors": [variable._asdict() for variable in self.predictors.values()],
-            "terms": [[part._asdict() for part in term] for term in self.terms],
+            "blocks": [[part._asdict() for part in block] for block in self.blocks],
             "arguments": {name: variable and variable._asdict() for name, variable in self.arguments.items()},
             "offsets": [variable._asdict() for variable in self.offsets],
             "trials": self.trials and self.trials._asdict(),
@@ -135,7 +158,7 @@ class Encoding:
     def restore(cls, state: dict[str, Any]) -> "Encoding":
         rebuilt: dict[str, Any] = {
             "predictors": {saved["name"]: Variable(**saved) for saved in state["predictors"]},
-            "terms": tuple(tuple(Part(**saved) for saved in term) for term in state["terms"]),
+            "blocks": tuple(tuple(Part(**saved) for saved in block) for block in state["blocks"]),
             "arguments": {name: saved and Variable(**saved) for name, saved in state["arguments"].items()},
             "offsets": tuple(Variable(**saved) for saved in state["offsets"]),
             "trials": state["trials"] and Variable(**state["trials"]),
@@ -160,12 +183,17 @@ class Encoding:
         return hash(tuple(self.predictors))
 
     def __repr__(self) -> str:
-        return f"Encoding({' + '.join(':'.join(part.variable for part in term) for term in self.terms)})"
+        return f"Encoding({' + '.join(dict.fromkeys(self.labels))})"
 
 
 def column_names(encoding: Encoding | None, count: int) -> tuple[str, ...]:
     """Those of a design, which has no encoding if it was an array."""
     return tuple(f"x{j}" for j in range(count)) if encoding is None else encoding.names
+
+
+def terms_of(encoding: Encoding | None, count: int) -> Terms:
+    """Likewise. Each column of an array is a term."""
+    return Terms.of_columns(column_names(None, count)) if encoding is None else encoding.terms
 
 
 def class_names(encoding: Encoding | None, eta_shape: tuple[int, ...]) -> tuple[str, ...]:

@@ -40,15 +40,17 @@ def _find_faults(data: Data, family: Family, finite_X: Array) -> dict[str, Array
     weighted, present = _weighted(data), present_rows(data)
     weights = {name: getattr(data, name) for name in ("weights", "freq_weights")}
     faults = {name: ~(xp.isfinite(w) & (w >= 0)) for name, w in weights.items() if w is not None}
-    faults["y"] = weighted & ~finite_rows(data.y)
+    if data.y is not None:
+        faults["y"] = weighted & ~finite_rows(data.y)
     if data.offset is not None:
         faults["offset"] = weighted & ~finite_rows(data.offset)
-        if data.offset.ndim == data.y.ndim == 1:
+        if data.offset.ndim == 1 and not family.y_shape:
             # An offset of −∞ means no exposure only if it sends the mean to zero.
-            vanishes = ~(xp.abs(family.row_mean(xp.asarray(-xp.inf, data.y))) > 0)
+            vanishes = ~(xp.abs(family.row_mean(xp.asarray(-xp.inf, data.offset))) > 0)
             faults["offset"] = faults["offset"] & (present | ~vanishes)
-            faults["exposure"] = weighted & ~present & (data.y != 0)
-    faults["support"] = present & ~family.supports(data.y)
+            faults["exposure"] = weighted & ~present & (data.y is not None and data.y != 0)
+    if data.y is not None:
+        faults["support"] = present & ~family.supports(data.y)
     faults["X"] = present & ~finite_X
     if data.clusters is not None:
         faults["clusters"] = present & reduce(operator.or_, map(xp.isnan, jax.tree.leaves(data.clusters)))

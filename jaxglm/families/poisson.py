@@ -21,7 +21,7 @@ class Poisson(LinkedFamily):
 
     canonical_link = "log"
     concordant_link = "log"
-    convex_links = ("identity", "sqrt")
+    convex_links = ("identity", "sqrt", "softplus")
     support = COUNTS
 
     @property

@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxglm.basics.mode import MAX_HOST_FITS, Mode
 from jaxglm.basics.platforms import platform
-from jaxglm.basics.pytree import Setting
 from jaxglm.data.arguments import Data
 from jaxglm.families.user import UserFamily
 from jaxglm.fitting.request import Request
@@ -27,10 +26,8 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, request: Request, spec: Spec) -> tuple["Batch", Mode]:
         own: dict[tuple[str, ...], Any] = {}
-        for part in "family", "penalty", "solver":
-            setting: Setting | None = getattr(request, part)
-            counts = {} if setting is None else setting.extra_axes()
-            own |= {(part, name): getattr(setting, name) for name, count in counts.items() if count}
+        for path, setting in request.settings.items():
+            own |= {(*path, name): getattr(setting, name) for name, count in setting.extra_axes().items() if count}
         request, mode, args = _bind(request, spec)
         family, data = request.family, request.data
         counts = data_axes(data, len(family.y_shape), len(family.eta_shape))._asdict()

@@ -50,7 +50,7 @@ class Call(NamedTuple):
     def _fault(self, request: Request) -> str:
         """Raises for a fault of the settings or data. What remains is the start."""
         request = request.arranged(self.spec)
-        for setting in request.settings:
+        for setting in request.settings.values():
             setting.check()
         validity.explain(request.data, request.family, self.encoding)
         row = int(np.argmax(~np.isfinite(request.start).all(1)))
@@ -59,10 +59,10 @@ class Call(NamedTuple):
 
 def prepare(request: Request, spec: Spec, effort: Effort) -> tuple[Problem, Problem, Solver, Array | None]:
     """An arranged request's problem, and as constants for the solver: the problem, the solver and the start's θ."""
-    data, family, penalty, solver, start = request
+    data, family, penalty, solver, start, constraints = request
     if family.unknown:
         family = family._replace(**{family.unknown: xp.zeros((), data.y)})
-    problem = pose(data, family, penalty, spec.intercept)
+    problem = pose(data, family, penalty, spec.intercept, constraints)
     fixed, solver, start = stop_gradient((problem, solver, start))
     objective, valid = fixed.objective, fixed.valid & validity.holds(solver)
     if start is not None:

@@ -1,5 +1,6 @@
 """The choice of a penalty's strength by cross-validation."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -14,11 +15,12 @@ from jaxglm.basics.progress import Progress, showing
 from jaxglm.basics.rowwise import where_rows
 from jaxglm.basics.status import arrived
 from jaxglm.basics.wording import warn
-from jaxglm.data.arguments import Data
+from jaxglm.data.arguments import Data, is_table
 from jaxglm.data.labels import check_indexes
 from jaxglm.data.validity import present_rows
 from jaxglm.families import Family
 from jaxglm.fitting.folds import split
+from jaxglm.fitting.formulas import read_formula
 from jaxglm.fitting.path import DEFAULT_PENALTY, Path
 from jaxglm.fitting.request import read_call
 from jaxglm.inference.determined import apply_to_rows
@@ -63,7 +65,7 @@ def fit_cv(
     y: Any,
     family: Family,
     *,
-    penalty: Penalty = DEFAULT_PENALTY,
+    penalty: Penalty | Mapping[Any, Penalty] = DEFAULT_PENALTY,
     alphas: Any = 100,
     folds: Any = 5,
     seed: int = 0,
@@ -71,6 +73,8 @@ def fit_cv(
     freq_weights: Any = None,
     offset: Any = None,
     intercept: bool = True,
+    bounds: Any = None,
+    monotone: Mapping[Any, str] | None = None,
     solver: Solver | None = None,
     start: Any = None,
     cov: str | None = "auto",
@@ -85,8 +89,8 @@ def fit_cv(
     `standardize` sees only each fold's training rows.
 
     Args:
-        folds: How many to draw at random, or a label for each row, for grouped or time-ordered data. Random folds
-            share out the repeats of a row that has a frequency weight.
+        folds: How many to draw at random, or for grouped or time-ordered data a label for each row, which may be
+            named as a column of the table. Random folds share out the repeats of a row that has a frequency weight.
         seed: Seeds the random folds.
 
     The other arguments are those of `fit_path`.
@@ -95,7 +99,14 @@ def fit_cv(
         FitWarning: If the best strength is the first or last that was tried, or a fit did not converge.
     """
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
+    check_indexes(X=y if isinstance(X, str) else X, folds=folds)
+    if isinstance(X, str):
+        X = read_formula(X, y, intercept, rows | {"folds": folds})
+        y, intercept = X.response, X.intercept
+    if isinstance(folds, str):
+        X, folds = _named_folds(X, folds, rows | {"y": y}, intercept)
     options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
+    options |= {"bounds": bounds, "monotone": monotone}
     check_indexes(X=X, y=y, folds=folds, **rows)
     path = Path.read(*read_call(X, y, family, penalty, solver, start, **options, **rows), alphas)
     request, spec, _, mode = path.call
@@ -125,6 +136,16 @@ def fit_cv(
     result, message = _choose(whole, np.array(held_out) / np.array(sizes)[:, None], np.array(sizes) / sum(sizes))
     warn(" ".join(filter(None, [message, messages.describe(result.best)])))
     return result if mode.numpy else jax.device_put(result)
+
+
+def _named_folds(X: Any, name: str, arguments: dict[str, Any], intercept: bool) -> tuple[Any, np.ndarray]:
+    """The model of a table whose column holds the folds, and so is no predictor, and that column's labels."""
+    if not is_table(X):
+        raise ValueError(f"folds={name!r} would name a column, but X is not a table. Pass the labels.")
+    from jaxglm.data.tables import as_model
+
+    model = as_model(X, arguments | {"folds": name}, intercept)
+    return model, model.table.labels(name)
 
 
 @USES.add

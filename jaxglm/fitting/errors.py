@@ -28,6 +28,7 @@ class Errors(NamedTuple):
 def errors_of(
     problem: Problem,
     solution: Solution,
+    unknown: Array,
     spec: Spec,
     eta: Array,
     root: Array,
@@ -35,7 +36,10 @@ def errors_of(
     df_resid: Array,
     clusters: Any,
 ) -> Errors:
-    """`problem` has the objective at its limit, and `root` is the inverse root of its expected Hessian."""
+    """`problem` has the objective at its limit, and `root` is the inverse root of its expected Hessian.
+
+    `unknown` (P, K′) marks the parameters that have no error under any covariance.
+    """
     objective, scaling = problem.objective, problem.objective.scaling
     units = scaling.scale[:, None, None]
 
@@ -48,7 +52,7 @@ def errors_of(
     information = decoded(root * safe_sqrt(ratio(1, problem.total_weight)))
     if spec.cov is None:
         return Errors(information * units)
-    unknown, open_, own = solution.aliased[:, None] | solution.diverging, solution.limit_probes, (None, None)
+    open_, own = solution.limit_probes, (None, None)
     if spec.cov == "model":
         known = xp.isfinite(dispersion)
         spread = information * safe_sqrt(xp.where(known, dispersion, 0))

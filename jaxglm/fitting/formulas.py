@@ -1,9 +1,10 @@
 """`fit` from a formula."""
 
-import sys
 from collections import ChainMap
+from collections.abc import Mapping
 from typing import Any
 
+from jaxglm.basics.wording import callers_frame
 from jaxglm.families import Family
 from jaxglm.fitting.single import fit
 from jaxglm.penalties import Penalty
@@ -19,7 +20,9 @@ def fit_formula(
     weights: Any = None,
     freq_weights: Any = None,
     offset: Any = None,
-    penalty: Penalty | None = None,
+    penalty: Penalty | Mapping[Any, Penalty] | None = None,
+    bounds: Any = None,
+    monotone: Mapping[Any, str] | None = None,
     solver: Solver | None = None,
     start: Any = None,
     cov: str | None = "auto",
@@ -44,11 +47,11 @@ def fit_formula(
         >>> result.names, result.predict({"area": ["urban"]}).round(6)
         (('Intercept', 'area[T.urban]'), array([6.]))
     """
-    from jaxglm.data.tables import Formula, named_columns
-
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
     options = {
         "penalty": penalty,
+        "bounds": bounds,
+        "monotone": monotone,
         "solver": solver,
         "start": start,
         "cov": cov,
@@ -56,6 +59,16 @@ def fit_formula(
         "missing": missing,
         "progress": progress,
     }
-    caller = sys._getframe(1)
-    model = Formula(formula, data, named_columns(rows), ChainMap(caller.f_locals, caller.f_globals))
+    model = read_formula(formula, data, True, rows)
     return fit(model, model.response, family, intercept=model.intercept, **rows, **options)
+
+
+def read_formula(formula: str, data: Any, intercept: bool, arguments: dict[str, Any]) -> Any:
+    """The model that stands in for X. Its `.` leaves out the columns that the `arguments` name."""
+    from jaxglm.data.tables import Formula, named_columns
+
+    caller = callers_frame()[0]
+    model = Formula(formula, data, named_columns(arguments), ChainMap(caller.f_locals, caller.f_globals))
+    if model.intercept and not intercept:
+        raise ValueError(f"intercept is False, but {formula!r} has one. To remove it, begin the right side with 0 +.")
+    return model

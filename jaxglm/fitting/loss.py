@@ -1,5 +1,6 @@
 """The cost J(θ), for users' own optimisers."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -9,12 +10,15 @@ from jaxglm.basics.mode import Mode
 from jaxglm.basics.naming import by_name, keys_of
 from jaxglm.basics.placement import beside
 from jaxglm.basics.programs import USES
+from jaxglm.basics.pytree import unlabelled
 from jaxglm.basics.rowwise import where_rows
+from jaxglm.basics.terms import Terms
 from jaxglm.data import validity
 from jaxglm.data.arguments import Data, bind, is_table
 from jaxglm.data.encoding import column_names
 from jaxglm.families import Family
-from jaxglm.objective.posing import pose
+from jaxglm.objective.posing import Problem, pose
+from jaxglm.penalties import Firth, Penalty, read_penalty
 
 
 def loss(
@@ -27,8 +31,9 @@ def loss(
     freq_weights: Any = None,
     offset: Any = None,
     intercept: bool = True,
+    penalty: Penalty | Mapping[Any, Penalty] | None = None,
 ) -> Any:
-    """J(θ): the weighted mean of the rows' negative log-likelihoods, constants included, at dispersion 1.
+    """J(θ): the weighted mean of the rows' negative log-likelihoods at dispersion 1, with constants and any penalty.
 
     `params` is shaped as in a result, and the other arguments are those of `fit`, but X must hold numbers. Invalid
     data raise in an eager call, and give NaN under a transformation.
@@ -39,13 +44,17 @@ def loss(
         0.693147
     """
     data = Data.read(X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
-    names = ("Intercept",) * bool(intercept) + ((is_table(X) and keys_of(X)) or column_names(None, data.X.n_columns))
-    params = by_name(params, names, "params")
-    family = beside((params, data), family)
-    family, mode = Mode.after(partial(bind, family, data.y.shape[1:]), (params, data, family), data.X)
+    names = (is_table(X) and keys_of(X)) or column_names(None, data.X.n_columns)
+    params, penalty = by_name(params, ("Intercept",) * bool(intercept) + names, "params"), read_penalty(penalty)
+    if penalty is not None and penalty.needs_terms:
+        penalty = penalty.by_position(Terms.of_columns(names))
+    family, penalty = beside((params, data), unlabelled((family, penalty)))
+    family, mode = Mode.after(partial(bind, family, data.y.shape[1:]), (params, data, family, penalty), data.X)
     family.require_known()
+    if penalty is not None:
+        penalty.check_family(family)
     data = data.cast(mode)
-    value, valid = mode.run(_loss, mode.cast(params), data, family, intercept=bool(intercept))
+    value, valid = mode.run(_loss, mode.cast(params), data, family, penalty, intercept=bool(intercept))
     if not mode.traced and not valid:
         family.check()
         mode.inspect(lambda data, family: validity.explain(data.arranged(family), family), data, family)
@@ -53,17 +62,28 @@ def loss(
 
 
 @USES.add
-def _loss(params: Array, data: Data, family: Family, *, intercept: bool) -> tuple[Array, Array]:
+def _loss(
+    params: Array, data: Data, family: Family, penalty: Penalty | None, *, intercept: bool
+) -> tuple[Array, Array]:
     data = data.arranged(family)
     shape = (data.X.n_columns + intercept, *family.eta_shape)
     if params.shape != shape:
         raise ValueError(f"params has shape {params.shape}, but it must have shape {shape}, any intercept first.")
     if data.X.n_rows == 0:
         raise ValueError("X has no rows.")
-    problem = pose(data, family, None, intercept)
+    problem = pose(data, family, penalty, intercept)
     objective, present = problem.objective, problem.objective.rows.live & problem.valid
-    eta = objective.design.matvec(objective.scaling.from_params(params.reshape(shape[0], -1)).reshape(shape))
+    theta = objective.scaling.from_params(params.reshape(shape[0], -1))
+    eta = objective.design.matvec(theta.reshape(shape))
     eta = where_rows(present, objective.with_offset(eta), objective.baseline)
     costs = family.row_cost(eta, objective.rows.y, xp.where(present, problem.weights, 1))
     value = (problem.counts * xp.where(present, costs, 0)).sum() / xp.where(problem.valid, problem.total_weight, 1)
+    value = value + (_firth(problem, eta) if isinstance(penalty, Firth) else problem.penalty_value(theta))
     return xp.where(problem.valid, value, xp.nan), problem.valid
+
+
+def _firth(problem: Problem, eta: Array) -> Array:
+    """Minus half the log-determinant of the information in the user's parameters, over the total weight."""
+    objective, total = problem.objective, problem.total_weight
+    standardised = xp.slogdet(total * objective.information(eta).matrix())[1]
+    return (xp.log(objective.scaling.scale).sum() - standardised / 2) / total

@@ -1,6 +1,6 @@
 """Many models in one call, in bounded memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -32,7 +32,9 @@ def fit_many(
     freq_weights: Any = None,
     offset: Any = None,
     intercept: bool = True,
-    penalty: Penalty | None = None,
+    penalty: Penalty | Mapping[Any, Penalty] | None = None,
+    bounds: Any = None,
+    monotone: Mapping[Any, str] | None = None,
     solver: Solver | None = None,
     start: Any = None,
     cov: str | None = "auto",
@@ -65,6 +67,7 @@ def fit_many(
     """
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
     options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
+    options |= {"bounds": bounds, "monotone": monotone}
     request, spec, encoding = read_call(X, y, family, penalty, solver, start, **options, **rows)
     kept = Kept(keep, encoding)
     batch, mode = Batch.of(request, spec)

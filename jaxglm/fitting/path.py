@@ -1,10 +1,12 @@
 """One model at a sequence of strengths of its penalty, each fitted from the one before."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from jaxglm.algebra.active_set import excess
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.autodiff import ratio, stop_gradient
@@ -19,6 +21,7 @@ from jaxglm.basics.wording import warn
 from jaxglm.data.encoding import Encoding
 from jaxglm.families import Family
 from jaxglm.fitting.call import Call, prepare, with_estimates
+from jaxglm.fitting.formulas import read_formula
 from jaxglm.fitting.request import Request, read_call
 from jaxglm.fitting.statistics import build_result, null_deviance
 from jaxglm.inference.estimates import Spec
@@ -26,6 +29,7 @@ from jaxglm.objective.passes import at_baseline
 from jaxglm.objective.posing import Problem
 from jaxglm.optimum.effort import Effort
 from jaxglm.optimum.methods import method_for
+from jaxglm.optimum.working_set import Point
 from jaxglm.penalties import Lasso, Penalty
 from jaxglm.results import messages
 from jaxglm.results.result import FitResult
@@ -39,12 +43,14 @@ def fit_path(
     y: Any,
     family: Family,
     *,
-    penalty: Penalty = DEFAULT_PENALTY,
+    penalty: Penalty | Mapping[Any, Penalty] = DEFAULT_PENALTY,
     alphas: Any = 100,
     weights: Any = None,
     freq_weights: Any = None,
     offset: Any = None,
     intercept: bool = True,
+    bounds: Any = None,
+    monotone: Mapping[Any, str] | None = None,
     solver: Solver | None = None,
     start: Any = None,
     cov: str | None = "auto",
@@ -56,7 +62,8 @@ def fit_path(
     """Fit a model at many strengths of a penalty. Returns a batched `FitResult` with the strengths in `alphas`.
 
     Args:
-        penalty: Its own alpha is ignored.
+        X: As in `fit`, or a formula, with its table in place of `y`.
+        penalty: Its own alpha is ignored. In a dict by term, each alpha is multiplied by the path's.
         alphas: Positive strengths in any order, or how many to choose. The chosen ones fall geometrically from the
             strength at which the first column enters to 1e-4 of it, or 1e-2 with more columns than rows. Under a
             quadratic penalty they run from a model that is nearly constant to one that is nearly unpenalised.
@@ -71,7 +78,11 @@ def fit_path(
         array([0., 1.])
     """
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
+    if isinstance(X, str):
+        X = read_formula(X, y, intercept, rows)
+        y, intercept = X.response, X.intercept
     options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
+    options |= {"bounds": bounds, "monotone": monotone}
     path = Path.read(*read_call(X, y, family, penalty, solver, start, **options, **rows), alphas)
     if path.call.mode.traced:
         return path.follow()
@@ -83,17 +94,16 @@ def fit_path(
 
 class Path(NamedTuple):
     call: Call
-    """With alpha 1."""
+    """With the penalty that the strengths multiply."""
     alphas: Any
     """`None` if they are to be chosen."""
     count: int  # type: ignore[assignment]
 
     @classmethod
     def read(cls, request: Request, spec: Spec, encoding: Encoding | None, alphas: Any) -> "Path":
-        if request.penalty is None or not hasattr(request.penalty, "alpha"):
-            raise ValueError(
-                f"A path needs a penalty with a strength, such as Lasso() or Ridge(), not {request.penalty!r}."
-            )
+        if request.penalty is None:
+            raise ValueError("A path needs a penalty with a strength, such as Lasso() or Ridge(), not None.")
+        request = request._replace(penalty=request.penalty.for_path())
         alphas = beside(request, as_array(100 if alphas is None else alphas, "alphas"))
         chosen = isinstance(alphas, np.ndarray) and alphas.ndim == 0 and alphas.dtype.kind in "iu"
         count = int(alphas) if chosen else alphas.size
@@ -103,7 +113,6 @@ class Path(NamedTuple):
             (np.asarray(alphas) > 0) & np.isfinite(np.asarray(alphas))
         ):
             raise ValueError("alphas must be positive and finite. For no penalty at all, use fit.")
-        request = request._replace(penalty=request.penalty._replace(alpha=np.ones(())))
         request, mode = request.bound(spec, request.data.y.shape[1:])
         mode = Mode.of((request, alphas), request.data.X) if isinstance(alphas, jax.Array) else mode
         return cls(Call(request.cast(mode), spec, encoding, mode), None if chosen else mode.cast(alphas), count)
@@ -118,7 +127,7 @@ class Path(NamedTuple):
 @FITS.add
 def _fit_path(request: Request, alphas: Array | None, *, spec: Spec, effort: Effort, count: int) -> FitResult:
     request = request.arranged(spec)
-    if request.penalty is not None and request.penalty.reaches_all:
+    if request.penalty is not None and request.penalty.reaches_all and not spec.constrained:
         effort = effort._replace(unpenalised=1)
     method = method_for(request.penalty, spec.estimated_overdispersion, spec.two_starts, effort)
     problem, fixed, solver, start = prepare(request, spec, effort)
@@ -130,7 +139,7 @@ def _fit_path(request: Request, alphas: Array | None, *, spec: Spec, effort: Eff
         ends = (
             _quadratic_range(fixed)
             if fixed.shrinkage is None
-            else _lasso_range(fixed, position.point.gradient, base.shared.norms)
+            else _lasso_range(fixed, position.point, base.shared.norms)
         )
         high, low = (xp.where((end > 0) & (end < xp.inf), end, usual) for end, usual in zip(ends, (1, 1e-4)))
         alphas = high * (low / high) ** xp.asarray(np.linspace(0, 1, count), high)
@@ -148,8 +157,10 @@ def _fit_path(request: Request, alphas: Array | None, *, spec: Spec, effort: Eff
     return scan(step, (position, method.scratch(base)), alphas[order])[1][xp.argsort(order)]
 
 
-def _lasso_range(problem: Problem, gradient: Array, norms: Array) -> tuple[Array, Array]:
-    l1, l2 = problem.shrinkage
+def _lasso_range(problem: Problem, point: Point, norms: Array) -> tuple[Array, Array]:
+    (l1, l2, _), gradient = problem.shrinkage, point.gradient
+    if (region := problem.objective.region) is not None:
+        gradient = excess(point.theta, gradient, xp.zeros_like(gradient), region, norms**2)
     high = ratio(xp.abs(gradient).max(1), l1).max()
     if l2 is not None:
         # With no ℓ₁ part at all nothing ever enters, so start where the ridge leaves the model nearly constant.

@@ -1,6 +1,7 @@
 """The arguments of a fit, read and checked. Every way to fit starts here."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,13 +13,13 @@ from jaxglm.basics.placement import beside
 from jaxglm.basics.pytree import Setting
 from jaxglm.basics.reading import as_array, check_choice
 from jaxglm.data.arguments import Data, bind, is_table
-from jaxglm.data.encoding import Encoding, class_names, column_names
+from jaxglm.data.encoding import Encoding, class_names, terms_of
 from jaxglm.data.labels import Crossed, match_models, split_clusters
 from jaxglm.families import Family
 from jaxglm.inference.estimates import Spec
 from jaxglm.inference.sandwich import KINDS
 from jaxglm.optimum.effort import MAX_PARAMETERS
-from jaxglm.penalties import Firth, Penalty
+from jaxglm.penalties import Constraints, Penalty, read_penalty
 from jaxglm.solvers import Newton, Solver
 
 DEFAULT_SOLVER = Newton()
@@ -30,13 +31,13 @@ class Request(NamedTuple):
     penalty: Penalty | None
     solver: Solver
     start: Any
+    constraints: Constraints | None = None
 
     def spec(self, intercept: bool, cov: str | None, drop_missing: bool) -> Spec:
         """What the result will say of how it was fitted."""
         check_choice("cov", cov, ("auto", *KINDS, None))
-        firth = isinstance(self.penalty, Firth)
-        if firth and not self.family.suits_firth:
-            raise ValueError(f"Firth() is for logistic and log-link Poisson models, not {self.family!r}. Try Ridge().")
+        if self.penalty is not None:
+            self.penalty.check_family(self.family)
         if self.selects:
             if cov not in ("auto", None):
                 raise ValueError("Wald errors do not hold after a lasso, which chose the columns. Leave cov out.")
@@ -46,15 +47,17 @@ class Request(NamedTuple):
                 )
             if self.family.unknown:
                 raise ValueError(f"Under an ℓ₁ penalty the {self.family.unknown} can't be estimated. Give it a value.")
+        if self.constraints is not None and not self.solver.second_order:
+            raise ValueError("Constraints are met by Newton steps. Leave solver out, or pass Newton().")
         if cov == "auto":
-            cov = "model" if self.penalty is None or firth else None
+            cov = "model" if self.penalty is None or not self.penalty.shrinks else None
         if (cov == "cluster") != (self.data.clusters is not None):
             raise ValueError('cov="cluster" and clusters= go together: pass both or neither.')
         given = tuple(name for name in ("weights", "freq_weights", "offset") if getattr(self.data, name) is not None)
         penalty, estimates = None if self.penalty is None else self.penalty.kind, self.family.unknown is not None
         two_starts = self.family.has_local_optima and not (self.solver.textbook or self.selects or estimates)
-        two_way = isinstance(self.data.clusters, Crossed)
-        return Spec(bool(intercept), cov, given, penalty, estimates, drop_missing, two_way, bool(two_starts))
+        flags = drop_missing, isinstance(self.data.clusters, Crossed), bool(two_starts), self.constraints is not None
+        return Spec(bool(intercept), cov, given, penalty, estimates, *flags)
 
     def bound(self, spec: Spec, y_shape: tuple[int, ...]) -> tuple["Request", Mode]:
         """The request with users' functions ready for rows whose y has this shape, and the mode in which it runs."""
@@ -77,6 +80,8 @@ class Request(NamedTuple):
                 f"each, so the limit is {MAX_PARAMETERS:,}. penalty=Lasso() forms none. Is X transposed, or is "
                 "an identifier among its columns?"
             )
+        if spec.constrained and request.family.eta_shape:
+            raise ValueError("bounds and monotone need one coefficient for each column, and a vector η has several.")
         if spec.cov in ("HC2", "HC3") and request.family.eta_shape:
             raise ValueError(f'cov="{spec.cov}" needs one leverage for each row, which a vector η lacks. Use "HC1".')
         with mode.scope():
@@ -101,7 +106,7 @@ class Request(NamedTuple):
             raise ValueError("X has no rows.")
         if spec.drop_missing:
             data = data.without(data.missing())
-        for setting in self.settings:
+        for setting in self.settings.values():
             for name, count in setting.extra_axes().items():
                 if count:
                     raise ValueError(
@@ -113,15 +118,17 @@ class Request(NamedTuple):
         return self._replace(data=data, start=None if start is None else start.reshape(shape[0], -1))
 
     @property
-    def settings(self) -> list[Setting]:
-        return [setting for setting in (self.family, self.penalty, self.solver) if setting is not None]
+    def settings(self) -> dict[tuple[str, ...], Setting]:
+        """By their paths in the request."""
+        own = {(name,): x for name, x in zip(self._fields, self) if isinstance(x, Setting)}
+        return own | {(*path, name): part for path, setting in own.items() for name, part in setting.parts.items()}
 
 
 def read_call(
     X: Any,
     y: Any,
     family: Family,
-    penalty: Penalty | None,
+    penalty: Any,
     solver: Solver | None,
     start: Any,
     *,
@@ -129,15 +136,13 @@ def read_call(
     cov: str | None,
     reference: Any,
     missing: str,
+    bounds: Any,
+    monotone: Any,
     **rows: Any,
 ) -> tuple[Request, Spec, Encoding | None]:
     """`fit`'s arguments. The encoding is kept apart, so that tables with other names share a compiled program."""
-    solver = DEFAULT_SOLVER if solver is None else solver
-    for name, value, kind, example in (
-        ("family", family, Family, "Poisson()"),
-        ("penalty", penalty, Penalty | None, "Ridge(0.1)"),
-        ("solver", solver, Solver, "Newton()"),
-    ):
+    penalty, solver = read_penalty(penalty), DEFAULT_SOLVER if solver is None else solver
+    for name, value, kind, example in ("family", family, Family, "Poisson()"), ("solver", solver, Solver, "Newton()"):
         if not isinstance(value, kind):
             raise TypeError(f"{name} must be an object such as jaxglm.{example}, not {value!r}.")
     if y is None:
@@ -153,9 +158,14 @@ def read_call(
         raise ValueError("reference= names the levels of a table's columns, but X is not a table.")
     eta_shape = family.eta_shape or ()
     data = Data.read(X, class_names(encoding, eta_shape), **rows)
-    if keys_of(start) is not None or getattr(penalty, "labels", None) is not None:
-        names = column_names(encoding, data.X.n_columns)
-        start = by_name(start, ("Intercept",) * bool(intercept) + names, "start", axis=-1 - len(eta_shape))
-        penalty = penalty and penalty.by_position(names, {} if encoding is None else encoding.term_columns)
-    request = Request(data, *beside(data, (family, penalty, solver, as_array(start, "start"))))
+    constraints, constrained = (
+        None,
+        any(x is not None and (not isinstance(x, Mapping) or x) for x in (bounds, monotone)),
+    )
+    if constrained or keys_of(start) is not None or (penalty is not None and penalty.needs_terms):
+        terms = terms_of(encoding, data.X.n_columns)
+        start = by_name(start, ("Intercept",) * bool(intercept) + tuple(terms.names), "start", axis=-1 - len(eta_shape))
+        penalty = penalty and penalty.by_position(terms)
+        constraints = Constraints(bounds, monotone, terms) if constrained and terms.names else None
+    request = Request(data, *beside(data, (family, penalty, solver, as_array(start, "start"), constraints)))
     return request, request.spec(intercept, cov, missing == "drop"), encoding

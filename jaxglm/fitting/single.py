@@ -1,5 +1,6 @@
 """`fit`: one model."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -31,7 +32,9 @@ def fit(
     freq_weights: Any = None,
     offset: Any = None,
     intercept: bool = True,
-    penalty: Penalty | None = None,
+    penalty: Penalty | Mapping[Any, Penalty] | None = None,
+    bounds: Any = None,
+    monotone: Mapping[Any, str] | None = None,
     solver: Solver | None = None,
     start: Any = None,
     cov: str | None = "auto",
@@ -55,7 +58,9 @@ def fit(
         freq_weights: How many times each row occurs, (n,). A row whose weight of either kind is 0 is absent.
         offset: Added to η: (n,), or (n, K) for a vector η.
         intercept: Whether to fit one.
-        penalty: Such as `Ridge(0.1)` or `Lasso(0.1)`.
+        penalty: Such as `Ridge(0.1)` or `Lasso(0.1)`, or a dict with one for each of some terms.
+        bounds: `(low, high)` for each coefficient, (p, 2), or a dict with those of some columns or terms.
+        monotone: A dict that makes terms `"increasing"` or `"decreasing"`: numbers, factors or B-splines.
         solver: `Newton()` by default.
         start: Starting parameters, shaped like `params` or labelled by their names. Unless the solver's steps are
             fixed, one that is far off and worse than the default start gives way to it.
@@ -82,6 +87,7 @@ def fit(
     """
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
     options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
+    options |= {"bounds": bounds, "monotone": monotone}
     request, spec, encoding = read_call(X, y, family, penalty, solver, start, **options, **rows)
     request, mode = request.bound(spec, request.data.y.shape[1:])
     with showing(Passes(request.data.X.n_rows, "row", progress and not mode.compiled)):

@@ -39,8 +39,8 @@ def build_result(
     theta, root, information_root = select(healthy, numbers, jax.tree.map(xp.zeros_like, numbers))
     solution = solution._replace(theta=theta, root=root, information_root=information_root)
     problem = _differentiable(problem, solution, healthy)
-    limit = problem.objective.at_limit(solution.gone)
-    family, theta, root, rank = method.attach(
+    limit = problem.objective.at_limit(solution.gone, solution.freed)
+    family, theta, root, rank, held = method.attach(
         problem._replace(objective=limit._replace(barrier=solution.barrier)), solution
     )
     whole, limit, scaling = problem.objective._replace(family=family), limit._replace(family=family), limit.scaling
@@ -77,9 +77,12 @@ def build_result(
         return xp.where(valid, value, xp.nan)
 
     final = whole.family.decode(theta + solution.escape)
-    aliased = xp.broadcast_to(solution.aliased[:, None] & valid, final.shape)
+    aliased, at_bound = (xp.broadcast_to(marks[:, None] & valid, final.shape) for marks in (solution.aliased, held))
 
-    errors = errors_of(problem._replace(objective=limit), solution, spec, inner, root, dispersion, df_resid, clusters)
+    unknown = aliased | at_bound | solution.diverging
+    errors = errors_of(
+        problem._replace(objective=limit), solution, unknown, spec, inner, root, dispersion, df_resid, clusters
+    )
     return FitResult(
         spec=spec,
         encoding=None,
@@ -88,6 +91,7 @@ def build_result(
         status=solution.status.astype(np.int32),
         n_iter=solution.n_iter.astype(np.int32),
         aliased=shaped(aliased),
+        at_bound=shaped(at_bound),
         diverging=shaped(solution.diverging),
         deviance=unless_invalid(deviance),
         null_deviance=unless_invalid(null_deviance(problem) if null is None else null),
@@ -124,10 +128,11 @@ def _differentiable(problem: Problem, solution: Solution, healthy: Array) -> Pro
         live = live | (problem.intact & xp.isfinite(values) & ~solution.diverging.any())
     rows = objective.rows._replace(live=None)  # type: ignore[arg-type]
     rest = problem._replace(objective=None, intact=None)  # type: ignore[arg-type]
-    family, rows, penalty, rest = hold_unless(healthy, (objective.family, rows, objective.penalty, rest))
+    varying = objective.family, rows, objective.penalty, objective.region, rest
+    family, rows, penalty, region, rest = hold_unless(healthy, varying)
     baseline = xp.where(healthy, objective.baseline, 0)
     objective = objective._replace(
-        family=family, rows=rows._replace(live=live & healthy), penalty=penalty, baseline=baseline
+        family=family, rows=rows._replace(live=live & healthy), penalty=penalty, region=region, baseline=baseline
     )
     return rest._replace(objective=objective, valid=healthy)
 

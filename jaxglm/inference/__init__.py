@@ -1,8 +1,12 @@
 """Tests, intervals and diagnostics. Each takes one result or a batch, and runs under `jit` and `vmap`."""
 
+from jaxglm.inference.delta import delta_method
 from jaxglm.inference.diagnostics import cooks_distance, deviance, leverage, residuals
+from jaxglm.inference.effects import effect
 from jaxglm.inference.likelihood_ratio import likelihood_ratio_test
+from jaxglm.inference.margins import margins
 from jaxglm.inference.multiple import adjust_pvalues
+from jaxglm.inference.predicting import design_matrix
 from jaxglm.inference.score import score_test
 from jaxglm.inference.tests import Test
 from jaxglm.inference.wald import Contrast, contrast, wald_test
@@ -13,9 +17,13 @@ __all__ = [
     "adjust_pvalues",
     "contrast",
     "cooks_distance",
+    "delta_method",
+    "design_matrix",
     "deviance",
+    "effect",
     "leverage",
     "likelihood_ratio_test",
+    "margins",
     "residuals",
     "score_test",
     "wald_test",

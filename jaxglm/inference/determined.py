@@ -58,20 +58,32 @@ def row_drifts(result: Estimates, X: Design) -> Array:
     )
 
 
+def _cancels(weights: Array, subscripts: str, own: Array) -> Array:
+    """Whether each combination (m, P, K′) stands still along some probes."""
+    drift, scale = einsum(subscripts, weights, own), einsum(subscripts, xp.abs(weights), xp.abs(own))
+    return (xp.abs(drift) <= probes.slack(own) * scale).reshape(len(weights), -1).all(1) & own.any()
+
+
+def _uses(weights: Array, marks: Array) -> Array:
+    return ((weights != 0) & marks.reshape(len(marks), -1)).any((1, 2))
+
+
+def _stacked(result: Estimates, weights: Array) -> tuple[Estimates, Array]:
+    size = len(result.params)
+    return stop_gradient((result, weights.reshape(-1, size, result.params.size // size)))
+
+
+def in_span(result: Estimates, weights: Array) -> Array:
+    """Whether the data determine each combination (..., P·K′), though some of its parameters may be aliased."""
+    result, own = _stacked(result, weights)
+    spanned = _cancels(own, "mpk,pr->mkr", uncentred(result, result.span_probes[:, None])[:, 0])
+    return (spanned | ~_uses(own, result.aliased)).reshape(weights.shape[:-1])
+
+
 def has_error(result: Estimates, weights: Array) -> Array:
-    """Whether each combination (..., P·K′) has a standard error, though some of its parameters may have none."""
-    result, weights = stop_gradient((result, weights))
-    size, leading = len(result.params), weights.shape[:-1]
-    weights = weights.reshape(-1, size, result.params.size // size)
-
-    def cancels(subscripts: str, own: Array) -> Array:
-        drift, scale = einsum(subscripts, weights, own), einsum(subscripts, xp.abs(weights), xp.abs(own))
-        return (xp.abs(drift) <= probes.slack(own) * scale).reshape(len(weights), -1).all(1) & own.any()
-
-    def uses(marks: Array) -> Array:
-        return ((weights != 0) & marks.reshape(size, -1)).any((1, 2))
-
-    spanned = cancels("mpk,pr->mkr", uncentred(result, result.span_probes[:, None])[:, 0])
-    finite = cancels("mpk,pkr->mr", uncentred(result, result.error_probes))
-    known = (spanned | ~uses(result.aliased)) & (finite | ~uses(xp.isnan(result.se) & ~result.aliased))
-    return (known & result.has_errors).reshape(leading)
+    """Whether each combination has a standard error, though some of its parameters may have none."""
+    result, own = _stacked(result, weights)
+    finite = _cancels(own, "mpk,pkr->mr", uncentred(result, result.error_probes))
+    finite = finite | ~_uses(own, xp.isnan(result.se) & ~result.aliased & ~result.at_bound)
+    free = _uses(own, ~result.at_bound) | ~_uses(own, result.at_bound)
+    return (finite & free).reshape(weights.shape[:-1]) & in_span(result, weights) & result.has_errors

@@ -106,5 +106,5 @@ def _cooks_distance(fitted: Fitted) -> Array:
     result, hat = fitted.result, _leverage(fitted)
     family = result.family
     pearson = fitted.weighted(ratio(fitted.each(family.row_slope) ** 2, fitted.each(family.row_information)))
-    distance = pearson * hat / (1 - hat) ** 2 / (result.dispersion * (~result.aliased).sum())
+    distance = pearson * hat / (1 - hat) ** 2 / (result.dispersion * (~result.aliased & ~result.at_bound).sum())
     return xp.where(xp.abs(1 - hat) > epsilon(result.params) ** 0.5, distance, xp.nan)

@@ -9,7 +9,8 @@ import numpy as np
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.pytree import Node
 from jaxglm.basics.status import Status
-from jaxglm.data.encoding import Encoding, class_names, column_names
+from jaxglm.basics.terms import Terms, find_label
+from jaxglm.data.encoding import Encoding, class_names, column_names, terms_of
 from jaxglm.families import Family
 
 
@@ -27,6 +28,7 @@ class Spec(NamedTuple):
     """Whether the rows were clustered in two ways. The last half of the sandwich's root is then subtracted."""
     two_starts: bool = False
     """Whether R's start was tried too."""
+    constrained: bool = False
 
     @property
     def shrunk(self) -> bool:
@@ -46,6 +48,7 @@ class Estimates(Node):
     status: Any
     n_iter: Any
     aliased: Any
+    at_bound: Any
     diverging: Any
     deviance: Any
     null_deviance: Any
@@ -111,6 +114,27 @@ class Estimates(Node):
         return ("Intercept",) * self.spec.intercept + column_names(self.encoding, count)
 
     @property
+    def terms(self) -> dict[str, np.ndarray]:
+        """Each term's label, with its rows of `params`. Each column of an array is one. The intercept is none."""
+        first = int(self.spec.intercept)
+        return {label: first + np.array(term.columns, int) for label, term in self.layout.by_label.items()}
+
+    def rows_of(self, labels: Any, what: str) -> list[int]:
+        """The rows of `params` for one label or several, each of a term or of a single parameter."""
+        known = {name: [j] for j, name in enumerate(self.names)} | self.terms
+        keys = [labels] if isinstance(labels, str) else labels
+        return list(dict.fromkeys(int(j) for key in keys for j in known[find_label(key, known, what)]))
+
+    @property
+    def layout(self) -> Terms:
+        return terms_of(self.encoding, self.params.shape[len(self.batch_shape)] - self.spec.intercept)
+
+    @property
+    def backend(self) -> str:
+        """The library of the fitted table, in which tables come back."""
+        return "pandas" if self.encoding is None else self.encoding.backend
+
+    @property
     def classes(self) -> tuple[str, ...]:
         """For a vector η, a name for each column of `params`: the levels of a table's response, or else numbers."""
         return class_names(self.encoding, self.family.eta_shape)
@@ -132,7 +156,7 @@ class Estimates(Node):
 
     @property
     def se(self) -> Any:
-        """Standard errors, shaped like `params`. They are NaN where aliased, diverging or short of clusters."""
+        """Standard errors, shaped like `params`. NaN where aliased, at a bound, diverging or short of clusters."""
         self.require_cov()
         return self.standard_errors
 

@@ -1,4 +1,4 @@
-"""A fitted model set against rows with responses, for the diagnostics and the score test."""
+"""A fitted model set against rows, for the diagnostics, the tests and the margins."""
 
 from collections.abc import Callable
 from functools import partial
@@ -47,12 +47,20 @@ def on_rows(
     function: Callable[..., Any], result: Estimates, data: Data, *others: tuple[Any, int], **static: Any
 ) -> Any:
     """`function(fitted, *others, **static)` for each model. Invalid rows raise for one eager model, else give NaN."""
+    output, outside = on_any_rows(function, result, data, *others, **static)
+    refuse_outside(result, outside, "Leave such rows out, or fit with a penalty such as Ridge(), which determines it.")
+    return output
+
+
+def on_any_rows(
+    function: Callable[..., Any], result: Estimates, data: Data, *others: tuple[Any, int], **static: Any
+) -> tuple[Any, Array]:
+    """The same, but rows outside the span of the fit's only get NaN for η. Also returns which those are."""
     output, valid, outside = per_model(_checked, result, data, *others, inner=function, **static)
     if not isinstance(valid, jax.core.Tracer) and not result.batch_shape and not valid:
         mode = Mode.of((result, data), (result.params, data.X))
         mode.inspect(partial(_explain, result), data.cast(mode))
-    refuse_outside(result, outside, "Leave such rows out, or fit with a penalty such as Ridge(), which determines it.")
-    return output
+    return output, outside
 
 
 def _explain(result: Estimates, data: Data) -> None:

@@ -9,7 +9,7 @@ from jaxglm.basics.status import Status, settled
 from jaxglm.families.user import UserFamily
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import per_model
-from jaxglm.inference.tests import Test, model_df, refer, refuse_penalised
+from jaxglm.inference.tests import Test, model_df, refer, refuse_constrained, refuse_penalised
 from jaxglm.objective import checksums
 
 REFUSALS = (
@@ -31,11 +31,13 @@ def likelihood_ratio_test(smaller: Estimates, larger: Estimates) -> Test:
     that has this likelihood ratio in a linear model. Either model may be a batch.
 
     Raises:
-        ValueError: For penalised models or different families. In an eager call also for models of different rows,
-            of one size, in the wrong order or plainly not nested, which give NaN under a transformation.
+        ValueError: For penalised or constrained models, or different families. In an eager call also for models of
+            different rows, of one size, in the wrong order or plainly not nested, which give NaN under a
+            transformation.
     """
     for result in smaller, larger:
-        refuse_penalised(result, "likelihood-ratio")
+        refuse_penalised(result, "likelihood-ratio test")
+        refuse_constrained(result, "likelihood-ratio test")
     if _kind(smaller) != _kind(larger):
         raise ValueError(
             f"The models must have the same family and link, not {smaller.family!r} and {larger.family!r}."
@@ -61,34 +63,47 @@ def _kind(result: Estimates) -> tuple[object, ...]:
     return type(family) if opaque else jax.tree.structure(family), result.spec.estimated_overdispersion
 
 
+def lack_of_fit(result: Estimates) -> Array:
+    """The deviance, or where that depends on an estimated overdispersion, −2 log L."""
+    return -2 * result.log_likelihood if result.spec.estimated_overdispersion else result.deviance
+
+
+def gain(larger: Estimates, smaller: Estimates) -> Array:
+    """The fall in the `lack_of_fit`, with the digits that float32 rounded off."""
+    remainder = (smaller.remainder - larger.remainder) * (-2 if larger.spec.estimated_overdispersion else 1)
+    return (lack_of_fit(smaller) - lack_of_fit(larger)) + remainder
+
+
+def chi_squared(larger: Estimates, gained: Array) -> Array:
+    """A `gain` as the statistic times its degrees of freedom."""
+    gained = xp.maximum(gained, 0)
+    if larger.spec.estimated_overdispersion:
+        # In a linear model 2·Δlog L = n·log(1 + q·F/df_resid).
+        gained = xp.expm1(gained / larger.n_obs) * larger.df_resid
+    return gained / larger.dispersion
+
+
+def extra_parameters(larger: Estimates, smaller: Estimates) -> Array:
+    count = ((~larger.aliased).sum() - (~smaller.aliased).sum()).astype(larger.params.dtype)
+    # A reference class has no parameters of its own.
+    coding = larger.family.coding
+    return count if coding is None else xp.round(count * coding.shape[1] / len(coding))
+
+
 def _compare(larger: Estimates, smaller: Estimates, dtype: np.dtype) -> tuple[Test, Array]:
     pairs, df_resid = zip(*map(jax.tree.leaves, (smaller.family, larger.family))), model_df(larger)
-    df = ((~larger.aliased).sum() - (~smaller.aliased).sum()).astype(larger.params.dtype) * _free_share(larger)
-    eps, remainder = float(np.finfo(dtype).eps), smaller.remainder - larger.remainder
-    if larger.spec.estimated_overdispersion:
-        worse, same_family = -2 * smaller.log_likelihood, np.True_
-        gain = (worse + 2 * larger.log_likelihood) - 2 * remainder
-        # In a linear model 2·Δlog L = n·log(1 + q·F/df_resid).
-        scaled = xp.expm1(xp.maximum(gain, 0) / larger.n_obs) * larger.df_resid
-    else:
-        worse = smaller.deviance
+    df, gained, worse = extra_parameters(larger, smaller), gain(larger, smaller), lack_of_fit(smaller)
+    eps, same_family = float(np.finfo(dtype).eps), np.True_
+    if not larger.spec.estimated_overdispersion:
         same_family = xp.asarray([xp.allclose(a, b, 4 * eps, 0) for a, b in pairs], worse, bool).all()
-        gain = (worse - larger.deviance) + remainder
-        scaled = xp.maximum(gain, 0)
     checks = [
         *checksums.compare(smaller.checksum, larger.checksum, dtype),
         same_family,
         df >= 0,
         df != 0,
         np.True_ if df_resid is None else df_resid > 0,
-        ~(-gain > eps**0.5 * (xp.abs(worse) + larger.dispersion)),
+        ~(-gained > eps**0.5 * (xp.abs(worse) + larger.dispersion)),
     ]
     valid = (smaller.status != Status.INVALID_INPUT) & (larger.status != Status.INVALID_INPUT)
     refused = xp.append(valid & ~xp.asarray(checks, worse, bool), ~(settled(smaller.status) & settled(larger.status)))
-    return refer(xp.where(refused.any(), xp.nan, scaled / larger.dispersion), xp.round(df), df_resid), refused
-
-
-def _free_share(result: Estimates) -> float:
-    """The share of a row of `params` that is free: all but the reference class."""
-    coding = result.family.coding
-    return 1 if coding is None else coding.shape[1] / len(coding)
+    return refer(xp.where(refused.any(), xp.nan, chi_squared(larger, gained)), df, df_resid), refused

@@ -27,6 +27,15 @@ def data_axes(data: Data, y_rank: int, eta_rank: int) -> Data:
     return Data(*map(extra_axes, data, ranks))
 
 
+def check_columns(result: Estimates, X: Design) -> None:
+    expected = result.params.shape[len(result.batch_shape)] - result.spec.intercept
+    if X.n_columns != expected:
+        raise ValueError(
+            f"X has {X.n_columns} columns, but the model was fitted to {expected}. "
+            f"Leave out the intercept's column, and give a single row the shape (1, {expected})."
+        )
+
+
 def per_model(
     function: Callable[..., Any], result: Estimates, data: Data | None = None, *others: tuple[Any, int], **static: Any
 ) -> Any:
@@ -42,6 +51,7 @@ def per_model(
     # The fits of a path came from the host one by one, however many they are.
     mode = mode.for_batch(math.prod(result.batch_shape) if result.alphas is None else min(result.alphas.size, 1))
     result = result._replace(family=mode.cast_floats(result.family))
+    arguments = [tree.cast(mode) if isinstance(tree, Data) else tree for tree in arguments]
     axes: Any = None
     if data is not None:
         data = data.cast(mode)
@@ -64,13 +74,7 @@ def _mapped(*arguments: Any, function: Callable[..., Any], counts: Any, static: 
     def one(result: Estimates, data: Data | None, *others: Any) -> Any:
         if data is None:
             return function(result, *others, **dict(static))
-        expected = result.params.shape[0] - result.spec.intercept
-        data = data.arranged(result.family)
-        if data.X.n_columns != expected:
-            raise ValueError(
-                f"X has {data.X.n_columns} columns, but the model was fitted to {expected}. "
-                f"Leave out the intercept's column, and give a single row the shape (1, {expected})."
-            )
+        check_columns(result, (data := data.arranged(result.family)).X)
         return function(result, data, *others, **dict(static))
 
     mapped: Callable[..., Any] = one

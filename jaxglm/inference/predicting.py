@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.algebra.designs import Design
+from jaxglm.algebra.designs import Dense, Design, for_host
 from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
+from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.control import possibly
 from jaxglm.basics.placement import beside
 from jaxglm.basics.precision import dot
@@ -21,7 +21,7 @@ from jaxglm.families.derivatives import mean_slopes
 from jaxglm.inference.covariance import cov_root, standard_error
 from jaxglm.inference.determined import apply_to_rows, outside_span, refuse_outside, row_drifts
 from jaxglm.inference.estimates import Estimates
-from jaxglm.inference.per_model import per_model
+from jaxglm.inference.per_model import check_columns, per_model
 
 AS_UNSEEN = 'Pass unseen="nan", or unseen="reference" to take the aliased coefficients as 0.'
 
@@ -37,13 +37,36 @@ def read_rows(result: Estimates, X: Any, unseen: str = "raise", extrapolate: str
     elif result.encoding is not None and not result.encoding.plain and not isinstance(X, Design):
         columns = ", ".join(result.encoding.columns)
         raise ValueError(f"The model encodes a table's columns, so X must be a table or a dict with these: {columns}.")
+    require_given(result, arrays)
+    return Data.read(X, result.classes, **arrays)
+
+
+def require_given(result: Estimates, arrays: dict[str, Any]) -> None:
     if arrays.get("y", 0) is None:
         raise ValueError("Pass y. Only a response that the fit found in its table can be left out.")
     for name, value in arrays.items():
         if value is None and name in result.spec.given:
             neutral = "offset=0 gives rates" if name == "offset" else f"{name}=1 weights all rows alike"
             raise ValueError(f"The model was fitted with {name}, so pass {name} here too. {neutral}.")
-    return Data.read(X, result.classes, **arrays)
+
+
+def design_matrix(result: Estimates, X: Any, *, unseen: str = "raise", extrapolate: str = "raise") -> Any:
+    """The dense matrix (n, P) whose product with `params` is η without any offset. An intercept's column comes first.
+
+    X and the options are as for `FitResult.predict`. The models of a batch share it, unless X is a batch too.
+
+    Examples:
+        >>> import jaxglm
+        >>> result = jaxglm.fit_formula("y ~ area", {"y": [1, 3, 5], "area": ["a", "b", "b"]}, jaxglm.Poisson())
+        >>> jaxglm.design_matrix(result, {"area": ["b", "a"]})
+        array([[1., 1.],
+               [1., 0.]])
+    """
+    design = read_rows(result, X, unseen, extrapolate).X
+    check_columns(result, design)
+    matrix = design.rows if isinstance(design, Dense) else for_host(design).expand()
+    matrix = matrix.astype(float) if on_host(matrix) else matrix * 1.0
+    return xp.pad(matrix, int(result.spec.intercept), 0, 1, axis=matrix.ndim - 1)
 
 
 def linear_predictor(result: Estimates, data: Data) -> Array:

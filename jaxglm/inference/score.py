@@ -19,7 +19,7 @@ from jaxglm.data.labels import check_indexes
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.fitted import Fitted, on_rows
 from jaxglm.inference.predicting import read_rows, row_roots
-from jaxglm.inference.tests import Test, model_df, refer, refuse_penalised
+from jaxglm.inference.tests import Test, model_df, refer, refuse_constrained, refuse_penalised
 
 #: The fit's own columns score zero on its own rows. A χ² above this shows that the rows are not the fit's.
 STRAY_SCORE = 1e-2
@@ -42,7 +42,8 @@ def score_test(
         ValueError: For a penalised model, and for one eager model if the rows are not the fit's or a candidate is
             not finite. In a batch or under a transformation those give NaN.
     """
-    refuse_penalised(smaller, "score")
+    refuse_penalised(smaller, "score test")
+    refuse_constrained(smaller, "score test")
     data = read_rows(smaller, X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
     check_indexes(X=X, y=y, extra=extra)
     extra = as_array(extra, "extra")

@@ -40,9 +40,17 @@ def refer(chi_squared: Array, df: Any, df_resid: Array | None) -> Test:
     return Test(chi_squared if df_resid is None else chi_squared / df, df, xp.exp(log_pvalue), log_pvalue)
 
 
+def refuse_constrained(result: Estimates, test: str) -> None:
+    if result.spec.constrained:
+        raise ValueError(
+            f"The {test} does not hold under bounds or monotone, since χ² is then not its distribution. Fit without "
+            "them, or use wald_test and conf_int, which take the active constraints as given."
+        )
+
+
 def refuse_penalised(result: Estimates, test: str, allowed: tuple[str, ...] = ()) -> None:
     if result.spec.penalty not in (None, *allowed):
         raise ValueError(
-            f"The {test} test does not hold under a {result.spec.penalty} penalty, since the estimates do not "
+            f"The {test} does not hold under a {result.spec.penalty} penalty, since the estimates do not "
             "maximise the likelihood. Fit without the penalty."
         )

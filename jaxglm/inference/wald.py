@@ -1,5 +1,6 @@
 """Inference from the estimates and their covariance."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ from jaxglm.algebra.cholesky import inverse_cholesky, only
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import norm
+from jaxglm.basics.dataframes import as_frame
 from jaxglm.basics.mode import Mode
 from jaxglm.basics.naming import by_name
 from jaxglm.basics.placement import beside
@@ -16,6 +18,7 @@ from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.programs import USES, Program
 from jaxglm.basics.reading import as_array
 from jaxglm.basics.rowwise import by_row
+from jaxglm.basics.wording import listed
 from jaxglm.inference.covariance import params_root, signs, standard_error
 from jaxglm.inference.determined import has_error
 from jaxglm.inference.estimates import Estimates
@@ -24,7 +27,7 @@ from jaxglm.inference.tails import critical_value, log_two_sided
 from jaxglm.inference.tests import Test, refer, refuse_penalised, wald_df
 
 
-def _read_level(level: Any) -> Any:
+def read_level(level: Any) -> Any:
     level = as_array(level, "level")
     if level.ndim or (not isinstance(level, jax.core.Tracer) and not 0 < level < 1):
         raise ValueError(f"level must be one number between 0 and 1, such as 0.95, not {level}.")
@@ -50,7 +53,7 @@ def _elementwise(program: Program, estimate: Any, *others: Any, **static: Any) -
 
 
 def conf_int(result: Estimates, level: Any) -> Any:
-    return _elementwise(_interval, result.params, result.se, wald_df(result), beside(result.params, _read_level(level)))
+    return _elementwise(_interval, result.params, result.se, wald_df(result), beside(result.params, read_level(level)))
 
 
 def pvalues(result: Estimates, log: bool) -> Any:
@@ -73,23 +76,17 @@ def _read_combinations(result: Estimates, values: Any, name: str) -> Any:
     return values * 1.0
 
 
-def _combine(result: Estimates, weights: Array, root: Array) -> tuple[Array, Array, Array]:
-    """The combinations' estimates, the root of their covariance from that of `params`, and whether each is known."""
-    return dot(weights, result.params.ravel()), dot(weights, root), has_error(result, weights)
+def _spread(result: Estimates, weights: Array, whole: Array) -> tuple[Array, Array]:
+    """The root of the combinations' covariance, from that of `params`, and whether each is known."""
+    root, known = dot(weights, whole), has_error(result, weights)
+    if result.spec.constrained:
+        # The difference between two tied parameters is held as they are.
+        size = dot(xp.abs(weights), norm(whole))
+        known = known & ((norm(root) > 64 * epsilon(root) * size) | (size == 0))
+    return root, known
 
 
-class Contrast(NamedTuple):
-    """Linear combinations of the parameters. Those that the data don't determine have only an estimate.
-
-    Attributes:
-        estimate: cᵀθ.
-        se: Its standard error.
-        statistic: Their ratio.
-        df_resid: The degrees of freedom of its t distribution. They are infinite for the normal.
-        pvalue: Two-sided.
-        log_pvalue: Its natural logarithm.
-    """
-
+class _Numbers(NamedTuple):
     estimate: Any
     se: Any
     statistic: Any
@@ -97,9 +94,82 @@ class Contrast(NamedTuple):
     pvalue: Any
     log_pvalue: Any
 
+
+class Labels(NamedTuple):
+    """What a contrast's numbers are of."""
+
+    names: tuple[str, ...] = ("0",)
+    backend: str = "pandas"
+    variable: str | None = None
+    values: tuple[Any, ...] | None = None
+    """The variable's value for each name."""
+
+
+@jax.tree_util.register_pytree_node_class
+class Contrast(_Numbers):
+    """Functions of the parameters, such as linear combinations. Those without a standard error have NaN for it.
+
+    Attributes:
+        estimate: Their values.
+        se: Their standard errors.
+        statistic: The ratio of the two.
+        df_resid: The degrees of freedom of its t distribution. They are infinite for the normal.
+        pvalue: Two-sided.
+        log_pvalue: Its natural logarithm.
+    """
+
+    labels = Labels()
+
+    def tree_flatten(self) -> tuple[Any, Labels]:
+        return tuple(self), self.labels
+
+    @classmethod
+    def tree_unflatten(cls, labels: Labels, numbers: Any) -> "Contrast":
+        own = cls(*numbers)
+        own.labels = labels
+        return own
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """One for each of a model's estimates."""
+        return self.labels.names
+
     def conf_int(self, level: Any = 0.95) -> Any:
         """The interval's ends, in a last axis of length 2."""
-        return _elementwise(_interval, self.estimate, self.se, self.df_resid, beside(self.se, _read_level(level)))
+        return _elementwise(_interval, self.estimate, self.se, self.df_resid, beside(self.se, read_level(level)))
+
+    def to_frame(self, *, exponentiate: bool = False, level: float = 0.95, backend: str | None = None) -> Any:
+        """A dataframe with a row for each estimate of each model. The options are those of `FitResult.to_frame`."""
+        own, labels = jax.device_get(self), self.labels
+        count, (lower, upper) = np.size(own.estimate) // len(self.names), own.conf_int(level).reshape(-1, 2).T
+        columns = {"model": np.arange(count).repeat(len(self.names))} if count > 1 else {}
+        with np.errstate(all="ignore"):
+            estimate, lower, upper = (np.exp(x) if exponentiate else x for x in (np.ravel(own.estimate), lower, upper))
+            columns |= {"term": np.tile(self.names, count), "estimate": estimate, "lower": lower, "upper": upper}
+            columns["se"] = np.ravel(own.se) * (estimate if exponentiate else 1)
+        columns |= {"statistic": np.ravel(own.statistic), "pvalue": np.ravel(own.pvalue)}
+        if labels.values is not None:
+            columns |= {"variable": np.full(len(estimate), labels.variable), "level": np.tile(labels.values, count)}
+        return as_frame(columns, backend, labels.backend)
+
+    def __repr__(self) -> str:
+        numbers = ", ".join(f"{name}={getattr(self, name)!r}" for name in ("estimate", "se", "pvalue"))
+        return f"Contrast({listed(self.names)}: {numbers})"
+
+
+def labelled(numbers: Any, result: Estimates, names: Iterable[Any], *curve: Any) -> Contrast:
+    return Contrast.tree_unflatten(Labels(tuple(map(str, names)), result.backend, *curve), numbers)
+
+
+def propagate(result: Estimates, estimate: Array, gradient: Array) -> Any:
+    """The numbers of a contrast, for functions of one model's `params` that have this gradient (..., P·K′)."""
+    se, df_resid = xp.full_like(estimate, xp.nan), wald_df(result)
+    if result.spec.cov is not None:
+        root, known = _spread(result, gradient, params_root(result))
+        se = xp.where(known, standard_error(result.spec, root), xp.nan)
+    log_pvalue = log_two_sided(estimate / se, df_resid)
+    df = xp.full_like(se, xp.inf if df_resid is None else df_resid)
+    return _Numbers(estimate, se, estimate / se, df, xp.exp(log_pvalue), log_pvalue)
 
 
 def contrast(result: Estimates, c: Any) -> Contrast:
@@ -115,15 +185,13 @@ def contrast(result: Estimates, c: Any) -> Contrast:
         array([ 1.7, 10.3])
     """
     result.require_cov()
-    return per_model(_contrast, result, None, (_read_combinations(result, c, "c"), 0))
+    weights = _read_combinations(result, c, "c")
+    names = c.index if hasattr(c, "iloc") and c.ndim == 2 else range(weights.size // weights.shape[-1])
+    return labelled(per_model(_contrast, result, None, (weights, 0)), result, names)
 
 
-def _contrast(result: Estimates, weights: Array) -> Contrast:
-    (estimate, root, known), df_resid = _combine(result, weights, params_root(result)), wald_df(result)
-    se = xp.where(known, standard_error(result.spec, root), xp.nan)
-    log_pvalue = log_two_sided(estimate / se, df_resid)
-    df = xp.full_like(se, xp.inf if df_resid is None else df_resid)
-    return Contrast(estimate, se, estimate / se, df, xp.exp(log_pvalue), log_pvalue)
+def _contrast(result: Estimates, weights: Array) -> Any:
+    return propagate(result, dot(weights, result.params.ravel()), weights)
 
 
 def wald_test(result: Estimates, R: Any, r: Any = 0) -> Test:
@@ -131,20 +199,29 @@ def wald_test(result: Estimates, R: Any, r: Any = 0) -> Test:
 
     Args:
         result: A fit without a penalty, or with Firth's.
-        R: One row for each restriction, given as for `contrast`. Redundant rows don't count in `df`.
+        R: A term's label, or a list of them, whose parameters are tested together, less any that are aliased. Or else
+            one row for each restriction, given as for `contrast`. Redundant rows don't count in `df`.
         r: A number, or one for each row.
     """
-    refuse_penalised(result, "Wald", ("Firth",))
+    refuse_penalised(result, "Wald test", ("Firth",))
     result.require_cov()
     if hasattr(R, "columns") and hasattr(r, "iloc") and not r.index.equals(R.index):
         raise ValueError("R and r have different indexes, so it is unclear which value each restriction has.")
-    R, r = _read_combinations(result, R, "R"), beside(result.params, as_array(r, "r") * 1.0)
+    by_label = isinstance(R, str) or (isinstance(R, list | tuple) and len(R) > 0 and all(isinstance(x, str) for x in R))
+    R = _selection(result, result.rows_of(R, "R")) if by_label else _read_combinations(result, R, "R")
+    r = beside(result.params, as_array(r, "r") * 1.0)
     R = R.reshape(-1, R.shape[-1])
     if isinstance(R, np.ndarray) and not R.any():
         raise ValueError("R restricts nothing, so the test has no degrees of freedom.")
     if r.shape not in ((), (len(R),)):
         raise ValueError(f"r has shape {r.shape}, but R has {len(R)} rows.")
-    return per_model(_wald_test, result, None, (R, 0), (r, 0))
+    return per_model(_wald_test, result, None, (R, 0), (r, 0), by_label=by_label)
+
+
+def _selection(result: Estimates, rows: list[int]) -> np.ndarray:
+    """The combinations that are each of the parameters in some rows of `params`."""
+    chosen = np.arange(len(result.names)) == np.array(rows, int)[:, None]
+    return np.kron(chosen, np.eye(int(np.prod(result.family.eta_shape))))
 
 
 def _unit_rows(matrix: Array) -> tuple[Array, Array]:
@@ -153,9 +230,9 @@ def _unit_rows(matrix: Array) -> tuple[Array, Array]:
     return matrix / lengths[:, None], lengths
 
 
-def _wald_test(result: Estimates, R: Array, r: Array) -> Test:
-    whole = params_root(result)
-    estimate, root, known = _combine(result, R, whole)
+def _wald_test(result: Estimates, R: Array, r: Array, by_label: bool) -> Test:
+    whole, R = params_root(result), xp.where(result.aliased.ravel(), 0, R) if by_label else R
+    estimate, (root, known) = dot(R, result.params.ravel()), _spread(result, R, whole)
     tolerance = 16 * len(R) * epsilon(result.params)
     # The restrictions' own rank, in units of each parameter's standard error.
     scaled, lengths = _unit_rows(R * norm(whole))

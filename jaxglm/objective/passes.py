@@ -7,6 +7,7 @@ import jax
 
 from jaxglm.algebra.curvature import Curvature, with_penalty
 from jaxglm.algebra.designs import Design, Scaling
+from jaxglm.algebra.region import Face, Region
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.blocks import map_and_sum, map_in_cache
@@ -50,6 +51,10 @@ class Objective(NamedTuple):
     """The weight of the family's barrier in each row's loss."""
     linear_term: Array | None = None
     """(P, K): the gradient of a linear term, such as an ℓ₁ penalty whose signs are fixed. Only `gradient` has it."""
+    region: Region | None = None
+    """Where θ must lie. Only a scalar η has one."""
+    fitted: Array | None = None
+    """(P, K). The other coefficients are held at zero, and a column that has none counts as aliased."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -213,11 +218,24 @@ class Objective(NamedTuple):
         """The objective on a selection of the rows, whose weights keep their size."""
         return self._replace(design=self.design.map_rows(function), rows=jax.tree.map(function, self.rows))
 
-    def at_limit(self, gone: Array | None) -> "Objective":
-        """The objective once the margins marked in `gone` (n, m) are infinite."""
+    def take_columns(self, index: Array) -> "Objective":
+        """The objective without its penalty, where the other columns' coefficients are zero."""
+        design, scaling = self.design.take_columns(index), self.scaling.take_columns(index)
+        return self._replace(design=design, scaling=scaling, region=self.region and self.region.take(index))
+
+    def face(self, theta: Array, free: Array) -> Face:
+        """The directions in which the `free` coefficients (Q,) can move from θ while the active constraints hold."""
+        if self.region is None:
+            return Face(free)
+        moved = self.region.spare is not None and self.region.spare & (theta[:, 0] != 0)
+        return self.region.face(theta[:, 0], ~(free | moved))
+
+    def at_limit(self, gone: Array | None, freed: Array | None = None) -> "Objective":
+        """The objective once the margins marked in `gone` (n, m) are infinite, without the constraints `freed`."""
         if gone is None or not possibly(gone.any()):
             return self
-        return self._replace(rows=Rows(self.rows.y, *self.family.at_limit(gone, *self.rows[1:])))
+        region = self.region if self.region is None or freed is None else self.region.without(freed)
+        return self._replace(rows=Rows(self.rows.y, *self.family.at_limit(gone, *self.rows[1:])), region=region)
 
 
 class Units(NamedTuple):

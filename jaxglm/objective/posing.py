@@ -13,7 +13,7 @@ from jaxglm.data.arguments import Data
 from jaxglm.data.validity import faultless, finite_rows, holds, present_rows
 from jaxglm.families import Family
 from jaxglm.objective.passes import Objective, Rows
-from jaxglm.penalties import Penalty
+from jaxglm.penalties import Constraints, Penalty
 
 
 class Problem(NamedTuple):
@@ -31,6 +31,11 @@ class Problem(NamedTuple):
     shrinkage: Any = None
     """An ℓ₁ penalty's `Shrinkage`. The objective then has no penalty of its own."""
 
+    def penalty_value(self, theta: Array) -> Array:
+        if (shrinkage := self.shrinkage) is None:
+            return self.objective.penalty_value(theta)
+        return (shrinkage.l1[:, None] * xp.abs(theta) + theta * shrinkage.smooth_gradient(theta) / 2).sum()
+
     def scaled(self, alpha: Array) -> "Problem":
         """The problem with its penalty multiplied by a positive number."""
         positive = (alpha > 0) & (alpha < xp.inf)
@@ -40,7 +45,9 @@ class Problem(NamedTuple):
         return self._replace(objective=objective, shrinkage=shrinkage, valid=self.valid & positive)
 
 
-def pose(data: Data, family: Family, penalty: Penalty | None, intercept: bool) -> Problem:
+def pose(
+    data: Data, family: Family, penalty: Penalty | None, intercept: bool, constraints: Constraints | None = None
+) -> Problem:
     """Clean arranged data, so that no invalid or absent row can put a NaN in another model's values or derivatives.
 
     Nothing that the design is standardised with depends on y, so models that share X go on sharing it.
@@ -66,10 +73,14 @@ def pose(data: Data, family: Family, penalty: Penalty | None, intercept: bool) -
     if penalty is not None:
         penalty.check_columns(data.X.n_columns)
         harmless = select(holds(penalty), penalty, jax.tree.map(xp.zeros_like, penalty))
-        matrix, shrinkage = harmless.quadratic(design, scaling, shares), harmless.shrinkage(design, scaling, shares)
+        if penalty.selects:
+            shrinkage = harmless.shrinkage(design, scaling, shares)
+        else:
+            matrix = harmless.quadratic(design, scaling, shares)
     baseline = stop_gradient(family).guess(*stop_gradient((y, shares)))
     objective = Objective(design, scaling, family, Rows(y, shares, offset, present), baseline, matrix)
-    valid = valid & holds(family) & holds(penalty)
+    objective = objective._replace(region=constraints and constraints.region(scaling))
+    valid = valid & holds(family) & holds(penalty) & holds(constraints)
     intact = None if unweighted else intact & exposed & finite_X
     total, n_obs = (weights * counts).sum(), where_rows(weights > 0, counts, 0).sum()
     return Problem(objective, valid, weights, counts, total, n_obs, intact, shrinkage)

@@ -53,7 +53,8 @@ class _Carry(NamedTuple):
     state: Iterate
     status: Array
     whitening: Whitening
-    step: Array
+    end: Array
+    """θ after the last model's step."""
     change: Array
     """The last step's change in curvature, or a bound on it."""
 
@@ -124,18 +125,18 @@ def minimise(
             moved = _advance(solver, model, check, state._replace(stuck=status != RUNNING), setup.free, tol)
             state = select(status == RUNNING, moved, state)
         change = xp.minimum(check.curvature_change, model.change_bound)
-        return _Carry(state, status, model.whitening, model.step, change)
+        return _Carry(state, status, model.whitening, model.end, change)
 
     one = xp.asarray(1, start.theta)
     state = Iterate(start.theta, start.n_iter, one, np.False_, np.int32(0), one)
     initial = _Carry(state, start.status, Whitening(start.root, setup.free), start.theta, one * xp.inf)
-    state, status, whitening, step, _ = while_any(lambda carry: carry.status == RUNNING, body, initial)
+    state, status, whitening, end, _ = while_any(lambda carry: carry.status == RUNNING, body, initial)
     ran = start.status == RUNNING
     run = Run(state.theta, status, state.steps, select(ran, whitening.basis, start.root))
     if not solver.second_order:
         return run
     # The model's step is taken too. It only corrects the last digits, so it counts only if it is the first.
-    last = run.theta + step, xp.maximum(run.n_iter, 1)
+    last = end, xp.maximum(run.n_iter, 1)
     theta, n_iter = select(ran & (status == Status.CONVERGED) & (solver.max_iter > 0), last, (run.theta, run.n_iter))
     return run._replace(theta=theta, n_iter=n_iter)
 

@@ -25,7 +25,7 @@ def null_predictor(objective: Objective) -> Array:
     """η of the best fit of an intercept to the objective's rows."""
     live = objective.rows.live
     design, scaling, _ = no_columns(len(live), objective.baseline).standardised(live, True)
-    objective = objective._replace(design=design, scaling=scaling, penalty=None, barrier=None)
+    objective = objective._replace(design=design, scaling=scaling, penalty=None, barrier=None, region=None, fitted=None)
     theta, root = in_chunks(_solve, footprint(len(live), 0, objective.baseline.size), stop_gradient(objective))
     return objective.predictor(implicit.optimum(objective, theta, root))
 

@@ -4,6 +4,8 @@ Each row has margins, linear in θ, that may grow without raising its loss. Amon
 settled margins at zero, Newton's method minimises Σ max(0, 1 − margin)² over the others. Either all of them become
 positive, which proves separation, or the shortfalls are multipliers that prove (by Stiemke's lemma) that the margins
 which fall short can never move. Those join the settled ones, which costs the directions a dimension, and it repeats.
+
+A constraint is one more margin that must not fall, and that no row depends on.
 """
 
 from typing import Any, NamedTuple
@@ -34,6 +36,8 @@ class Separation(NamedTuple):
     """(P, K): one that raises every margin that runs off by at least `CLEAR_MARGIN`."""
     diverging: Array
     """(P, K′): the user's parameters that those directions move."""
+    freed: Array | None
+    """(P, 3): the walls of a region that the direction leaves behind."""
 
 
 def margins_of(objective: Objective) -> tuple[Array, Array]:
@@ -46,19 +50,33 @@ def no_separation(objective: Objective) -> Separation:
     count, n = size * width, len(objective.rows.live)
     gone = everywhere(n * margins, False, like, bool).reshape(n, margins) if margins else None
     pinned, diverging = xp.zeros(count, like, bool), xp.zeros((size, like.size), like, bool)
-    return Separation(gone, pinned, xp.zeros((count, count), like), xp.zeros((size, width), like), diverging)
+    freed = objective.region and xp.zeros((size, 3), like, bool)
+    return Separation(gone, pinned, xp.zeros((count, count), like), xp.zeros((size, width), like), diverging, freed)
 
 
 class _Margins(NamedTuple):
+    """Those of the rows, (n, m), followed by those of any constraints."""
+
     objective: Objective
     factors: Array
     """(n, m, K)."""
+    walls: Array | None
+    """(c, P)."""
 
     def of(self, theta: Array) -> Array:
-        return (self.factors * self.objective.design.matvec(theta)[:, None, :]).sum(2)
+        own = (self.factors * self.objective.design.matvec(theta)[:, None, :]).sum(2)
+        return own if self.walls is None else xp.concatenate([own, dot(self.walls, theta)])
 
-    def curvature(self, marked: Array) -> Curvature:
-        return Curvature(self.objective.design, marked.astype(self.factors.dtype), None, self.factors)
+    def transposed(self, values: Array) -> Array:
+        n = len(self.factors)
+        own = self.objective.design.rmatvec((self.factors * values[:n, :, None]).sum(1))
+        return own if self.walls is None else own + dot(self.walls.T, values[n:])
+
+    def curvature(self, marked: Array, penalty: Array | None) -> Curvature:
+        weights, n = marked.astype(self.factors.dtype), len(self.factors)
+        if self.walls is not None:
+            penalty = dot(self.walls.T, weights[n:] * self.walls) + (0 if penalty is None else penalty)
+        return Curvature(self.objective.design, weights[:n], penalty, self.factors)
 
 
 class _Search(NamedTuple):
@@ -80,8 +98,11 @@ def find_separation(objective: Objective, free: Array, wanted: Array, none: Sepa
     `none` is `no_separation`.
     """
     factors, one_sided = margins_of(objective)
-    margins = _Margins(objective, objective.family.restrict(factors))
-    live, scaling = objective.rows.live[:, None], objective.scaling
+    live, scaling, walls = objective.rows.live[:, None], objective.scaling, None
+    if objective.region is not None:
+        walls, levels = objective.region.walls()
+        live, one_sided = (xp.concatenate([marks, levels[:, None] > -xp.inf]) for marks in (live, one_sided))
+    margins = _Margins(objective, objective.family.restrict(factors), walls)
     # Any penalty, however weak, stops the coefficients that it touches.
     penalty = objective.penalty
     if penalty is not None:
@@ -91,10 +112,10 @@ def find_separation(objective: Objective, free: Array, wanted: Array, none: Sepa
     def round_(state: _Search) -> _Search:
         (candidates, pinned, null, *_), first = state.found, state.steps == 0
         own = None if penalty is None else xp.where(first, penalty, 0)
-        counted = margins.curvature(select(first, live & ~candidates, candidates))._replace(penalty=own)
+        counted = margins.curvature(marked := select(first, live & ~candidates, candidates), own)
         sizes = counted.rounding(counted.diagonal(), scaling)
         rounding = select(first, sizes, dot(sizes, xp.abs(null) + state.errors / scaling.rank_tolerance) / 4)
-        part = counted._replace(weights=xp.where(first | (state.reached < 1), counted.weights, 0))
+        part = margins.curvature(marked & (first | (state.reached < 1)), own)
         span = select(first, xp.eye(len(null), null), null)
         whitening = whiten_from_rows(lambda V: part.between(dot(span, V)), select(first, free, pinned), rounding)
         state, settled = one_of(
@@ -113,6 +134,9 @@ def find_separation(objective: Objective, free: Array, wanted: Array, none: Sepa
     reached = xp.zeros(candidates.shape, none.null)
     start = _Search(none._replace(gone=candidates), none.null, reached, np.int32(0), ~wanted)
     found, errors, *_ = while_loop(lambda state: ~state.done, round_, start)
+    if walls is not None:
+        gone, freed = found.gone[: len(factors)], found.gone[len(factors) :]
+        found = found._replace(gone=gone, freed=freed.reshape(-1, 3) & gone.any())
     separated, moved = found.gone.any(), _moved_params(objective, found.null, errors)
     return found._replace(pinned=found.pinned & separated, diverging=moved & separated)
 
@@ -132,7 +156,7 @@ def _step(state: _Search, whitening: Whitening, margins: _Margins) -> tuple[_Sea
     """A Newton step on the candidates' squared shortfalls. Also returns whether it was negligible."""
     found = state.found
     shortfall, root = xp.where(found.gone, xp.maximum(1 - state.reached, 0), 0), dot(found.null, whitening.basis)
-    pull = margins.objective.design.rmatvec((margins.factors * shortfall[:, :, None]).sum(1))
+    pull = margins.transposed(shortfall)
     move = dot(root, dot(pull.ravel(), root)).reshape(found.direction.shape)
     change = xp.where(found.gone, margins.of(move), 0)
     length = _exact_length(state.reached, change)
@@ -163,7 +187,7 @@ def _moved_params(objective: Objective, null: Array, errors: Array) -> Array:
     return (xp.abs(objective.scaling.to_params(objective.family.decode(vectors))) > errors).any(1)
 
 
-def run_off(objective: Objective, gone: Array, direction: Array, theta: Array) -> Array:
+def run_off(objective: Objective, gone: Array, freed: Array | None, direction: Array, theta: Array) -> Array:
     """The change in θ that takes every margin that runs off far enough for the means to be at their limits."""
     factors = margins_of(objective)[0]
 
@@ -172,4 +196,9 @@ def run_off(objective: Objective, gone: Array, direction: Array, theta: Array) -
 
     wanted = objective.family.depth(theta) + xp.maximum(margins(objective.baseline), 0)
     distances = (wanted - margins(objective.predictor(theta))) / margins(objective.move(direction))
-    return xp.where(gone, distances, 0).max(initial=0) * direction
+    distance = xp.where(gone, distances, 0).max(initial=0)
+    if objective.region is not None and freed is not None:
+        walls, levels = objective.region.walls()
+        shortfalls = (levels - dot(walls, theta[:, 0])) / dot(walls, direction[:, 0])
+        distance = xp.maximum(distance, 2 * xp.where(freed.ravel(), shortfalls, 0).max())
+    return distance * direction

@@ -19,7 +19,7 @@ from jaxglm.objective.passes import Objective, Units, at_baseline
 from jaxglm.optimum.barrier import follow_barrier
 from jaxglm.optimum.driver import RUNNING, SUSPECT, UNFINISHED, Run, Setup, first_status, has_barrier, is_flat, minimise
 from jaxglm.optimum.separation import Separation, find_separation, no_separation, run_off
-from jaxglm.optimum.start import approach, default_start, inside_domain, opening_move, unless_far_off
+from jaxglm.optimum.start import approach, default_start, inside_domain, inside_region, opening_move, unless_far_off
 from jaxglm.optimum.warm_start import draw_sample, stride_of, warm_start
 from jaxglm.solvers.base import Solver
 
@@ -42,6 +42,8 @@ class Solution(NamedTuple):
     """(P, K′)."""
     gone: Any
     """(n, m): the margins that run off."""
+    freed: Array | None
+    """(P, 3): the constraints that they leave behind."""
     escape: Array
     """(P, K): added to θ, it takes those margins to their limit."""
     barrier: Array | None
@@ -63,44 +65,32 @@ def blank(
 
 
 @partial(traced_once, static=("thorough",))
-def solve(
-    objective: Objective,
-    solver: Solver,
-    start: Array | None,
-    valid: Array,
-    thorough: bool,
-    columns: Array | None = None,
-) -> Solution:
-    """Minimise the objective from a given θ, unless that is `None` or NaN. Nothing here can be differentiated.
-
-    Only the `columns` marked (P,) are fitted, if that is given. The others count as aliased.
-    """
+def solve(objective: Objective, solver: Solver, start: Array | None, valid: Array, thorough: bool) -> Solution:
+    """Minimise the objective from a given θ, unless that is `None` or NaN. Nothing here can be differentiated."""
     objective = objective._replace(design=objective.design.cached(objective.shape[1]))
     width, (units, slopes), tol = objective.shape[1], at_baseline(objective), solver.tolerance(objective.baseline)
-    stride = stride_of(objective) if columns is None else None
+    fitted, region = objective.fitted, objective.region
+    stride, columns = (stride_of(objective), None) if fitted is None else (None, fitted.any(1))
     sample = objective if stride is None else draw_sample(objective, slopes, stride)
     whitening, gram = _whiten_design(objective, sample, units, thorough, columns)
-    reference = xp.diagonal(whitening.basis).repeat(width) / xp.sqrt(units.curvature)
-    setup = Setup(whitening.kept.repeat(width), units, reference, thorough)
-
-    theta = interior = default_start(sample, whitening.basis)
-    if objective.family.bounded:
-        theta = interior = inside_domain(objective, whitening.basis, theta)
-    if start is not None:
-        start = xp.where(whitening.kept[:, None], start, 0)
-        given = ~xp.isnan(start).any()
-        theta = xp.where(given, start, theta) if solver.textbook else unless_far_off(objective, start, theta)
-    elif stride is not None and solver.second_order and not objective.family.bounded:
-        theta = warm_start(objective, sample, theta, setup.free, units, gram, tol)
-    elif solver.second_order and objective.family.concordance and not objective.baseline.shape:
-        theta = opening_move(objective, whitening.basis, theta, slopes, units.curvature)
-        theta = approach(objective, whitening.basis, theta, tol)
+    dropped = ~whitening.kept if columns is None else ~whitening.kept & columns
+    reference, free = (
+        xp.diagonal(whitening.basis).repeat(width) / xp.sqrt(units.curvature),
+        whitening.kept.repeat(width),
+    )
+    if region is not None:
+        objective, reference = (
+            objective._replace(region=region._replace(spare=dropped)),
+            xp.where(free, reference, xp.inf),
+        )
+    setup = Setup(free if fitted is None else free & fitted.ravel(), units, reference, thorough)
+    theta, interior = _starts(objective, sample, solver, setup, start, whitening.basis, gram, slopes)
 
     status = first_status((~valid, Status.INVALID_INPUT))
     run = Run(theta, status, np.int32(0), xp.zeros((theta.size, theta.size), theta))
     if thorough:
         run, separation, barrier, escape = _run_with_remedies(objective, solver, setup, run, interior)
-        limit = objective.at_limit(separation.gone)
+        limit = objective.at_limit(separation.gone, separation.freed)
     else:
         run = minimise(objective, solver, setup, run, tol, _watches(objective, solver))
         limit, barrier, escape = objective, None, xp.zeros_like(theta)
@@ -110,7 +100,8 @@ def solve(
     information_root = run.root
     if not objective.family.canonical:
         information = limit.information(limit.where_live(eta, objective.baseline))
-        information_root = information.whiten(setup.free & ~separation.pinned, thorough)[0].basis
+        face = limit.face(run.theta, setup.free & ~separation.pinned)
+        information_root = information.whiten(face, thorough, region and objective.scaling)[0].basis
     status = run.status
     if not objective.family.transparent:
         # Where the curvature has all but vanished, a slope that rounds to zero proves nothing.
@@ -122,8 +113,9 @@ def solve(
         troubled = (status == SUSPECT) | (status == Status.STALLED)
         troubled = troubled | (valid & ~xp.isfinite(whitening.vectors.sum() + information_root.sum()))
         status = xp.where(troubled, UNFINISHED, status)
-    marks = ~whitening.kept, separation.diverging, separation.gone
-    dropped = ~whitening.kept if columns is None else ~whitening.kept & columns
+    # A column that is aliased with one that a constraint holds may be determined after all.
+    aliased = ~whitening.kept if region is None else ~whitening.kept & ~run.root.any(0)
+    marks = aliased, separation.diverging, separation.gone, separation.freed
     found = (
         probes.mix(xp.where(marked & xp.isfinite(vectors), vectors, 0), objective.scaling)
         if thorough and possibly(marked.any())
@@ -133,6 +125,35 @@ def solve(
     return Solution(run.theta, eta, status, run.n_iter, run.root, information_root, *marks, escape, barrier, *found)
 
 
+def _starts(
+    objective: Objective,
+    sample: Objective,
+    solver: Solver,
+    setup: Setup,
+    given: Array | None,
+    basis: Array,
+    gram: Array,
+    slopes: Array,
+) -> tuple[Array, Array]:
+    """The θ to start from, and one inside the domain. `basis` whitens `gram`, and `slopes` are the baseline's."""
+    family, region, tol = objective.family, objective.region, solver.tolerance(objective.baseline)
+    free = setup.free.reshape(objective.shape)
+    theta = default_start(sample, basis)
+    theta = interior = theta if objective.fitted is None else xp.where(free, theta, 0)
+    if family.bounded:
+        theta = interior = inside_domain(objective, basis, inside_region(objective, gram, theta), gram)
+    if given is not None:
+        given = xp.where(free, given, 0) if region is None else region.project(given.T).T
+        if solver.textbook:
+            return xp.where(xp.isnan(given).any(), theta, given), interior
+        theta = unless_far_off(objective, given, theta)
+    elif sample is not objective and solver.second_order and not family.bounded:
+        theta = warm_start(objective, sample, theta, setup.free, setup.units, gram, tol)
+    elif solver.second_order and family.concordance and not objective.baseline.shape:
+        theta = approach(objective, basis, opening_move(objective, basis, theta, slopes, setup.units.curvature), tol)
+    return theta if family.bounded else inside_region(objective, gram, theta), interior
+
+
 def _run_with_remedies(
     objective: Objective, solver: Solver, setup: Setup, start: Run, interior: Array
 ) -> tuple[Run, Separation, Array | None, Array]:
@@ -140,12 +161,13 @@ def _run_with_remedies(
     run, separation = _to_the_limit(objective, solver, setup, start)
     barrier, escape, separated = None, xp.zeros_like(run.theta), separation.pinned.any()
     if has_barrier(objective, solver) and possibly(run.status == Status.STALLED):
-        jammed, limit = run.status == Status.STALLED, objective.at_limit(separation.gone)
-        restart = run._replace(theta=_pin(interior, separation), status=xp.where(jammed, RUNNING, run.status))
+        jammed, limit = run.status == Status.STALLED, objective.at_limit(separation.gone, separation.freed)
+        restart = run._replace(theta=_pin(limit, interior, separation), status=xp.where(jammed, RUNNING, run.status))
         setup, unchanged = setup._replace(free=setup.free & ~separation.pinned), (run, xp.zeros((), escape))
         run, barrier = when(jammed, lambda: follow_barrier(limit, solver, setup, restart), unchanged)
     if _watches(objective, solver):
-        escape = when(separated, lambda: run_off(objective, separation.gone, separation.direction, run.theta), escape)
+        way = separation.gone, separation.freed, separation.direction
+        escape = when(separated, lambda: run_off(objective, *way, run.theta), escape)
     status = first_status((separated & arrived(run.status), Status.SEPARATED), otherwise=run.status)
     return run._replace(status=status), separation, barrier, escape
 
@@ -171,9 +193,10 @@ def _watches(objective: Objective, solver: Solver) -> bool:
     return not solver.textbook and objective.family.n_margins > 0
 
 
-def _pin(theta: Array, separation: Separation) -> Array:
+def _pin(limit: Objective, theta: Array, separation: Separation) -> Array:
     """θ with its pinned coefficients at zero, and the same η in the rows that stay."""
-    return theta - dot(separation.null, xp.where(separation.pinned, theta.ravel(), 0)).reshape(theta.shape)
+    theta = theta - dot(separation.null, xp.where(separation.pinned, theta.ravel(), 0)).reshape(theta.shape)
+    return theta if limit.region is None else limit.region.project(theta.T).T
 
 
 def _to_the_limit(objective: Objective, solver: Solver, setup: Setup, start: Run) -> tuple[Run, Separation]:
@@ -186,12 +209,13 @@ def _to_the_limit(objective: Objective, solver: Solver, setup: Setup, start: Run
         run, last = carry
         suspect = run.status == SUSPECT
         separation = either(suspect, lambda: find_separation(objective, setup.free, suspect, last), lambda: last)
-        restart = select(separation.pinned.any(), _pin(start.theta, separation), run.theta)
+        limit = objective.at_limit(separation.gone, separation.freed)
+        restart = select(separation.pinned.any(), _pin(limit, start.theta, separation), run.theta)
         run = run._replace(theta=restart, status=xp.where(suspect, RUNNING, run.status))
         remaining = setup._replace(free=setup.free & ~separation.pinned)
         # Rows that are not live add nothing, so a batch can go on sharing its weights.
-        rows = objective.at_limit(separation.gone).rows._replace(weights=objective.rows.weights)
-        return minimise(objective._replace(rows=rows), solver, remaining, run, tol, ~suspect), separation
+        rows = limit.rows._replace(weights=objective.rows.weights)
+        return minimise(limit._replace(rows=rows), solver, remaining, run, tol, ~suspect), separation
 
     # There is a second attempt at most, which leaves the models that finished in the first as they are.
     return while_any(lambda carry: carry[0].status < 0, attempt, (start, none))

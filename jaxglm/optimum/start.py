@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from jaxglm.algebra.active_set import minimise_model
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import ratio
 from jaxglm.basics.control import possibly, while_loop
-from jaxglm.basics.precision import dot
+from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.rowwise import by_row, row_sums
 from jaxglm.objective.passes import Objective, traces
 
@@ -95,8 +96,22 @@ def approach(objective: Objective, basis: Array, theta: Array, tol: Array) -> Ar
     return xp.where(xp.isfinite(end).all(), end, theta)
 
 
-def inside_domain(objective: Objective, basis: Array, theta: Array) -> Array:
-    """Move θ until the loss is defined in every row, by drawing the offending rows towards the baseline."""
+def inside_region(objective: Objective, gram: Array | None, theta: Array) -> Array:
+    """The θ that any constraints allow whose η is nearest to this one's. `gram` is the design's, (P, P)."""
+    if (region := objective.region) is None:
+        return theta
+    wanted, zeros = theta[:, 0], xp.zeros_like(region.low)
+    x, norms = region.project(wanted), xp.sqrt(xp.diagonal(gram))
+    slack = epsilon(x) ** 0.4 * norms * xp.abs(norms * (x - wanted)).max()
+    own = region.holding(region.spare & (x == 0) & ~region.chained, x)
+    return minimise_model(gram, zeros, dot(gram, x - wanted), x, zeros, zeros == 0, slack, x, own)[0][:, None]
+
+
+def inside_domain(objective: Objective, basis: Array, theta: Array, gram: Array | None = None) -> Array:
+    """Move θ until the loss is defined in every row, by drawing the offending rows towards the baseline.
+
+    θ stays in any region, which needs the `gram` of `inside_region`.
+    """
 
     def outside(theta: Array) -> tuple[Array, Array]:
         eta = objective.predictor(theta)
@@ -111,11 +126,8 @@ def inside_domain(objective: Objective, basis: Array, theta: Array) -> Array:
         step = _regress(objective, basis, wanted)
         # The other rows hold the regression back, so go on until the offending ones are halfway to the baseline.
         length = objective.mean(wanted**2) / objective.mean(wanted * objective.move(step))
-        return (
-            count + 1,
-            xp.where(bad.any(), theta + xp.maximum(length / (2 + count / 8), 1) * step, theta),
-            bad.any(),
-        )
+        moved = inside_region(objective, gram, theta + xp.maximum(length / (2 + count / 8), 1) * step)
+        return count + 1, xp.where(bad.any(), moved, theta), bad.any()
 
     return while_loop(lambda c: c[2] & (c[0] < MAX_PROJECTIONS), project, (np.int32(0), theta, np.True_))[1]
 

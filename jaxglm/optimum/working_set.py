@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxglm.algebra.active_set import excess, minimise_model
+from jaxglm.algebra.curvature import with_penalty
 from jaxglm.algebra.designs import Design
 from jaxglm.algebra.designs.focused import Focused, focused
 from jaxglm.basics import arrays as xp
@@ -19,7 +21,6 @@ from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.status import Status
 from jaxglm.objective.passes import Objective, Units
 from jaxglm.optimum.driver import CROWDED, RUNNING, first_status
-from jaxglm.optimum.orthant import excess, minimise_model
 from jaxglm.penalties import Shrinkage
 from jaxglm.solvers.line_search import Line
 from jaxglm.solvers.newton_model import positive_curvatures
@@ -82,7 +83,9 @@ class WorkingSet(NamedTuple):
         return self._replace(columns=index, design=None if whole else objective.design.take_columns(index))
 
     def part_of(self, objective: Objective) -> Objective:
-        return objective if self.design is None else objective._replace(design=self.design)
+        if self.design is None:
+            return objective
+        return objective._replace(design=self.design, region=objective.region and objective.region.take(self.columns))
 
 
 def most_wanted(priority: Array, count: int) -> Array:
@@ -128,9 +131,8 @@ def descend(
 
     `guess` is where θ may be heading. It is zero wherever θ is. The working set holds at most `capacity` columns.
     """
-    objective, units = shared.objective, shared.units
-    l1, allowed, norms = shrinkage.l1[:, None], shared.allowed[:, None], shared.norms[:, None]
-    l2 = xp.zeros_like(l1) if shrinkage.l2 is None else shrinkage.l2[:, None]
+    objective, units, region = shared.objective, shared.units, shared.objective.region
+    l1, norms = shrinkage.l1[:, None], shared.norms[:, None]
     # An unpenalised column is held to the standard of the most weakly penalised one.
     natural = norms * xp.sqrt(units.spread)
     weakest = xp.where((l1 > 0) & (natural > 0), l1 / natural, 0.01).min(initial=0.01)
@@ -143,13 +145,19 @@ def descend(
 
     def violated(point: Point) -> Array:
         """(P,): the columns that fail the optimality conditions."""
-        met = xp.abs(excess(point.theta, point.gradient + l2 * point.theta, l1)) <= slack(point.theta)
-        return shared.allowed & ~met.all(1)
+        gradient = point.gradient + shrinkage.smooth_gradient(point.theta)
+        met = (xp.abs(excess(point.theta, gradient, l1, region, norms**2)) <= slack(point.theta)).all(1)
+        return shared.allowed & ~met if region is None else ~met
 
     def round_(state: Any) -> Any:
         count, point, working, _, steps, failing = state
-        held = ((point.theta != 0) | (l1 == 0)).any(1) & shared.allowed
-        pressure = xp.where(held | ~shared.allowed, 0, ratio(xp.abs(point.gradient), l1).max(1))
+        allowed, pull = shared.allowed, point.gradient
+        held = ((point.theta != 0) | (l1 == 0)).any(1) & allowed
+        if region is not None:
+            # An aliased column joins in only where the others can't do without it.
+            held = held | region.chained | (point.theta[:, 0] != 0) | (~allowed & ~(failing & allowed).any())
+            allowed, pull = allowed | held, excess(point.theta, pull, xp.zeros_like(l1), region, norms**2)
+        pressure = xp.where(held | ~allowed, 0, ratio(xp.abs(pull), l1).max(1))
         outside = xp.set_at(xp.full(len(held), True, held), working.columns, working.columns < 0)
         entering, wanted = failing & ~held, (outside & failing).any()
         crowded = (capacity < len(held)) & wanted & (held.sum() > FULL * capacity)
@@ -164,12 +172,12 @@ def descend(
         boost = xp.where(boost < xp.inf, boost, 1)
         own, used = working.part_of(objective), (held | (pressure >= NEAR * boost))[index]
         narrowed = focused(own.design, used)
-        terms = (
-            boost * l1[index],
-            l2[index],
-            allowed[index] if narrowed is None else allowed[index] & used[:, None],
+        terms = _Terms(
+            shrinkage.take(index)._replace(l1=boost * shrinkage.l1[index]),
+            (allowed[index] if narrowed is None else allowed[index] & used)[:, None],
             slack(point.theta, xp.where(boost > 1, 0.01 / tol, 1))[index] / 2,
             guess[index],
+            norms[index] ** 2,
         )
         part = point._replace(theta=point.theta[index], gradient=point.gradient[index])
         budget = xp.where(crowded, 0, max_iter)
@@ -194,43 +202,52 @@ def descend(
     return while_loop(lambda state: state[3] == RUNNING, round_, (0, point, working, status, np.int32(0), failing))[1:5]
 
 
-def _newton(objective: Objective, units: Units, terms: Any, point: Point, hessian: Array, budget: Array) -> Any:
+class _Terms(NamedTuple):
+    """For the columns of a working set. The arrays broadcast to the shape of its θ."""
+
+    shrinkage: Shrinkage
+    allowed: Array
+    slack: Array
+    guess: Array
+    curvatures: Array
+
+
+def _newton(objective: Objective, units: Units, terms: _Terms, point: Point, hessian: Array, budget: Array) -> Any:
     """Proximal Newton steps on a working set. Returns the point, the Hessian, the steps and whether they stuck."""
-    l1, l2, allowed, slack, guess = (xp.broadcast_to(term, point.theta.shape) for term in terms)
+    shrinkage, region = terms.shrinkage, objective.region
+    l2 = xp.zeros_like(shrinkage.l1) if shrinkage.l2 is None else shrinkage.l2
+    arrays = shrinkage.l1[:, None], l2[:, None], *terms[1:4]
+    l1, l2, allowed, slack, guess = (xp.broadcast_to(array, point.theta.shape) for array in arrays)
     patience = STALE_IF_FOCUSED if isinstance(objective.design, Focused) else STALE
 
+    def smooth_gradient(point: Point) -> Array:
+        return point.gradient + shrinkage.smooth_gradient(point.theta)
+
     def violation(point: Point) -> Array:
-        return xp.where(
-            allowed, ratio(xp.abs(excess(point.theta, point.gradient + l2 * point.theta, l1)), slack), 0
-        ).max()
+        pull = excess(point.theta, smooth_gradient(point), l1, region, terms.curvatures)
+        return xp.where(allowed, ratio(xp.abs(pull), slack), 0).max()
 
     def step(state: Any) -> Any:
         count, point, hessian, current, best, stale, _ = state
         hessian = update_when(stale, lambda _: _hessian(objective, point.eta, units), hessian)
-        gradient = point.gradient + l2 * point.theta
+        gradient = smooth_gradient(point)
         # There is no use in solving the model much better than it describes the loss.
         aim = slack * xp.maximum(0.5, 1e-4 * current)
-        theta = minimise_model(
-            hessian, *(x.ravel() for x in (l2, gradient, point.theta, l1, allowed, aim, guess))
-        ).reshape(l1.shape)
+        vectors = (x.ravel() for x in (l2, gradient, point.theta, l1, allowed, aim, guess))
+        theta = minimise_model(with_penalty(hessian, shrinkage.matrix), *vectors, region)[0].reshape(l1.shape)
         trial, move = Point.at(objective, theta), theta - point.theta
 
         def searched() -> tuple[Point, Array]:
             # By convexity the ℓ₁ term lies below its chord, which stands in for it.
             chord = (l1 * (xp.abs(theta) - xp.abs(point.theta))).sum()
-            line = Line(
-                objective,
-                point.theta,
-                point.eta,
-                move,
-                objective.move(move),
-                (chord + (l2 * point.theta * move).sum(), (l2 * move**2).sum()),
-            )
+            bending = shrinkage.smooth_gradient(move)
+            own = chord + (bending * point.theta).sum(), (bending * move).sum()
+            line = Line(objective, point.theta, point.eta, move, objective.move(move), own)
             noise = 4 * epsilon(theta) * (units.spread + units.curvature * objective.mean(point.eta**2))
             search = line.search((gradient * move).sum() + chord, xp.ones_like(noise), noise)
-            return when(
-                search.length < 1, lambda: Point.at(objective, point.theta + search.length * move), trial
-            ), search.stuck
+            short = point.theta + search.length * move
+            short = short if region is None else region.project(short.T).T
+            return when(search.length < 1, lambda: Point.at(objective, short), trial), search.stuck
 
         # A convex loss that is defined everywhere can't go far wrong while the violation keeps halving.
         trusted = (objective.family.convex and not objective.family.bounded) & (violation(trial) < best / 2)

@@ -1,6 +1,6 @@
 """What a penalty tells the objective."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -10,22 +10,36 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import safe_sqrt
 from jaxglm.basics.naming import keys_of, places
-from jaxglm.basics.precision import epsilon
+from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.pytree import Setting, number, unlabelled
+from jaxglm.basics.terms import Term, Terms
 
 
 class Shrinkage(NamedTuple):
-    """Σ l1ⱼ|θⱼ| + l2ⱼθⱼ²/2, in the standardised design's coefficients. Each is (P,)."""
+    """Σ (l1ⱼ|θⱼ| + l2ⱼθⱼ²/2) + ½θᵀMθ, in the standardised design's coefficients."""
 
     l1: Array
+    """(P,)."""
     l2: Array | None
+    matrix: Array | None = None
+    """M, (P, P). It touches only columns without an ℓ₁ term."""
+
+    def smooth_gradient(self, theta: Array) -> Array:
+        """That of the quadratic terms, at θ (P, K)."""
+        gradient = xp.zeros_like(theta) if self.l2 is None else self.l2[:, None] * theta
+        return gradient if self.matrix is None else gradient + dot(self.matrix, theta)
+
+    def take(self, index: Array) -> "Shrinkage":
+        """That of some columns. The others must be zero, or untouched by M."""
+        matrix = None if self.matrix is None else self.matrix[index][:, index]
+        return Shrinkage(self.l1[index], None if self.l2 is None else self.l2[index], matrix)
 
 
 class Penalty(Setting):
     """A term added to the weighted mean of half the unit deviance. It never touches the intercept."""
 
-    #: Whether it has an ℓ₁ part, which selects columns, and so gives a `shrinkage` in place of a `quadratic`.
-    selects: ClassVar[bool] = False
+    #: Whether it has an ℓ₁ part, which selects columns, and so is asked for its `shrinkage`, not its `quadratic`.
+    selects: Any = False
     #: Whether it draws coefficients towards zero, which biases them, and determines those that the data don't.
     shrinks: ClassVar[bool] = True
     #: Whether it shrinks a factor's levels alike, so that none is made the reference.
@@ -42,21 +56,47 @@ class Penalty(Setting):
         own = [kind for kind in type(self).__mro__ if kind.__module__.startswith("jaxglm.") and kind is not Penalty]
         return (own[0] if issubclass(own[0], Penalty) else type(self)).__name__
 
-    def by_position(self, names: Sequence[str], terms: Mapping[str, list[str]]) -> Self:
+    def whole_terms(self, sizes: Mapping[str, int]) -> set[str]:
+        """The labels of the terms that keep all their levels, given how many columns each would then have."""
+        return set(sizes) if self.keeps_levels else set()
+
+    def keeps_levels_of(self, size: int) -> bool:
+        """The same, where it is the penalty of one term alone."""
+        return self.keeps_levels
+
+    @property
+    def needs_terms(self) -> bool:
+        """Whether `by_position` has anything to do."""
+        return getattr(self, "labels", None) is not None
+
+    def by_position(self, terms: Terms) -> Self:
         """This penalty, with any labelled numbers in the order of the design's columns."""
         return self
 
-    def spared(self, names: Sequence[str], terms: Mapping[str, list[str]]) -> list[str]:
+    def on_term(self, term: Term, terms: Terms) -> Self:
+        """This penalty on one term's columns, as a penalty on them all."""
+        raise ValueError(f"{self!r} is for a whole model, so pass it by itself.")
+
+    def spared(self, terms: Terms) -> list[str]:
         """The terms that it is known to leave alone."""
         return []
+
+    def for_path(self) -> Self:
+        """The penalty that a path's strengths multiply."""
+        if not hasattr(self, "alpha"):
+            raise ValueError(f"A path needs a penalty with a strength, such as Lasso() or Ridge(), not {self!r}.")
+        return self._replace(alpha=np.ones(()))
 
     @property
     def reaches_all(self) -> bool:
         """Whether a positive strength is certain to penalise every column but the intercept."""
         return False
 
-    def shrinkage(self, design: Design, scaling: Scaling, weights: Array) -> Shrinkage | None:
-        return None
+    def shrinkage(self, design: Design, scaling: Scaling, weights: Array) -> Shrinkage:
+        return Shrinkage(xp.zeros_like(scaling.scale), None, self.quadratic(design, scaling, weights))
+
+    def check_family(self, family: Any) -> None:
+        """Raise unless this penalty suits it."""
 
     def check_columns(self, n_columns: int) -> None:
         """Raise unless this penalty suits a design with so many columns, not counting the intercept."""
@@ -84,19 +124,26 @@ class ColumnPenalty(Penalty):
             return dict(zip(self.labels, self.factors.T))
         return super().argument(name)
 
-    def by_position(self, names: Sequence[str], terms: Mapping[str, list[str]]) -> Self:
+    def by_position(self, terms: Terms) -> Self:
         if self.labels is None:
             return self
-        order = places(self.labels, names, "factors", terms)
+        order = places(self.labels, terms.names, "factors", terms.groups)
         factors = self.factors if order is None else xp.where(order < 0, 1, self.factors[..., order])
         return self._replace(factors=factors, labels=None)
 
-    def spared(self, names: Sequence[str], terms: Mapping[str, list[str]]) -> list[str]:
-        factors = self.by_position(names, terms).factors
-        if not isinstance(factors, np.ndarray) or factors.shape != (len(names),):
+    def on_term(self, term: Term, terms: Terms) -> Self:
+        own, size = self.by_position(Terms.of_columns(terms.names_of(term))), len(term.columns)
+        factors = np.ones(size) if own.factors is None else own.factors
+        if factors.shape[-1:] != (size,):
+            raise ValueError(f"factors has shape {factors.shape}, but the term has {size} columns.")
+        after = len(terms.names) - term.columns.stop
+        return own._replace(factors=xp.pad(factors, term.columns.start, after, axis=factors.ndim - 1))
+
+    def spared(self, terms: Terms) -> list[str]:
+        factors = self.by_position(terms).factors
+        if not isinstance(factors, np.ndarray) or factors.shape != (len(terms.names),):
             return []
-        reached = {name for name, factor in zip(names, factors) if factor}
-        return [term for term, columns in terms.items() if reached.isdisjoint(columns)]
+        return [label for label, term in terms.by_label.items() if not factors[term.columns].any()]
 
     @property
     def reaches_all(self) -> bool:

@@ -1,3 +1,5 @@
+from typing import Any
+
 from jaxglm.penalties.base import Penalty
 
 
@@ -13,3 +15,7 @@ class Firth(Penalty):
     """
 
     shrinks = False
+
+    def check_family(self, family: Any) -> None:
+        if not family.suits_firth:
+            raise ValueError(f"Firth() is for logistic and log-link Poisson models, not {family!r}. Try Ridge().")

@@ -1,4 +1,3 @@
-from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -7,7 +6,9 @@ from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.naming import keys_of, places
+from jaxglm.basics.precision import dot
 from jaxglm.basics.pytree import number
+from jaxglm.basics.terms import Term, Terms
 from jaxglm.penalties.base import Penalty
 
 
@@ -17,10 +18,11 @@ class Quadratic(Penalty):
     Args:
         alpha: The strength.
         matrix: M, (p, p), symmetric and positive semidefinite, with no row for the intercept. See `difference_matrix`.
-            A pandas table is matched by name, and the columns that it leaves out are unpenalised.
+            A pandas table is matched by name, and the columns that it leaves out are unpenalised. For one term it has
+            a row for each of the term's columns, or for each level of a factor.
     """
 
-    static = ("labels",)
+    static: ClassVar[tuple[str, ...]] = ("labels",)
     ranks: ClassVar = {"matrix": 2}
     labels: tuple[str, ...] | None = None
 
@@ -45,15 +47,32 @@ class Quadratic(Penalty):
             ):
                 raise ValueError("matrix must be symmetric and positive semidefinite, as D.T @ D is for any D.")
 
-    def by_position(self, names: Sequence[str], terms: Mapping[str, list[str]]) -> Self:
-        if (order := places(self.labels, names, "matrix")) is None:
+    def keeps_levels_of(self, size: int) -> bool:
+        # Where adding a constant to all levels costs nothing, the reference level is what determines them.
+        known = isinstance(self.matrix, np.ndarray)
+        level = known and np.abs(self.matrix.sum(-1)).max() <= 1e-9 * np.abs(self.matrix).max()
+        return self.labels is None and self.matrix.shape[-1] == size and not level
+
+    def by_position(self, terms: Terms) -> Self:
+        if (order := places(self.labels, terms.names, "matrix")) is None:
             return self._replace(labels=None)
         return self._replace(matrix=self.matrix[order][:, order] * np.outer(order >= 0, order >= 0), labels=None)
+
+    def on_term(self, term: Term, terms: Terms) -> Self:
+        own = self if self.labels is None else self.by_position(Terms.of_columns(terms.names_of(term)))
+        matrix, coding = own.matrix, term.coding()
+        if matrix.shape[-1] not in coding.shape:
+            levels = f", for {len(coding)} levels" * (len(coding) > len(term.columns))
+            raise ValueError(f"matrix has shape {matrix.shape}, but the term has {len(term.columns)} columns{levels}.")
+        matrix = dot(coding.T, dot(matrix, coding)) if matrix.shape[-1] > len(term.columns) else matrix
+        for axis in matrix.ndim - 2, matrix.ndim - 1:
+            matrix = xp.pad(matrix, term.columns.start, len(terms.names) - term.columns.stop, axis=axis)
+        return own._replace(matrix=matrix)
 
     def rules(self) -> dict[str, Any]:
         return {
             "alpha must be finite and not negative": (self.alpha >= 0) & (self.alpha < np.inf),
-            "matrix must be finite": abs(self.matrix) < np.inf,
+            "matrix must be finite": self.matrix is None or abs(self.matrix) < np.inf,
         }
 
     def check_columns(self, n_columns: int) -> None:

@@ -1,7 +1,7 @@
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.penalties.base import ColumnPenalty
+from jaxglm.penalties.base import ColumnPenalty, Shrinkage
 
 
 class Ridge(ColumnPenalty):
@@ -14,6 +14,9 @@ class Ridge(ColumnPenalty):
         standardize: Penalise each coefficient times its column's weighted standard deviation, as glmnet does.
     """
 
-    def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> Array:
+    def shrinkage(self, design: Design, scaling: Scaling, weights: Array) -> Shrinkage:
         strength, units = self.strengths(design, scaling, weights)
-        return xp.diag(strength * units * units)
+        return Shrinkage(xp.zeros_like(units), strength * units * units)
+
+    def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> Array:
+        return xp.diag(self.shrinkage(design, scaling, weights).l2)

@@ -47,7 +47,7 @@ def _unseparate(spec: Spec, family: Family, constant: bool) -> str:
 
 def _unstall(spec: Spec, family: Family) -> str:
     remedies = ["If the fit ran in float32, pass NumPy arrays, which are fitted in float64."]
-    if spec.penalty in ("Lasso", "ElasticNet"):
+    if {"Lasso", "ElasticNet"}.intersection((spec.penalty or "").split()):
         remedies.append("More coefficients may be nonzero than the working set holds, so try a larger alpha.")
     else:
         remedies.append("If the solver has a fixed learning rate, lower it.")
@@ -73,7 +73,7 @@ def for_references(result: Estimates) -> str:
         (result.diverging | result.aliased).reshape(size, -1),
         {x: j for j, x in enumerate(result.names)},
     )
-    parts = [term[0] for term in encoding.terms if len(term) == 1 and term[0].marker]
+    parts = [block[0] for block in encoding.blocks if len(block) == 1 and block[0].marker]
     for k in np.flatnonzero(unsettled[0]):
         drifts = uncentred(result, result.error_probes)[:, k, 0]
         drifts = drifts / (drifts[0] or np.inf)

@@ -5,15 +5,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.basics.optional import extra
-from jaxglm.basics.reading import check_choice
+from jaxglm.basics.dataframes import as_frame
 from jaxglm.data.encoding import crossed
 from jaxglm.inference import wald
 from jaxglm.inference.estimates import Estimates
 from jaxglm.results.summary import estimated_classes, notes
-
-with extra("dataframes"):
-    import narwhals.stable.v2 as nw
 
 
 class _Line(NamedTuple):
@@ -27,22 +23,21 @@ class _Line(NamedTuple):
 def _lines(result: Estimates, references: bool) -> list[_Line]:
     names, encoding, place = result.names, result.encoding, int(result.spec.intercept)
     lines = [_Line(name, name, "", j) for j, name in enumerate(names[: None if encoding is None else place])]
-    for term in () if encoding is None else encoding.terms:
-        variable = ":".join(part.variable for part in term)
-        labels = crossed([[""] if part.labels is None else part.labels for part in term])
+    for block in () if encoding is None else encoding.blocks:
+        variable = ":".join(part.variable for part in block)
+        labels = crossed([[""] if part.labels is None else part.labels for part in block])
         own = [_Line(names[j], variable, label, j) for j, label in enumerate(labels, place)]
         place += len(own)
-        if references and encoding and len(term) == 1 and term[0].marker:
+        if references and encoding and len(block) == 1 and block[0].marker:
             factor = encoding.predictors[variable]
             assert factor.levels is not None and factor.reference is not None
             level = factor.levels[factor.reference]
-            own.insert(factor.reference, _Line(f"{variable}[{term[0].marker}{level}]", variable, level, -1))
+            own.insert(factor.reference, _Line(f"{variable}[{block[0].marker}{level}]", variable, level, -1))
         lines += own
     return lines
 
 
 def to_frame(result: Estimates, exponentiate: bool, references: bool, level: float, backend: str | None) -> Any:
-    check_choice("backend", backend, (None, "pandas", "polars", "pyarrow"))
     result = jax.device_get(result)
     lines, classes, count = _lines(result, references), estimated_classes(result), np.size(result.status)
     places = np.array([line.place for line in lines])
@@ -76,5 +71,4 @@ def to_frame(result: Estimates, exponentiate: bool, references: bool, level: flo
             }
     columns["note"] = flat(notes(result), "reference")
     columns |= {title: each([getattr(line, title) for line in lines], 2) for title in ("variable", "level")}
-    own = "pandas" if result.encoding is None else result.encoding.backend
-    return nw.from_dict(columns, backend=backend or own).to_native()  # type: ignore[arg-type]
+    return as_frame(columns, backend, result.backend)

@@ -69,7 +69,7 @@ def describe(result: Estimates) -> str:
     if result.aliased.any():
         lines.append(
             f"Aliased: {_named(result, result.aliased)}. Each is a combination of earlier columns, so it gets "
-            f"coefficient 0. {advice.for_aliasing(spec)}"
+            f"coefficient 0{', or one that the constraints allow' * spec.constrained}. {advice.for_aliasing(spec)}"
         )
     if result.fractional:
         lines.append(FRACTIONAL)

@@ -30,6 +30,7 @@ def _from_2(state: State) -> State:
         "span_probes": np.zeros((*shape[:-1], probes.COUNT), like.dtype),
         "error_probes": error_probes,
         "has_errors": has_errors,
+        "at_bound": np.zeros_like(arrays["aliased"]),
         "df_clusters": None,
         "remainder": np.zeros_like(like),
         "fractional": np.zeros(like.shape, bool),
@@ -50,7 +51,9 @@ def _encoding_from_2(encoding: State) -> State:
                 learnt["extrapolation"] = "extend"
         if "exp10" in code:
             context = {"exp10": partial(pow, exp=10)} | context
-    return encoding | {"trials": None, "dtypes": {}, "context": context}
+    blocks = encoding.pop("terms")
+    labels = tuple(":".join(part["variable"] for part in block) for block in blocks)
+    return encoding | {"blocks": blocks, "labels": labels, "trials": None, "dtypes": {}, "context": context}
 
 
 #: The first takes format 1 to format 2, and so on.

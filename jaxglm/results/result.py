@@ -7,7 +7,7 @@ import numpy as np
 from jaxglm.inference import predicting, wald
 from jaxglm.inference.covariance import covariance
 from jaxglm.inference.estimates import Estimates
-from jaxglm.results import storage, summary
+from jaxglm.results import frames, storage, summary
 from jaxglm.results.messages import brief, describe
 
 
@@ -21,6 +21,7 @@ class FitResult(Estimates):
         status: A `Status`, as an integer.
         n_iter: The solver's steps.
         aliased: Marks the parameters of columns that depend on earlier ones. They are 0.
+        at_bound: Marks the parameters that a bound holds, or that `monotone` ties to the one before.
         diverging: Marks the parameters that have no finite estimate.
         deviance: As in R's `glm`, and so are `null_deviance`, `log_likelihood`, `aic`, `bic` and `df_resid`.
         dispersion: The family's, or Pearson's estimate.
@@ -74,9 +75,7 @@ class FitResult(Estimates):
             level: That of the intervals.
             backend: `"pandas"`, `"polars"` or `"pyarrow"`. The default is the fitted table's, or else pandas.
         """
-        from jaxglm.results.frames import to_frame
-
-        return to_frame(self, exponentiate, exponentiate if references is None else references, level, backend)
+        return frames.to_frame(self, exponentiate, exponentiate if references is None else references, level, backend)
 
     def predict(
         self, X: Any, *, offset: Any = None, kind: str = "mean", unseen: str = "raise", extrapolate: str = "raise"

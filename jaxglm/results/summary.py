@@ -60,7 +60,13 @@ def estimated_classes(result: Estimates) -> list[int]:
 def notes(result: Estimates) -> np.ndarray:
     """What is to be said of each parameter."""
     few = result.df_clusters is not None and np.isnan(result.se) & by_row(settled(result.status), result.params)
-    return np.select([result.aliased, result.diverging, few], ["aliased", "diverging", "too few clusters"], "")
+    marks = {
+        "aliased": result.aliased,
+        "diverging": result.diverging,
+        "at bound": result.at_bound,
+        "too few clusters": few,
+    }
+    return np.select(list(marks.values()), list(marks), "")
 
 
 def terms(result: Estimates) -> tuple[list[str], np.ndarray]:
@@ -81,7 +87,7 @@ def _statistic(value: float) -> str:
     return f"{value:.2f}" if abs(value) < 1e5 else _number(value)
 
 
-def _pvalue(log_pvalue: float) -> str:
+def pvalue_text(log_pvalue: float) -> str:
     if not -np.inf < log_pvalue < -700:
         return "" if np.isnan(log_pvalue) else f"{math.exp(log_pvalue):.3g}"
     return f"<1e{math.ceil(log_pvalue / math.log(10))}"
@@ -99,6 +105,8 @@ def _title(result: Estimates) -> str:
         parts[-1] += " (estimated)" if not result.batch_shape else ", estimated overdispersion"
     if spec.penalty:
         parts.append(f"{spec.penalty} penalty")
+    if spec.constrained:
+        parts.append("constrained")
     if spec.cov not in ("model", None):
         parts.append(f"{'two-way ' * spec.two_way}{spec.cov} standard errors")
     return ", ".join(parts)
@@ -119,7 +127,7 @@ def _of_one(result: Estimates, level: float) -> Summary:
         columns |= {
             "std. error": map(_number, result.se.ravel()[places]),
             letter: map(_statistic, statistics),
-            f"P(>|{letter}|)": map(_pvalue, wald.pvalues(result, log=True).ravel()[places]),
+            f"P(>|{letter}|)": map(pvalue_text, wald.pvalues(result, log=True).ravel()[places]),
             f"{50 * (1 - level):g}%": map(_number, ends[:, 0]),
             f"{50 * (1 + level):g}%": map(_number, ends[:, 1]),
         }

@@ -28,8 +28,9 @@ class Iterate(NamedTuple):
     memory: Any = None
     """The solver's own, until the next model is formed."""
 
-    def after(self, search: Search, step: Array) -> "Iterate":
-        theta = xp.where(search.stuck, self.theta, self.theta + search.length * step)
+    def after(self, search: Search, reached: Array) -> "Iterate":
+        """The iterate at the θ that a search has `reached`, unless it stuck."""
+        theta = xp.where(search.stuck, self.theta, reached)
         return self._replace(theta=theta, stuck=search.stuck, blocked=self.blocked + search.blocked)
 
 

@@ -21,7 +21,7 @@ def unwhitened(model: NewtonModel, direction: Array) -> Array:
 def descend(model: NewtonModel, state: Iterate, line: Line, gradient: Array) -> tuple[Iterate, Array, Array]:
     """Search along a line. Returns the new state, its gradient, and the length of the step."""
     search = line.search((gradient * line.step).sum(), xp.ones_like(state.pace), model.noise)
-    state = state.after(search, line.step)
+    state = state.after(search, state.theta + search.length * line.step)
     gradient = line.objective.contract(state.theta, line.objective.slopes(line.eta + search.length * line.delta))
     return state._replace(decrement=(whitened(model, gradient) ** 2).sum()), gradient, search.length
 

@@ -30,6 +30,7 @@ class Newton(Solver):
 
     def step(self, model: NewtonModel, state: Iterate) -> Iterate:
         late = state.steps >= STRETCH_FROM
+        state = state if model.reach is None else state._replace(pace=xp.minimum(state.pace, model.reach))
         unsure = ~state.stuck & ~((model.change_bound <= xp.where(late, 0.5, SAFE_CHANGE)) & (state.pace == 1))
         full = Search(xp.ones_like(state.pace), xp.zeros_like(state.pace), np.False_, np.False_)
 
@@ -47,4 +48,4 @@ class Newton(Solver):
         # Down an exponential slope a Newton step gains only a factor of e, however far there is to go.
         crawling = late & (search.length >= 1) & (search.remaining > 0.3**search.length)
         pace = xp.where(crawling, xp.minimum(2 * search.length, MAX_STRETCH), 1)
-        return state.after(search, model.step)._replace(pace=pace)
+        return state.after(search, model.point(search.length))._replace(pace=pace)

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from jaxglm.algebra.active_set import excess, minimise_model
 from jaxglm.algebra.cholesky import inverse_cholesky
-from jaxglm.algebra.whitening import Whitening, whiten
+from jaxglm.algebra.region import Face, Region
+from jaxglm.algebra.whitening import Whitening
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import ratio
-from jaxglm.basics.control import when
+from jaxglm.basics.control import fori_loop, select, when
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.rowwise import tied
 from jaxglm.objective.passes import Objective, Units, traces
@@ -48,10 +50,14 @@ class NewtonModel(NamedTuple):
     """The squared Newton decrement gᵀH⁻¹g: twice the decrease that the step predicts."""
     change_bound: Array
     """A bound on the step's change in any row's curvature, by self-concordance (Bach 2010). Infinite without that."""
+    end: Array
+    """θ after the whole step, exactly on any constraint that it meets."""
+    reach: Array | None
+    """The largest multiple of the step that constraints allow."""
 
     @property
     def root(self) -> Array:
-        """R, (Q, Q), upper triangular. RRᵀ is the inverse Hessian, or where that is indefinite a positive stand-in."""
+        """R, (Q, Q). RRᵀ is the inverse Hessian on the step's face, or where that is indefinite a positive stand-in."""
         return self.whitening.basis
 
     @property
@@ -64,6 +70,11 @@ class NewtonModel(NamedTuple):
             return compute()
         return when(needed, compute, otherwise)
 
+    def point(self, length: Array) -> Array:
+        """θ after a multiple of the step."""
+        theta, region = self.theta + length * self.step, self.objective.region
+        return theta if region is None else xp.where(length == 1, self.end, region.project(theta.T).T)
+
     def line(self) -> Line:
         return Line.along(self.objective, self.theta, self.step)
 
@@ -74,7 +85,7 @@ class NewtonModel(NamedTuple):
     @property
     def extent(self) -> Array:
         """The size of the terms that make up η, times the square root of the curvature."""
-        return (xp.abs(self.theta).ravel() * self.norms).sum() + xp.sqrt(self.units.curvature) * self.units.resolution
+        return _extent(self.theta, self.norms, self.units)
 
     @property
     def noise(self) -> Array:
@@ -97,6 +108,10 @@ class NewtonModel(NamedTuple):
         return StepCheck(xp.sqrt(xp.where(counts, xp.where(squared >= 0, squared, xp.inf), 0).max()), spread, floor)
 
 
+def _extent(theta: Array, norms: Array, units: Units) -> Array:
+    return (xp.abs(theta).ravel() * norms).sum() + xp.sqrt(units.curvature) * units.resolution
+
+
 def positive_curvatures(objective: Objective, units: Units, slopes: Array, curvatures: Array) -> Array:
     """The rows' curvatures, made fit to choose a step with."""
     # Far out on the wrong side a loss is straight. This floor, lost in rounding elsewhere, bounds the step.
@@ -114,18 +129,54 @@ def newton_model(objective: Objective, theta: Array, free: Array, units: Units, 
         return objective.curvature(positive(*objective.derivatives(objective.predictor(point))[:2])).between(vectors)
 
     gradient, matrix, concave = objective.expansion(theta, positive)
-    vectors, kept = whiten(matrix, between if thorough else None, free, None)
-    definite = (kept == free).all()
+    region, diagonal = objective.region, xp.diagonal(matrix)
+    if region is None:
+        vectors, kept = Face(free).whiten(matrix, between if thorough else None, None)
+        definite = (kept == free).all()
+    else:
+        target, solved = _constrained_minimum(region, matrix, gradient[:, 0], theta[:, 0], free, units)
+        face = objective.face(target[:, None], free)
+        rounding = objective.curvature(objective.rows.weights).rounding(diagonal, objective.scaling)
+        vectors, kept = face.whiten(matrix, between if thorough else None, rounding)
+        definite = solved & ((kept == face.free) | region.spare).all()
     if not objective.family.convex:
         plain = Whitening(vectors, kept).basis, definite
         vectors, definite = when(concave, lambda: _with_negative_curvature(objective, theta, *plain), plain)
     whitening = Whitening(vectors, kept)
     root = whitening.basis
-    whitened, diagonal = dot(-gradient.ravel(), root), xp.diagonal(matrix)
-    step, concordance = dot(root, whitened).reshape(theta.shape), objective.family.concordance
+    whitened = dot(-gradient.ravel(), root)
+    step, decrement = dot(root, whitened).reshape(theta.shape), (whitened**2).sum()
+    end, reach, concordance = theta + step, None, objective.family.concordance
+    if region is not None:
+        # Once θ is on the right face, the root gives the same step with more digits.
+        move, reach = target - theta[:, 0], region.crossings(theta[:, 0], step[:, 0]).min()
+        step, decrement, end, reach = select(
+            face.contains(move) & (reach > 0),
+            (step, decrement, region.project(end.T).T, reach),
+            (move[:, None], xp.abs(dot(gradient[:, 0], move)), target[:, None], xp.ones_like(reach)),
+        )
     bound = xp.asarray(xp.inf, theta) if concordance is None else concordance * objective.largest_move(step)
-    decrement = (whitened**2).sum()
-    return NewtonModel(objective, units, theta, gradient, whitening, diagonal, definite, step, decrement, bound)
+    return NewtonModel(
+        objective, units, theta, gradient, whitening, diagonal, definite, step, decrement, bound, end, reach
+    )
+
+
+def _constrained_minimum(
+    region: Region, hessian: Array, gradient: Array, x: Array, free: Array, units: Units
+) -> tuple[Array, Array]:
+    """The quadratic model's minimum, (Q,), and whether it meets the optimality conditions."""
+    norms, zeros, spare = xp.sqrt(xp.abs(xp.diagonal(hessian))), xp.zeros_like(x), region.spare
+    slack = 2 * ROUNDING * epsilon(x) * norms * (_extent(x, norms, units) + xp.sqrt(units.spread))
+    # Far from the optimum, the last digits of the model's minimum are of no use.
+    pull = excess(x, gradient, zeros, region.holding(~free & ~spare, x), norms**2)
+    slack = slack + epsilon(x) ** 0.5 * norms * ratio(xp.abs(pull), norms).max()
+
+    def stage(i: Array, last: tuple[Array, Array]) -> tuple[Array, Array]:
+        own = region.holding(~free & (~spare | ((i == 0) & (x == 0))), x)
+        return minimise_model(hessian, zeros, gradient, x, zeros, zeros == 0, slack, last[0], own)
+
+    target, pull = fori_loop(0, 1 + spare.any(), stage, (x, pull))
+    return target, (xp.abs(pull) <= 16 * slack).all()
 
 
 def _with_negative_curvature(objective: Objective, theta: Array, root: Array, full: Array) -> tuple[Array, Array]:

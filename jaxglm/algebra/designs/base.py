@@ -125,6 +125,10 @@ class Design(Node):
         """
         raise NotImplementedError
 
+    def uncentred(self) -> "Design":
+        """The raw design, marked so that `standardised` only scales it. Its first coefficient is then the user's."""
+        raise NotImplementedError
+
     def centred(self, centre: Array) -> "Design":
         """The raw design less `centre`, (2, P), for predictions."""
         raise NotImplementedError

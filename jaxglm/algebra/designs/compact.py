@@ -166,6 +166,9 @@ class Compact(Design):
         )
         return own, scaling, finite
 
+    def uncentred(self) -> Design:
+        return self._replace(dense=self.dense.uncentred())
+
     def centred(self, centre: Array) -> Design:
         shift = xp.set_at(xp.pad(centre.sum(0), 0, 1), self.places, 0)
         return self._replace(dense=self.dense.centred(centre[:, self.places]), shift=shift)

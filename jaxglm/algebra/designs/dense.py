@@ -36,10 +36,11 @@ class Dense(Design):
 
     Attributes:
         widened: Whether the rows were float32 before they were cast, and so carry its rounding.
+        centres: Whether to centre them beside an intercept.
     """
 
-    static: ClassVar[tuple[str, ...]] = ("intercept", "widened")
-    widened = False
+    static: ClassVar[tuple[str, ...]] = ("intercept", "widened", "centres")
+    widened, centres = False, True
 
     def __init__(self, rows: Any, origin: Any = None) -> None:
         self.rows, self.origin = rows, origin
@@ -92,13 +93,13 @@ class Dense(Design):
         return dot(self.rows, xp.full(self.n_columns, 2.0**-30, self.like))
 
     def standardised(self, present: Array, intercept: bool) -> tuple[Design, Scaling, Array]:
-        fixed, like = stop_gradient(self), self.like
+        fixed, like, centres = stop_gradient(self), self.like, intercept and self.centres
         (n, p), used = self.rows.shape, rows_in_use(fixed.rows, present)
         origin = xp.zeros((2, p), like) if fixed.origin is None else fixed.origin
 
         def transform(low: Array, high: Array) -> tuple[Array, Array]:
             low, high = xp.where(low > high, 0, low), xp.where(low > high, 0, high)
-            centre = self._centre(low, high) if intercept else -origin.sum(0)
+            centre = self._centre(low, high) if centres else -origin.sum(0)
             return centre, power_of_two_below_reciprocal(xp.maximum(high - centre, centre - low))
 
         def from_all_rows() -> tuple[Array, ...]:
@@ -115,7 +116,7 @@ class Dense(Design):
         sampled = n >= 8 * SURVEY_ROWS and column_ranges(*every(n // SURVEY_ROWS, (fixed.rows, used)))
         promising = sampled and possibly((sampled[0] < sampled[1]).all())
         centre, scale, finite, row_norm = from_sample(*sampled) if sampled and promising else from_all_rows()
-        if intercept:
+        if centres:
             # What `cast` took away in float64 left only float64's rounding behind.
             shift = _split(origin[0], origin[1] + centre)
             centre_size = (xp.abs(centre) + xp.abs(origin[0]) * 2.0**-29) * scale
@@ -123,6 +124,9 @@ class Dense(Design):
             shift, centre_size = xp.zeros_like(origin), xp.zeros_like(scale)
         scaling = Scaling(shift, scale, centre_size, row_norm, intercept, np.float32 if self.widened else self.dtype)
         return self._replace(centre=centre, scale=scale, intercept=intercept, origin=None), scaling, finite
+
+    def uncentred(self) -> Design:
+        return self._replace(centres=False)
 
     def centred(self, centre: Array) -> Design:
         shift = centre if self.origin is None else centre - self.origin

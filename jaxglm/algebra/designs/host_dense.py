@@ -75,7 +75,7 @@ class HostDense(HostRows, Dense):
         single: Whether Gram matrices are only rough, and formed in float32.
     """
 
-    static = ("intercept", "tame", "single")
+    static = ("intercept", "centres", "tame", "single")
     tame, single = True, False
 
     @property

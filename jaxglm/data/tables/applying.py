@@ -33,6 +33,14 @@ def apply(
     encoding: Encoding, X: Any, arguments: dict[str, Any], unseen: str, drop: bool, extrapolate: str = "raise"
 ) -> tuple[Design, dict[str, Any]]:
     """The design of a table, and the row-wise arguments as arrays. For `None` it looks where the fit did."""
+    rows, values = read(encoding, X, arguments, drop, extrapolate)
+    return encode(encoding, rows, values, rows.complete, unseen)
+
+
+def read(
+    encoding: Encoding, X: Any, arguments: dict[str, Any], drop: bool, extrapolate: str
+) -> tuple[RowReader, dict[str, Values]]:
+    """A table's row-wise arguments, and the values of its predictors."""
     table = Table(dict(X) if _is_one_row(X, encoding.columns) else X, encoding.dtypes)
     offsets = encoding.offsets if _terms_apply(encoding, arguments, "offset") else ()
     trials = encoding.trials if _terms_apply(encoding, arguments, "weights") else None
@@ -48,7 +56,7 @@ def apply(
     complete = rows.complete.copy()
     values = {name: rows.evaluate(variable, complete, complete) for name, variable in encoding.predictors.items()}
     rows.refuse_missing(REMEDY)
-    return encode(encoding, rows, values, rows.complete, unseen)
+    return rows, values
 
 
 def _is_one_row(X: Any, columns: list[str]) -> bool:
@@ -80,7 +88,7 @@ def encode(
             numbers = numbers[:, None] if numbers.ndim == 1 else numbers
             if not usable.any():
                 # An expression that had no row to see has not shown how many columns it gives.
-                kept = (j for term in encoding.terms for part in term if part.variable == name for j in part.kept)
+                kept = (j for block in encoding.blocks for part in block if part.variable == name for j in part.kept)
                 numbers = np.zeros((len(usable), max(kept, default=0) + 1))
             coded[name] = numbers if usable.all() else np.where(usable[:, None], numbers, 0)
             continue

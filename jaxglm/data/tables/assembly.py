@@ -6,23 +6,23 @@ import numpy as np
 
 from jaxglm.algebra.designs import Categorical, Dense, Design
 from jaxglm.algebra.designs.columns import NARROW
-from jaxglm.data.encoding import Encoding, Term, term_size
+from jaxglm.data.encoding import Block, Encoding, block_size
 
 #: With more columns than this, even a lasso would need gigabytes for the coefficients alone.
 MAX_COLUMNS = 10**8
 
-#: A term has one of these for each combination of its numeric columns. It says in which of the term's columns each
+#: A block has one of these for each combination of its numeric columns. It says in which of the block's columns each
 #: row has its entry, or −1 for none, and gives the entry unless that is 1. Without a factor, the column is one number.
 Slot = tuple[Any, np.ndarray | None]
 
 
 def assemble(encoding: Encoding, values: dict[str, np.ndarray], unknown: np.ndarray) -> Design:
     """From each variable's numbers (n, k) or codes (n,). The rows marked `unknown` get a NaN."""
-    sizes = np.array([term_size(term) for term in encoding.terms], float)
+    sizes = np.array([block_size(block) for block in encoding.blocks], float)
     if sizes.sum() > MAX_COLUMNS:
         raise ValueError(f"The terms have {sizes.sum():,.0f} columns. Leave out an interaction of large factors.")
     sizes, n = sizes.astype(int), len(unknown)
-    slots = [_slots(term, values) if size else [] for term, size in zip(encoding.terms, sizes)]
+    slots = [_slots(block, values) if size else [] for block, size in zip(encoding.blocks, sizes)]
     coded = np.array([bool(own) and np.ndim(own[0][0]) == 1 for own in slots], bool)
     if sizes[coded].sum() <= NARROW:
         # So few indicators cost no more than their codes, and let a batch share its products.
@@ -31,11 +31,11 @@ def assemble(encoding: Encoding, values: dict[str, np.ndarray], unknown: np.ndar
     dense, total = np.zeros((sizes[~coded].sum(), n), np.float32 if single else float), int(sizes.sum())
     starts = np.where(coded, np.cumsum(sizes), np.cumsum(sizes * ~coded)) - sizes
     entries: list[tuple[np.ndarray, np.ndarray, np.ndarray | None]] = []
-    for term, own, start, size, is_coded in zip(encoding.terms, slots, starts.tolist(), sizes, coded):
+    for block, own, start, size, is_coded in zip(encoding.blocks, slots, starts.tolist(), sizes, coded):
         for column, value in own:
             if is_coded:
                 # The padding has a code only where a reference level or some row needs it.
-                padding = [total] * int(any(part.marker for part in term) or column.min(initial=0) < 0)
+                padding = [total] * int(any(part.marker for part in block) or column.min(initial=0) < 0)
                 entries.append((column + len(padding), np.r_[padding, start : start + size].astype(np.int32), value))
             elif np.ndim(column) == 0:
                 dense[start + column] = value
@@ -54,10 +54,10 @@ def assemble(encoding: Encoding, values: dict[str, np.ndarray], unknown: np.ndar
     return Categorical(Dense(dense.T), places, columns, numbers, total)
 
 
-def _slots(term: Term, values: dict[str, np.ndarray]) -> list[Slot]:
+def _slots(block: Block, values: dict[str, np.ndarray]) -> list[Slot]:
     slots: list[Slot] = [(0, None)]
     stride = 1
-    for part in term:
+    for part in block:
         own = values[part.variable]
         if part.contrasts is not None:
             own = np.pad(part.contrasts, ((0, 1), (0, 0)))[own]
@@ -68,7 +68,7 @@ def _slots(term: Term, values: dict[str, np.ndarray]) -> list[Slot]:
             choices: list[Slot] = [(own if unchanged else places.take(own), None)]
         else:
             choices = [(i * stride, own[:, j]) for i, j in enumerate(part.kept)]
-        slots = choices if part is term[0] else [_times(slot, choice) for choice in choices for slot in slots]
+        slots = choices if part is block[0] else [_times(slot, choice) for choice in choices for slot in slots]
         stride *= len(part.kept)
     return slots
 

@@ -17,8 +17,9 @@ __all__ = ["TRANSFORMS", "FormulaicError"]
 
 #: Each term is the words of its factors. The intercept is `("1",)`.
 Terms = tuple[tuple[str, ...], ...]
-#: For each term, its variables' names, each with whether it leaves out the column that other terms span.
-Layout = list[list[tuple[str, bool]]]
+#: For each term its blocks of columns. A block is its variables' names, each with whether it leaves out the column
+#: that other terms span.
+Layout = dict[tuple[str, ...], list[list[tuple[str, bool]]]]
 
 
 def tokens(text: str) -> list[tuple[str, str]]:
@@ -77,8 +78,15 @@ def full_rank_layout(names: Terms, spanning: frozenset[str], intercept: bool) ->
     terms = [Term([Factor("1", eval_method="literal")])] * intercept
     terms += [Term([Factor(words[name], eval_method="lookup") for name in term]) for term in names]
     structure = formulaic.Formula(terms).get_model_matrix(miniature).model_spec.structure
-    scoped, meanings = [term.factors for row in structure for term in row.scoped_terms if term.factors], list(words)
-    return [[(meanings[int(factor.factor.expr[1:])], factor.reduced) for factor in factors] for factors in scoped]
+    meanings = {word: name for name, word in words.items()}
+    return {
+        tuple(meanings[factor.expr] for factor in row.term.factors): [
+            [(meanings[factor.factor.expr], factor.reduced) for factor in block.factors]
+            for block in row.scoped_terms
+            if block.factors
+        ]
+        for row in structure[intercept:]
+    }
 
 
 def contrast_matrix(levels: list[Any], contrasts: Any) -> tuple[list[tuple[str, Any]], np.ndarray]:

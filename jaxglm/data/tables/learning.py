@@ -1,5 +1,6 @@
 """The encoding of a training table: its levels, references and knots."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -12,9 +13,8 @@ from jaxglm.data.encoding import Encoding, Part, Variable
 from jaxglm.data.tables.applying import encode, locate
 from jaxglm.data.tables.columns import Factor, Values, as_predictor, label, point_out_spellings, refuse_numbers_as_text
 from jaxglm.data.tables.formulaic_internals import contrast_matrix
-from jaxglm.data.tables.models import Model, named_columns
+from jaxglm.data.tables.models import Model, as_model
 from jaxglm.data.tables.rows import RowReader
-from jaxglm.data.tables.table import Table
 from jaxglm.families import Binomial, Family, Multinomial
 from jaxglm.penalties import Penalty
 
@@ -36,7 +36,7 @@ def learn(
 
     Only the rows that count are learnt from, so the fit is that of the table without the others.
     """
-    model = X if isinstance(X, Model) else Model(Table(X), named_columns(arguments), intercept)
+    model = as_model(X, arguments, intercept)
     if model.table.n_rows == 0:
         raise ValueError("The table has no rows.")
     if model.trials is not None and not isinstance(family, Binomial):
@@ -55,16 +55,19 @@ def learn(
     for name, own in values.items():
         point_out_spellings(own.column, name)
 
-    full_rank = penalty is None or not penalty.keeps_levels
+    whole = set() if penalty is None else penalty.whole_terms(_whole_sizes(model, values, counted))
+    referred = {name for term in model.terms if ":".join(term) not in whole for name in term}
     chosen = _read_reference(reference, model, values)
     predictors = {
-        name: _with_levels(variable, values[name], counted, chosen.get(name), full_rank)
+        name: _with_levels(variable, values[name], counted, chosen.get(name), name in referred)
         for name, variable in model.predictors.items()
     }
-    spanning = {name for name, own in values.items() if _spans_intercept(own)}
-    terms = tuple(
-        tuple(_part(predictors[name], values[name], reduced) for name, reduced in term)
-        for term in model.layout(spanning, full_rank)
+    layout = model.layout({name for name, own in values.items() if _spans_intercept(own)}, whole)
+    labels = tuple(":".join(term) for term, own in layout.items() for _ in own)
+    blocks = tuple(
+        tuple(_part(predictors[name], values[name], reduced) for name, reduced in block)
+        for own in layout.values()
+        for block in own
     )
     found = {role: x if isinstance(x, Variable) else None for role, x in arguments.items() if x is not None}
     classes = _classes(rows, family, counted)
@@ -72,12 +75,30 @@ def learn(
     read = [*predictors.values(), *model.offsets, *(x for role, x in found.items() if x and role != "clusters")]
     dtypes = {name: model.table.dtypes[name] for variable in read for name in variable.columns}
     encoding = Encoding(
-        predictors, terms, found, model.offsets, model.trials, dtypes, classes, *model.scope, model.table.backend
+        predictors,
+        blocks,
+        labels,
+        found,
+        model.offsets,
+        model.trials,
+        dtypes,
+        classes,
+        *model.scope,
+        model.table.backend,
     )
     _refuse_shared_names(("Intercept",) * model.intercept + encoding.names)
-    if penalty is not None and (spared := penalty.spared(encoding.names, encoding.term_columns)):
+    if penalty is not None and (spared := penalty.spared(encoding.terms)):
         _refuse_identifiers({name: values[name] for name in spared if name in values}, counted, rows.counts)
     return *encode(encoding, rows, values, counted, "raise"), encoding
+
+
+def _whole_sizes(model: Model, values: dict[str, Values], counted: np.ndarray) -> dict[str, int]:
+    """How many columns each term has with all its levels."""
+    sizes = {
+        name: len(own.labels or (own.column.seen(counted) if isinstance(own.column, Factor) else [name]))
+        for name, own in values.items()
+    }
+    return {":".join(term): math.prod(sizes[name] for name in term) for term in model.terms}
 
 
 def _refuse_identifiers(values: dict[str, Values], counted: np.ndarray, counts: np.ndarray) -> None:

@@ -24,6 +24,7 @@ class Model:
     def __init__(self, table: Table, taken: Collection[str], intercept: bool) -> None:
         self.table, self.intercept, self.scope = table, intercept, Scope({}, {})
         self.predictors = {name: Variable.column(name) for name in table.names if name not in taken}
+        self.terms: list[tuple[str, ...]] = [(name,) for name in self.predictors]
         self.offsets: tuple[Variable, ...] = ()
         self.trials: Variable | None = None
 
@@ -32,10 +33,17 @@ class Model:
         """With this, a model passes for a table on its way through `fit`."""
         return list(self.table.names)
 
-    def layout(self, spanning: Collection[str], full_rank: bool) -> Layout:
-        """`spanning` are the variables whose columns add up to a constant."""
-        whole = None if self.intercept else next((name for name in self.predictors if name in spanning), None)
-        return [[(name, full_rank and name in spanning and name != whole)] for name in self.predictors]
+    def layout(self, spanning: Collection[str], whole: Collection[str]) -> Layout:
+        """`spanning` are the variables whose columns add up to a constant. The terms labelled `whole` keep them all."""
+        kept = {term: [[(name, False) for name in term]] for term in self.terms if ":".join(term) in whole}
+        if spanning and len(kept) < len(self.terms) and any(len(term) > 1 for term in self.terms):
+            return full_rank_layout(tuple(self.terms), frozenset(spanning), self.intercept) | kept
+        first = None if self.intercept else next((name for name in self.predictors if name in spanning), None)
+        return {term: [[(name, name in spanning and name != first) for name in term]] for term in self.terms} | kept
+
+
+def as_model(X: Any, arguments: Mapping[str, Any], intercept: bool) -> Model:
+    return X if isinstance(X, Model) else Model(Table(X), named_columns(arguments), intercept)
 
 
 class Formula(Model):
@@ -62,7 +70,7 @@ class Formula(Model):
                 raise ValueError(f"The response {left.text} must have two columns: the successes and the failures.")
         dot = [name for name in self.predictors if name not in self.response.columns]
         atoms: dict[str, Atom] = {}
-        self.terms: list[tuple[str, ...]] = []
+        self.terms = []
         for term in sentence.terms(dot, [*taken, *self.response.columns]):
             offsets = [call_arguments(atom, "offset") for atom in term]
             if not term:
@@ -87,10 +95,3 @@ class Formula(Model):
                     f"{shared[0]!r} is in the response {self.response.name} and on the right side too, in {term.name}. "
                     "Remove that term. If it is meant, as a baseline is, give it a copy of the column."
                 )
-
-    def layout(self, spanning: Collection[str], full_rank: bool) -> Layout:
-        if not full_rank or not spanning:
-            return [[(name, False) for name in term] for term in self.terms]
-        if all(len(term) == 1 for term in self.terms):
-            return super().layout(spanning, full_rank)
-        return full_rank_layout(tuple(self.terms), frozenset(spanning), self.intercept)

@@ -47,7 +47,7 @@ class RowReader:
     ) -> None:
         """A formula's `offsets` are added to the argument, and its `trials` multiply the weights."""
         check_indexes(X=table.labelled, **arguments)
-        self.table, self.scope, self.drop, self.extrapolate = table, scope, drop, extrapolate
+        self.table, self.scope, self.offsets, self.drop, self.extrapolate = table, scope, offsets, drop, extrapolate
         self.weighted, self.exposed, self.complete = np.ones((3, table.n_rows), bool)
         self.arrays: dict[str, Any] = dict(arguments)
         self.names: dict[str, str] = {}

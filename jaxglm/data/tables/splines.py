@@ -5,6 +5,7 @@ from typing import Any
 
 import formulaic
 import numpy as np
+import pandas as pd
 
 from jaxglm.basics.reading import check_choice
 from jaxglm.basics.wording import first_of
@@ -165,7 +166,9 @@ def _evaluate(
     known = np.isfinite(x := np.clip(x, low, high) if rule == "clip" else x)
     if rule in ("raise", "na", "zero"):
         known = known & ~beyond
-    columns = unpack(basis(np.where(known, x, low))).values
+    # Ages, years and the like repeat.
+    places, distinct = pd.factorize(np.where(known, x, low))
+    columns = {key: np.asarray(column).take(places) for key, column in unpack(basis(distinct)).values.items()}
     if not known.all():
         filling = np.where(beyond & (rule == "zero"), 0, np.nan)
         columns = {key: np.where(known, column, filling) for key, column in columns.items()}

@@ -1,5 +1,6 @@
 """The user's table, whose columns are read as those of the training table were, whatever their dtypes are now."""
 
+import copy
 import re
 from numbers import Real
 from typing import Any
@@ -57,6 +58,17 @@ class Table:
                 self.dtypes[name] = dtype_of(column)
             self._read[name] = conformed(column, self.dtypes[name], name) if name in self.dtypes else column
         return self._read[name]
+
+    def with_columns(self, columns: dict[str, Column], n_rows: int) -> "Table":
+        """A table of just these columns, which are already as the dtypes say."""
+        table = copy.copy(self)
+        table._read, table.n_rows, table.labelled, table.names = columns, n_rows, None, {name: name for name in columns}
+        return table
+
+    def labels(self, name: str) -> np.ndarray:
+        """A column's values in words, which are blank where it is missing."""
+        factor = as_factor(self[name])
+        return np.array([*factor.labels, ""])[factor.codes]
 
 
 def dtype_of(column: Column) -> Dtype:

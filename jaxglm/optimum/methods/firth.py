@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import custom_jvp, partial_jvp, ratio
+from jaxglm.basics.autodiff import custom_jvp, partial_jvp, ratio, stop_gradient
 from jaxglm.basics.control import map_first, while_loop
 from jaxglm.basics.precision import dot
 from jaxglm.basics.status import Status
@@ -41,6 +41,13 @@ def _shares(objective: Objective, eta: Array, information_root: Array) -> Array:
     return objective.where_live(objective.curvatures(eta) * objective.design.squared_norms(information_root), 0)
 
 
+def _whole_root(objective: Objective, eta: Array, aliased: Array, thorough: bool) -> Array:
+    """The inverse root of the information in the penalty, which also spans the coefficients that are held."""
+    if objective.fitted is None:
+        return objective.information(eta).whiten(~aliased, thorough)[0].basis
+    return objective.information(eta).whiten(~aliased | ~objective.fitted[:, 0], thorough, objective.scaling)[0].basis
+
+
 def _gradient(data: tuple[Objective, Array], theta: Array, information_root: Array) -> Array:
     objective, total_weight = data
     eta = objective.predictor(theta)
@@ -49,13 +56,16 @@ def _gradient(data: tuple[Objective, Array], theta: Array, information_root: Arr
 
 
 @custom_jvp
-def _optimum(data: tuple[Objective, Array], theta: Array, root: Array, information_root: Array) -> Array:
+def _optimum(data: tuple[Objective, Array], theta: Array, root: Array, aliased: Array) -> Array:
     return theta
 
 
 @_optimum.defjvp_with_zeros
 def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    (data, _, root, information_root), theta = primals, _optimum(*primals)
+    (data, _, root, aliased), theta = primals, _optimum(*primals)
+    fixed, point = stop_gradient((data[0], theta))
+    information_root = _whole_root(fixed, fixed.predictor(point), aliased, True)
+    information_root = xp.where(xp.isfinite(information_root).all(), information_root, 0)
     pull = partial_jvp(lambda data: _gradient(data, theta, information_root), data, tangents[0])[1]
 
     def column(direction: Array) -> Array:
@@ -80,7 +90,7 @@ class FirthMethod(Method):
             count, _, previous, shares, last = state
             solution = solve_with(shares, last.theta)
             eta = objective.where_live(solution.eta, objective.baseline)
-            root = objective.information(eta).whiten(~solution.aliased, self.effort.thorough)[0].basis
+            root = _whole_root(objective, eta, solution.aliased, self.effort.thorough)
             updated = _shares(objective, eta, root)
             # What is left to go is the last change times r/(1 − r), where each is r times the one before.
             change = (objective.rows.weights * xp.abs(updated - shares)).max()
@@ -104,8 +114,12 @@ class FirthMethod(Method):
             blank(solve_with, objective, start, shares),
         )
         _, done, _, _, solution = while_loop(lambda state: ~state[1] & (state[0] < MAX_ROUNDS), round_, initial)
+        if objective.region is not None:
+            information = objective.information(objective.where_live(solution.eta, objective.baseline))
+            face = objective.face(solution.theta, ~solution.aliased)
+            solution = solution._replace(information_root=information.whiten(face, self.effort.thorough)[0].basis)
         return objective.family, solution._replace(status=xp.where(done, solution.status, Status.MAX_ITER))
 
     def optimum(self, problem: Problem, solution: Solution) -> tuple[Family, Array]:
         data = problem.objective, problem.total_weight
-        return data[0].family, _optimum(data, solution.theta, solution.root, solution.information_root)
+        return data[0].family, _optimum(data, solution.theta, solution.root, solution.aliased)

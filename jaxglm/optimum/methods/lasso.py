@@ -1,12 +1,14 @@
 """The lasso and the elastic net.
 
-The unpenalised columns are fitted first, by the ordinary solver. Only they can be aliased or diverge, and their fit is
-where a path begins. With the nonzero coefficients' signs fixed the problem is smooth, which gives its derivatives.
+The columns without an ℓ₁ or ridge term are fitted first, by the ordinary solver. Only they can be aliased or diverge,
+and their fit is where a path begins. With the signs and the active constraints fixed the problem is smooth, which gives
+its derivatives.
 """
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from jaxglm.algebra.region import Face
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.autodiff import custom_jvp, partial_jvp, stop_gradient
@@ -17,7 +19,7 @@ from jaxglm.objective.passes import Objective, at_baseline
 from jaxglm.objective.posing import Problem
 from jaxglm.optimum import implicit
 from jaxglm.optimum.driver import CROWDED, RUNNING, UNFINISHED, first_status
-from jaxglm.optimum.methods.likelihood import Attached, Method, degrees_of_freedom
+from jaxglm.optimum.methods.likelihood import Attached, Method, at_bound, degrees_of_freedom, following_bounds
 from jaxglm.optimum.separation import run_off
 from jaxglm.optimum.solution import Solution, solve
 from jaxglm.optimum.start import unless_far_off
@@ -44,12 +46,6 @@ def _unpenalised(shrinkage: Shrinkage) -> Array:
     return (shrinkage.l1 == 0) & (shrinkage.l2 is None or shrinkage.l2 == 0)
 
 
-def _restricted(objective: Objective, index: Array) -> Objective:
-    return objective._replace(
-        design=objective.design.take_columns(index), scaling=objective.scaling.take_columns(index)
-    )
-
-
 def _centred(family: Family, theta: Array, shrinkage: Shrinkage) -> Array:
     """θ with each unpenalised column's coefficients summing to zero, where only their differences matter."""
     return theta - _unpenalised(shrinkage)[:, None] * theta.mean(1, keepdims=True) if family.redundant else theta
@@ -58,22 +54,32 @@ def _centred(family: Family, theta: Array, shrinkage: Shrinkage) -> Array:
 @dataclass(frozen=True)
 class LassoMethod(Method):
     def begin(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Base, Position]:
-        objective, free = problem.objective, _unpenalised(problem.shrinkage)
-        objective = objective._replace(design=objective.design.by_columns())
-        index = most_wanted(free, room(free.sum(), min(self.capacity, self.effort.unpenalised)))
-        part = _restricted(objective, index)._replace(family=objective.family.coded("centred"))
-        found = solve(
-            part, solver, None, problem.valid & (free.sum() <= self.capacity), self.effort.thorough, free[index]
+        objective, free, region = problem.objective, _unpenalised(problem.shrinkage), problem.objective.region
+        objective = first = objective._replace(design=objective.design.by_columns())
+        used = free
+        if region is not None:
+            # The other columns are held as near to zero as their bounds allow.
+            nearest = region.project(xp.zeros_like(region.low))
+            first, used = (
+                objective._replace(region=region.holding(~free, nearest)),
+                free | region.chained | (nearest != 0),
+            )
+        index = most_wanted(used, room(used.sum(), min(self.capacity, self.effort.unpenalised)))
+        part = first.take_columns(index)._replace(
+            family=objective.family.coded("centred"), penalty=problem.shrinkage.take(index).matrix
         )
+        part = part._replace(fitted=xp.broadcast_to(used[index, None], part.shape))
+        found = solve(part, solver, None, problem.valid & (used.sum() <= self.capacity), self.effort.thorough)
 
         def placed(values: Array) -> Array:
             return xp.set_at(xp.zeros((len(free), *values.shape[1:]), values), index, values)
 
         theta, aliased = placed(part.family.decode(found.theta)), placed(found.aliased) & free
         solution = found._replace(
-            status=first_status((problem.valid & (free.sum() > self.capacity), CROWDED), otherwise=found.status),
+            status=first_status((problem.valid & (used.sum() > self.capacity), CROWDED), otherwise=found.status),
             aliased=aliased,
             diverging=placed(found.diverging),
+            freed=None if found.freed is None else placed(found.freed),
             escape=placed(part.family.decode(found.escape)),
             root=None,
             information_root=None,
@@ -81,9 +87,9 @@ class LassoMethod(Method):
             span_probes=placed(found.span_probes),
             limit_probes=None,
         )
-        limit, units = objective.at_limit(found.gone), at_baseline(objective)[0]
+        limit, units = objective.at_limit(found.gone, solution.freed), at_baseline(objective)[0]
         if start is not None:
-            start = xp.where(aliased[:, None], 0, start)
+            start = xp.where(aliased[:, None], 0, start) if limit.region is None else limit.region.project(start.T).T
             roomy = (2 * (start != 0).any(1).sum() <= self.capacity) | (self.capacity == len(free))
             theta = xp.where(roomy, unless_far_off(limit, start, theta), theta)
         norms = xp.sqrt(objective.design.squares(objective.rows.weights) * units.curvature)
@@ -109,7 +115,7 @@ class LassoMethod(Method):
         if first.gone is not None:
 
             def at_the_limit() -> tuple[Array, Array]:
-                escape = run_off(objective, first.gone, first.escape, theta)
+                escape = run_off(objective, first.gone, first.freed, first.escape, theta)
                 return base.shared.objective.where_live(eta, objective.predictor(theta + escape)), escape
 
             eta, escape = when(separated, at_the_limit, (eta, escape))
@@ -118,7 +124,8 @@ class LassoMethod(Method):
             status = xp.where(status == CROWDED, Status.STALLED, status)
         solution = first._replace(theta=theta, eta=eta, status=status, n_iter=xp.maximum(steps, 1), escape=escape)
         guess = 2 * point.theta - position.point.theta
-        return objective.family, solution, Position(point, xp.where(guess * point.theta > 0, guess, 0)), scratch
+        guess = xp.where(guess * point.theta > 0, guess, 0) if objective.region is None else point.theta
+        return objective.family, solution, Position(point, guess), scratch
 
     @property
     def capacity(self) -> int:
@@ -131,34 +138,43 @@ class LassoMethod(Method):
         if objective.family.redundant:
             # Without a ridge, adding a constant to all of a column's coefficients changes nothing.
             loose = free.all(1) & (shrinkage.l2 is None or shrinkage.l2 == 0)
+            loose = loose & (shrinkage.matrix is None or shrinkage.matrix.diagonal() == 0)
             free = xp.set_at(free, (slice(None), 0), free[:, 0] & ~loose)
-        rank = free.sum(dtype=theta.dtype)
-        if on_host(theta) and shrinkage.l2 is None:
-            return Attached(objective.family, theta, None, rank)
-        index = most_wanted(free.any(1), room(free.any(1).sum(), self.capacity))
-        part = _restricted(objective, index)._replace(
-            penalty=None if shrinkage.l2 is None else xp.diag(shrinkage.l2[index]),
-            linear_term=shrinkage.l1[index, None] * xp.sign(theta[index]),
+        held, region, used = at_bound(objective, solution), objective.region, free.any(1)
+        smooth = shrinkage.l2 is not None or shrinkage.matrix is not None
+        if region is not None:
+            used = used | region.chained | (theta[:, 0] != 0)
+            objective = objective._replace(region=region._replace(spare=solution.aliased))
+        rank = objective.face(theta, free.ravel()).free.sum(dtype=theta.dtype)
+        if on_host(theta) and not smooth:
+            return Attached(objective.family, theta, None, rank, held)
+        index = most_wanted(used, room(used.sum(), self.capacity))
+        own = shrinkage.take(index)
+        part = objective.take_columns(index)._replace(
+            penalty=own.smooth_gradient(xp.eye(len(index), theta)) if smooth else None,
+            linear_term=own.l1[:, None] * xp.sign(theta[index]),
         )
-        chosen = _optimum(part, theta[index], free[index].ravel())
-        if shrinkage.l2 is not None:
+        face = stop_gradient(part).face(theta[index], free[index].ravel())
+        shifted, shift = following_bounds(part, theta[index])
+        chosen = _optimum(shifted, theta[index], face) + shift
+        if smooth:
             information = part.information(part.predictor(chosen))
-            root = stop_gradient(information).whiten(free[index].ravel(), True)[0].basis
+            root = stop_gradient(information).whiten(face, True)[0].basis
             rank = degrees_of_freedom(rank, part.penalty, implicit.inverse_root(information, root))
         theta = _centred(objective.family, xp.set_at(theta, index, chosen), shrinkage)
-        return Attached(objective.family, theta, None, rank)
+        return Attached(objective.family, theta, None, rank, held)
 
 
 @custom_jvp
-def _optimum(objective: Objective, theta: Array, free: Array) -> Array:
+def _optimum(objective: Objective, theta: Array, face: Face) -> Array:
     """As `implicit.optimum`, but the Hessian is formed only if a derivative is taken."""
     return theta
 
 
 @_optimum.defjvp_with_zeros
 def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    objective, theta, free = primals
-    fixed, theta = stop_gradient((objective, theta))
-    root = fixed.hessian(fixed.predictor(theta)).whiten(free, True, fixed.scaling)[0].basis
+    objective = primals[0]
+    fixed, theta, face = stop_gradient(primals)
+    root = fixed.hessian(fixed.predictor(theta)).whiten(face, True, fixed.scaling)[0].basis
     root = xp.where(xp.isfinite(root).all(), root, 0)
     return partial_jvp(lambda objective: implicit.optimum(objective, theta, root), objective, tangents[0])

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.autodiff import hold_unless, with_value
+from jaxglm.basics.autodiff import hold_unless, stop_gradient, with_value
 from jaxglm.basics.control import if_needed
 from jaxglm.basics.precision import einsum
 from jaxglm.families import Family
@@ -25,6 +25,8 @@ class Attached(NamedTuple):
     information_root: Any
     rank: Array
     """The effective number of coefficients."""
+    at_bound: Array
+    """(P,)."""
 
 
 def degrees_of_freedom(rank: Array, penalty: Array | None, information_root: Array) -> Array:
@@ -45,6 +47,25 @@ def degrees_of_freedom(rank: Array, penalty: Array | None, information_root: Arr
 def predictor_at(objective: Objective, theta: Array, solution: Solution) -> Array:
     """η, whose value the solver has already found."""
     return with_value(lambda: objective.predictor(theta), objective.where_live(solution.eta, objective.baseline))
+
+
+def at_bound(objective: Objective, solution: Solution) -> Array:
+    """(P,): the coefficients that a bound holds, or that a chain ties to another."""
+    nowhere = xp.zeros_like(solution.aliased)
+    if objective.region is None:
+        return nowhere
+    region = stop_gradient(objective.region._replace(spare=solution.aliased))
+    return ~region.face(solution.theta[:, 0], nowhere).free & ~solution.aliased
+
+
+def following_bounds(objective: Objective, theta: Array) -> tuple[Objective, Array]:
+    """The objective of θ less a shift, and that shift, which is zero but has the derivatives of the active bounds."""
+    if objective.region is None or on_host(theta):
+        return objective, 0
+    shift = objective.region.drag(theta[:, 0])[:, None]
+    offset = with_value(lambda: objective.offset + objective.product(shift), objective.offset)
+    linear = objective.penalty_gradient(shift) + (0 if objective.linear_term is None else objective.linear_term)
+    return objective._replace(rows=objective.rows._replace(offset=offset), linear_term=linear), shift
 
 
 @dataclass(frozen=True)
@@ -78,12 +99,14 @@ class Method:
 
     def attach(self, problem: Problem, solution: Solution) -> Attached:
         """`problem` has the objective at its limit, with no live rows if the model failed."""
-        family, theta = self.optimum(problem, solution)
+        shifted, shift = following_bounds(problem.objective, solution.theta)
+        family, theta = self.optimum(problem._replace(objective=shifted), solution)
         objective = problem.objective._replace(family=family, barrier=None)
-        theta = hold_unless(problem.valid, theta)
+        theta = hold_unless(problem.valid, theta + shift)
         root = solution.information_root
         if not on_host(root):
             information = objective.information(predictor_at(objective, theta, solution))
             root = hold_unless(problem.valid, implicit.inverse_root(information, root))
-        rank = (~solution.aliased).sum(dtype=theta.dtype) * theta.shape[1]
-        return Attached(family, theta, root, degrees_of_freedom(rank, objective.penalty, root))
+        held = at_bound(objective, solution)
+        rank = (~solution.aliased & ~held).sum(dtype=theta.dtype) * theta.shape[1]
+        return Attached(family, theta, root, degrees_of_freedom(rank, objective.penalty, root), held)

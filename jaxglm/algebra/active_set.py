@@ -1,7 +1,8 @@
-"""The minimum of a quadratic plus an ℓ₁ term, by Newton steps on all the coordinates that are or want to be nonzero.
+"""The minimum of a quadratic plus an ℓ₁ term within a region, by projected Newton steps (Bertsekas 1982).
 
-With their signs fixed the problem is smooth, so one factorisation solves it. Coordinates that would change sign stop
-at exactly zero. Where that spoils the step, damping turns the next one towards the gradient.
+A zero under an ℓ₁ term, a bound and a tie are all kinks. Each step lets go of those that the gradient pulls away from,
+and what then remains is smooth, so one factorisation solves it. Coordinates that meet a kink stop exactly on it.
+Where that spoils the step, damping turns the next one towards the gradient.
 """
 
 from functools import partial
@@ -14,21 +15,28 @@ from jax import lax
 from scipy.linalg import lapack
 
 from jaxglm.algebra.cholesky import cholesky
+from jaxglm.algebra.region import Face, Region
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.control import for_any_model, when, while_loop
 from jaxglm.basics.precision import dot, epsilon
 
 MAX_STEPS = 200
-#: The multiples of a step that are tried at once, besides those that end at the first change of sign.
+#: The multiples of a step that are tried at once, besides the one that ends at the first kink.
 LENGTHS = (1, 0.5, 0.2, 0.05, 0.005)
 #: A compiled program rounds the number of free coordinates up to one of at most so many sizes of factorisation.
 SIZES, SMALLEST = 12, 64
 
 
-def excess(x: Array, gradient: Array, l1: Array) -> Array:
-    """The smallest subgradient, which is zero where the optimality conditions hold."""
+def excess(x: Array, gradient: Array, l1: Array, region: Region | None = None, curvatures: Array = None) -> Array:
+    """The smallest subgradient, which is zero where the optimality conditions hold. A region needs the `curvatures`."""
+    if region is not None:
+        return region.excess(x.ravel(), gradient.ravel(), l1.ravel(), _positive(curvatures.ravel())).reshape(x.shape)
     return xp.where(x != 0, gradient + l1 * xp.sign(x), gradient - xp.clip(gradient, -l1, l1))
+
+
+def _positive(curvatures: Array) -> Array:
+    return xp.maximum(curvatures, epsilon(curvatures) ** 2 * curvatures.max() + float(np.finfo(curvatures.dtype).tiny))
 
 
 def _solve_marked(matrix: Array, damping: Array, marked: Array, right: Array) -> Array:
@@ -55,37 +63,56 @@ def _solve_marked(matrix: Array, damping: Array, marked: Array, right: Array) ->
 
 
 def minimise_model(
-    hessian: Array, l2: Array, gradient: Array, x: Array, l1: Array, allowed: Array, slack: Array, guess: Array
-) -> Array:
-    """Minimise gᵀd + ½dᵀ(H + diag l2)d + Σ l1·|x + d| over the `allowed` coordinates, and return x + d.
+    hessian: Array,
+    l2: Array,
+    gradient: Array,
+    x: Array,
+    l1: Array,
+    allowed: Array,
+    slack: Array,
+    guess: Array,
+    region: Region | None = None,
+) -> tuple[Array, Array]:
+    """Minimise gᵀd + ½dᵀ(H + diag l2)d + Σ l1·|x + d| over the `allowed` coordinates. Returns x + d and its `excess`.
 
-    All vectors are (Q,). It stops once no coordinate's `excess` is above its `slack`. It starts from `guess` if that
-    is better than x.
+    All vectors are (Q,). It stops once no coordinate's excess is above its `slack`. It starts from `guess` if that
+    is better than x. Both must be in the region, and all of its chains allowed.
     """
     least, diagonal = 256 * epsilon(x), hessian.diagonal() + l2
 
     def violations(x: Array, gradient: Array) -> Array:
-        return xp.where(allowed, excess(x, gradient, l1), 0)
+        return xp.where(allowed, excess(x, gradient, l1, region, diagonal), 0)
 
     def step(state: Any) -> Any:
         count, x, gradient, pull, damping = state
-        marked = allowed & ((x != 0) | (l1 == 0) | (xp.abs(pull) > slack))
+        urgent, kinked = xp.abs(pull) > slack, (x == 0) & (l1 != 0)
+        if region is None:
+            face = Face(allowed & (~kinked | urgent))
+        else:
+            face = region.face(x, kinked | ~allowed, -pull / _positive(diagonal), urgent)
         signs = xp.where(l1 == 0, 0, xp.where(x != 0, xp.sign(x), -xp.sign(pull)))
-        move = -_solve_marked(hessian, l2 + damping * diagonal + float(np.finfo(x.dtype).tiny), marked, pull)
+        matrix, slope = face.restrict(hessian), gradient + l1 * signs
+        added = face.square().fold(l2 + damping * diagonal) + float(np.finfo(x.dtype).tiny)
+        move = -face.extend(_solve_marked(matrix, added, face.free, face.fold(slope)))
         crossings = xp.where((x != 0) & (signs * move < 0), -x / move, xp.inf)
-        lengths = xp.append(xp.asarray(LENGTHS, x), xp.minimum(crossings.min(), 1))[:, None]
+        first = xp.minimum(crossings.min(), 1)
+        if region is not None:
+            first = xp.minimum(first, xp.where((walls := region.crossings(x, move)) > 0, walls, 1).min())
+        lengths = xp.append(xp.asarray(LENGTHS, x), first)[:, None]
         trials = xp.where((lengths >= crossings) | ((x == 0) & (signs * move < 0)), 0, x + lengths * move)
+        trials = trials if region is None else region.project(trials, _positive(diagonal))
 
         def best_of(count: int) -> tuple[Array, ...]:
             changes = trials[:count] - x
             shifts = dot(changes, hessian) + changes * l2
-            # No trial changes a sign, so along each the ℓ₁ term is linear.
-            gains = (changes * (xp.where(marked, gradient + l1 * signs, 0) + shifts / 2)).sum(1)
+            # While no sign changes, the ℓ₁ term is linear. Only the pooling of a chain can change one.
+            turned = 0 if region is None else (l1 * (xp.abs(trials[:count]) - signs * trials[:count])).sum(1)
+            gains = (changes * (slope + shifts / 2)).sum(1) + turned
             best = xp.where(xp.isfinite(gains), gains, xp.inf).argmin()
             return gains[best], lengths[best, 0], trials[best], shifts[best]
 
         full = best_of(1)
-        gain, length, trial, shift = when(~(full[0] < (pull * move).sum() / 8), lambda: best_of(len(lengths)), full)
+        gain, length, trial, shift = when(~(full[0] < (slope * move).sum() / 8), lambda: best_of(len(lengths)), full)
         better = gain < 0
         length = xp.where(better, length, 0)
         damping = xp.select([length < 0.1, length >= 0.5], [xp.maximum(10 * damping, 1e-4), damping / 100], damping)
@@ -98,4 +125,5 @@ def minimise_model(
     shift = dot(guess - x, hessian) + (guess - x) * l2
     better = ((guess - x) * (gradient + shift / 2) + l1 * (xp.abs(guess) - xp.abs(x))).sum() < 0
     x, gradient = xp.where(better, guess, x), xp.where(better, gradient + shift, gradient)
-    return while_loop(unfinished, step, (0, x, gradient, violations(x, gradient), xp.asarray(least, x)))[1]
+    _, x, _, pull, _ = while_loop(unfinished, step, (0, x, gradient, violations(x, gradient), xp.asarray(least, x)))
+    return x, pull

@@ -1,0 +1,159 @@
+"""Intervals from the profile likelihood: the values of one parameter that a likelihood-ratio test does not reject.
+
+The signed root of that test's statistic is nearly linear in the value, so a secant search needs about two fits an end.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import custom_jvp, ratio
+from jaxglm.basics.control import map_first, while_loop
+from jaxglm.basics.placement import beside
+from jaxglm.basics.precision import dot, epsilon
+from jaxglm.basics.status import arrived
+from jaxglm.fitting.refits import Refit, Refitter, on_own_rows, reproduces
+from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.fitted import Fitted
+from jaxglm.inference.likelihood_ratio import chi_squared, gain
+from jaxglm.inference.predicting import read_rows
+from jaxglm.inference.tails import critical_value
+from jaxglm.inference.tests import model_df, refuse_constrained, refuse_penalised
+from jaxglm.inference.wald import read_level
+
+MAX_FITS = 50
+#: An end that is not within so many times the Wald interval's half-width is infinite.
+FARTHEST = 1e4
+
+
+def profile_interval(
+    result: Estimates,
+    X: Any,
+    y: Any = None,
+    level: Any = 0.95,
+    *,
+    terms: Any = None,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+) -> Any:
+    """Profile-likelihood intervals, as R's `confint` gives: `params`' shape with a last axis for the two ends.
+
+    A diverging parameter has an infinite end, or two. Under `Firth()` the penalised likelihood is profiled. An aliased
+    parameter, and an end that could not be found, are NaN. It has no derivatives.
+
+    Args:
+        result: A fit without a penalty or with Firth's, or a batch of them.
+        X: The rows that it was fitted to. A table supplies the other arguments as for `residuals`.
+        terms: The labels of the terms or parameters that are wanted, if not all. The others are NaN.
+
+    Examples:
+        >>> import jaxglm
+        >>> x, y = [0, 0, 1, 1], [1, 3, 5, 7]
+        >>> jaxglm.profile_interval(jaxglm.fit(x, y, jaxglm.Poisson()), x, y)[1].round(3)
+        array([0.044, 2.373])
+    """
+    refuse_penalised(result, "profile interval", ("Firth",))
+    refuse_constrained(result, "profile interval")
+    rows = np.arange(len(result.names))
+    wanted = np.isin(rows, rows if terms is None else result.rows_of(terms, "terms"))
+    data = read_rows(result, X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
+    return on_own_rows(_intervals, result, data, (wanted, 0), (beside(result.params, read_level(level) * 1.0), 0))
+
+
+def _intervals(fitted: Fitted, wanted: Array, level: Array) -> tuple[Array, Array]:
+    fitted, level = _constant(fitted), _constant(level)
+    refitter = Refitter.of(fitted._replace(data=fitted.data._replace(X=fitted.data.X.uncentred())))
+    full, objective = refitter.run(refitter.start_from(fitted.result)), refitter.problem.objective
+    right, (size, width) = reproduces(full.result, fitted.result), objective.shape
+    known, critical = wanted & right & ~full.solution.aliased, critical_value(level, model_df(full.result))
+
+    def end(task: Array) -> Array:
+        place, sign = task // 2, xp.asarray(task % 2 * 2 - 1, critical)
+        return sign * _search(refitter, full, place, sign, critical, known[place // width])
+
+    ends = map_first(end, xp.arange(2 * size * width, critical)).reshape(size, width, 2)
+    ends = objective.family.decode(ends.swapaxes(1, 2)).swapaxes(1, 2) * objective.scaling.scale[:, None, None]
+    return xp.where(known[:, None, None], ends, xp.nan).reshape(*fitted.result.params.shape, 2), right
+
+
+@custom_jvp
+def _constant(tree: Any) -> Any:
+    return tree
+
+
+@_constant.defjvp
+def _constant_jvp(primals: Any, tangents: Any) -> Any:
+    raise TypeError("profile_interval has no derivatives. conf_int has.")
+
+
+def _gain(full: Refit, own: Refit) -> Array:
+    """`gain`, with Firth's penalty if there is one."""
+    if full.result.spec.penalty is None:
+        return gain(full.result, own.result)
+    # Each root is triangular, so its diagonal gives the determinant of the information.
+    before, after = (xp.abs(refit.solution.information_root.diagonal()) for refit in (full, own))
+    return gain(full.result, own.result) + 2 * xp.log(xp.where(before > 0, after / before, 1)).sum()
+
+
+class _Search(NamedTuple):
+    """Values are of the coefficient times the sign of the end, so that they rise outwards."""
+
+    fits: Array
+    upcoming: Array
+    value: Array
+    """The last that was tried."""
+    miss: Array
+    """The statistic's root there, less the critical value."""
+    theta: Array
+    inner: Array
+    outer: Array
+    done: Array
+
+
+def _search(refitter: Refitter, full: Refit, place: Array, sign: Array, critical: Array, wanted: Array) -> Array:
+    """How far outwards the flattened θ's entry at `place` can go."""
+    problem, solution, shape = refitter.problem, full.solution, full.solution.theta.shape
+    unit = (xp.arange(solution.theta.size, critical) == place).reshape(shape)
+    # The others follow it along their regression on it.
+    column = dot(solution.root, solution.root[place])
+    follow, fitted = ratio(column, column[place]).reshape(shape), ~unit & ~solution.aliased[:, None]
+    diverges = problem.objective.family.restrict(solution.diverging.astype(critical.dtype)).ravel()[place] != 0
+    centre = sign * solution.theta.ravel()[place]
+    half_width = critical * xp.sqrt(column[place] * full.result.dispersion / problem.total_weight)
+    origin, stride = xp.where(diverges, 0, centre), xp.where(diverges, 1, half_width)
+    tolerance = max(16 * epsilon(critical) ** 0.5, 1e-6) * xp.maximum(critical, 1) ** 2
+
+    def step(state: _Search) -> _Search:
+        value = state.upcoming
+        own = refitter.run(state.theta + sign * (value - state.value) * follow, fitted, sign * value * unit)
+        root = xp.sqrt(chi_squared(full.result, _gain(full, own)))
+        miss = xp.where(arrived(own.solution.status) & ~xp.isnan(root), root - critical, xp.inf)
+        inner, outer = xp.where(miss < 0, value, state.inner), xp.where(miss < 0, state.outer, value)
+        slope, furthest = (miss - state.miss) / (value - state.value), xp.maximum(2 * xp.abs(value - origin), stride)
+        move = xp.where((slope > 0) & (slope < xp.inf), -miss / slope, -xp.sign(miss) * xp.inf)
+        upcoming = value + xp.clip(move, -furthest, furthest)
+        # The secant's error is about the product of the last two misses.
+        found = (xp.abs(miss) * xp.minimum(xp.abs(state.miss), critical) <= tolerance) & (miss**2 <= tolerance)
+        upcoming = xp.select(
+            [found & xp.isfinite(move), found, (upcoming > inner) & (upcoming < outer)],
+            [value + move, value, upcoming],
+            (inner + outer) / 2,
+        )
+        # If the same rows run off without it, no value of it costs anything.
+        flat = diverges & (solution.gone is not None and (own.solution.gone == solution.gone).all())
+        endless = flat | (inner > origin + FARTHEST * stride)
+        theta = xp.where(miss < xp.inf, own.solution.theta, xp.nan)
+        return _Search(
+            state.fits + 1, xp.where(endless, xp.inf, upcoming), value, miss, theta, inner, outer, found | endless
+        )
+
+    runs_off, far = diverges & (sign * solution.escape.ravel()[place] > 0), xp.full_like(critical, xp.inf)
+    # With no error at all, the interval is the estimate.
+    first = xp.select([runs_off, diverges], [far, origin], centre + half_width)
+    miss, inner = xp.where(diverges, xp.nan, -critical), xp.where(diverges, -far, centre)
+    initial = _Search(np.int32(0), first, centre, miss, solution.theta, inner, far, runs_off | ~wanted | ~(stride > 0))
+    last = while_loop(lambda state: ~state.done & (state.fits < MAX_FITS), step, initial)
+    return xp.where(last.done, last.upcoming, xp.nan)

@@ -1,0 +1,85 @@
+"""A fitted model fitted again to its own rows, with some of its coefficients held."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import stop_gradient
+from jaxglm.basics.precision import epsilon
+from jaxglm.basics.status import settled
+from jaxglm.data.arguments import Data
+from jaxglm.fitting.call import with_estimates
+from jaxglm.fitting.statistics import build_result
+from jaxglm.inference.estimates import Estimates, Spec
+from jaxglm.inference.fitted import Fitted, on_rows
+from jaxglm.inference.likelihood_ratio import gain, lack_of_fit
+from jaxglm.objective.posing import Problem, pose
+from jaxglm.optimum.effort import Effort
+from jaxglm.optimum.methods import Method, method_for
+from jaxglm.optimum.solution import Solution
+from jaxglm.penalties import Firth
+from jaxglm.solvers import Newton
+
+#: A deviance's error is the square of the coefficients', which after the last step is the square of this.
+TOLERANCE = 1e-3
+#: A result whose χ² from its rows' optimum is above this was not fitted to them.
+STRAY = 1e-2
+
+
+class Refit(NamedTuple):
+    result: Estimates
+    """It has no covariance and no null deviance."""
+    solution: Solution
+
+
+class Refitter(NamedTuple):
+    problem: Problem
+    spec: Spec
+    method: Method
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> "Refitter":
+        spec, penalty = fitted.result.spec._replace(cov=None), Firth() if fitted.result.spec.penalty else None
+        method = method_for(penalty, spec.estimated_overdispersion, spec.two_starts, Effort(True))
+        return cls(pose(fitted.data, fitted.result.family, penalty, spec.intercept), spec, method)
+
+    def start_from(self, result: Estimates) -> Array:
+        """A result's θ, or NaN for none."""
+        objective = self.problem.objective
+        theta = objective.scaling.from_params(objective.family.encode(result.params.reshape(len(result.params), -1)))
+        return xp.where(result.diverging.any(), xp.nan, stop_gradient(theta))
+
+    def run(self, start: Array, fitted: Array | None = None, held: Array | None = None) -> Refit:
+        """The fit of only the coefficients marked `fitted`, (P, K). The others are zero, or as in `held`."""
+        objective = self.problem.objective._replace(fitted=fitted)
+        if held is not None:
+            objective = objective._replace(
+                rows=objective.rows._replace(offset=objective.with_offset(objective.product(held)))
+            )
+        # The rounds of the other methods end without a last step.
+        solver = Newton(tol=None if self.spec.estimated_overdispersion or self.spec.penalty else TOLERANCE)
+        problem = self.problem._replace(objective=objective)
+        family, solution = self.method.find(*stop_gradient((problem, solver, start)))
+        problem, no_null = with_estimates(problem, family, self.spec), xp.full((), xp.nan, start)
+        return Refit(build_result(problem, solution, self.method, self.spec, None, no_null), solution)
+
+
+def reproduces(refit: Estimates, result: Estimates) -> Array:
+    """Whether a result is the optimum of the rows on which it was fitted again."""
+    scale = xp.abs(lack_of_fit(result)) + epsilon(result.params) ** 0.5 * result.null_deviance
+    near = ~(xp.abs(gain(refit, result)) > STRAY * result.dispersion + epsilon(result.params) ** 0.6 * scale)
+    return near & settled(refit.status) & (xp.abs(refit.n_obs - result.n_obs) <= 1e-5 * result.n_obs)
+
+
+def on_own_rows(function: Callable[..., Any], result: Estimates, data: Data, *others: tuple[Any, int]) -> Any:
+    """`on_rows` of a function that also returns whether it `reproduces` the result. One eager model must."""
+    output, reproduced = on_rows(function, result, data, *others)
+    if not isinstance(reproduced, jax.core.Tracer) and not result.batch_shape and not reproduced:
+        raise ValueError(
+            "The model is not at an optimum of these rows, inside the link's domain. Pass the X, y, weights and offset "
+            "that it was fitted to, and check that it converged."
+        )
+    return output

@@ -1,0 +1,127 @@
+"""What one variable does to the mean, through all the terms that hold it, averaged over some rows."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxglm.algebra.designs import Design
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import ratio
+from jaxglm.basics.kernels import over_rows
+from jaxglm.basics.precision import epsilon
+from jaxglm.basics.rowwise import by_row, where_rows
+from jaxglm.data.arguments import Data, is_table
+from jaxglm.families import Family
+from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.fitted import Fitted, on_any_rows, on_rows
+from jaxglm.inference.predicting import read_rows, require_given
+from jaxglm.inference.variables import as_contrast, column_of
+from jaxglm.inference.wald import Contrast
+
+
+def margins(
+    result: Estimates,
+    X: Any,
+    variable: Any,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+    extrapolate: str = "raise",
+) -> Contrast:
+    """The average marginal effect on the mean: its slope in a number, or each level's difference from the reference.
+
+    It follows the variable through splines, transforms, interactions and a formula's offset. Each row counts by its
+    weights, which a table supplies as for `residuals`.
+
+    Args:
+        result: A fit, or a batch of them. Without a covariance, the errors are NaN.
+        X: The rows to average over.
+        variable: A column's name, or for an array its number. A factor such as `cut(age, 3)` is named as a term.
+
+    Examples:
+        >>> import jaxglm
+        >>> data = {"claims": [1, 3, 5, 7], "area": ["rural", "rural", "urban", "urban"]}
+        >>> margin = jaxglm.margins(jaxglm.fit_formula("claims ~ area", data, jaxglm.Poisson()), data, "area")
+        >>> margin.names, margin.estimate.round(6), margin.se.round(6)
+        (('area[urban]',), array([4.]), array([2.]))
+    """
+    arrays = {"weights": weights, "freq_weights": freq_weights, "offset": offset}
+    if result.encoding is None or not is_table(X):
+        data, (name, column) = read_rows(result, X, **arrays), column_of(result, variable)
+        slope, places = Data.read(np.ones((data.X.n_rows, 1))), np.array([column])
+        return as_contrast(result, name, None, *on_rows(_average_slope, result, data, (slope, 0), (places, 0)))
+    from jaxglm.data.tables import Subject, Varied
+
+    subject = Subject.of(result.encoding, variable)
+    varied = Varied.read(result.encoding, subject, X, arrays, result.spec.drop_missing, extrapolate)
+    name, levels, (design, arrays) = subject.name, varied.levels, varied.as_given()
+    require_given(result, arrays)
+    data = Data.read(design, result.classes, **arrays)
+    if levels is None:
+        design, places, shift = varied.slopes()
+        slope = Data.read(design, offset=shift)
+        return as_contrast(result, name, None, *on_rows(_average_slope, result, data, (slope, 0), (places, 0)))
+    if len(levels) < 2:
+        raise ValueError(f"{name!r} has only the level {levels[0]!r}, so there is nothing to compare it with.")
+    averages = []
+    for design, shift in varied.at(levels):
+        own = data._replace(X=design, offset=data.offset + shift if shift.any() else data.offset)
+        averages.append(on_any_rows(_average_mean, result, own)[0])
+    axis = len(result.batch_shape)
+    changes = (xp.concatenate([own - first for own in others], axis) for first, *others in zip(*averages))
+    return as_contrast(result, name, levels[1:], *changes)
+
+
+def _average_mean(fitted: Fitted) -> tuple[Array, Array]:
+    (means, _), (slopes, _) = _kernel(fitted, xp.zeros_like(fitted.eta))
+    gradient = _with_intercept(fitted, slopes)
+    return _average(fitted, means).sum(0), gradient.reshape(len(gradient), -1)
+
+
+def _average_slope(fitted: Fitted, slope: Data, places: Array) -> tuple[Array, Array]:
+    result = fitted.result
+    places, design = places + result.spec.intercept, slope.X.centred(xp.zeros((2, len(places)), fitted.eta))
+    rate = design.matvec(xp.nan_to_num(result.params)[places])
+    rate = where_rows(fitted.present, rate if slope.offset is None else rate + by_row(slope.offset, rate), 0)
+    (_, values), (slopes, bends) = _kernel(fitted, rate)
+    gradient = xp.add_at(_with_intercept(fitted, bends), (slice(None), places), _gradient(fitted, slope.X, slopes))
+    return _average(fitted, values).sum(0), gradient.reshape(len(gradient), -1)
+
+
+def _mean_along(family: Family, eta: Array, rate: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """A row's mean and its slope while η changes at this rate, and the derivatives of both in η."""
+
+    def both(eta: Array) -> tuple[Any, Any]:
+        return (pair := jax.jvp(family.row_mean, (eta,), (rate,))), pair
+
+    return jax.jacfwd(both, has_aux=True)(eta)[::-1]
+
+
+def _kernel(fitted: Fitted, rate: Array) -> Any:
+    rank = len(fitted.result.family.eta_shape)
+    return over_rows(_mean_along, fitted.result.family, (where_rows(fitted.present, fitted.eta, 1), rate), (rank, rank))
+
+
+def _average(fitted: Fitted, values: Array) -> Array:
+    """Each row's values as its share of their average, (n, m)."""
+    total = fitted.weighted(xp.full(len(values), 1, values), repeated=True).sum()
+    values = ratio(fitted.weighted(values, repeated=True), total).reshape(len(values), -1)
+    # Where a row has run off under separation, what is left of its slope would deny the average its error.
+    lost = fitted.result.diverging.any() & (xp.abs(values) < epsilon(values) ** 0.5 * xp.abs(values).mean())
+    return xp.where(lost, 0, values)
+
+
+def _gradient(fitted: Fitted, design: Design, slopes: Array) -> Array:
+    """That of the average of a function of each row, (m, p, K′), from its slopes in η."""
+    sums = design.centred(xp.zeros((2, design.n_columns), slopes)).rmatvec(_average(fitted, slopes))
+    return sums.reshape(len(sums), -1, fitted.eta[0].size).swapaxes(0, 1)
+
+
+def _with_intercept(fitted: Fitted, slopes: Array) -> Array:
+    gradient = _gradient(fitted, fitted.data.X, slopes)
+    if not fitted.result.spec.intercept:
+        return gradient
+    return xp.concatenate([_average(fitted, slopes).sum(0).reshape(len(gradient), 1, -1), gradient], 1)
