@@ -71,6 +71,7 @@ def minimise_model(
     allowed: Array,
     slack: Array,
     guess: Array,
+    *,
     region: Region | None = None,
 ) -> tuple[Array, Array]:
     """Minimise gᵀd + ½dᵀ(H + diag l2)d + Σ l1·|x + d| over the `allowed` coordinates. Returns x + d and its `excess`.

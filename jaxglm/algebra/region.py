@@ -97,7 +97,7 @@ class Region(NamedTuple):
     low: Array
     high: Array
     chains: Chains
-    spare: Array | None = None
+    spare: Array = None
     """The aliased coefficients. They stay at zero unless a constraint on another makes it worth their moving."""
 
     def tightened(self) -> "Region":

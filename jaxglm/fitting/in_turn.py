@@ -7,7 +7,7 @@ models that ask for more effort are gathered and fitted afterwards.
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -82,6 +82,12 @@ def _rounded(results: FitResult, mode: Mode) -> FitResult:
     return mode.cast_floats(results._replace(remainder=finite - finite.astype(mode.dtype)))
 
 
+@lru_cache
+def _hard_models(*kind: Any) -> list[int]:
+    """A counter of those that the process has met."""
+    return [0]
+
+
 def _padded(array: np.ndarray, size: int) -> np.ndarray:
     return array[np.minimum(np.arange(size), len(array) - 1)]
 
@@ -104,7 +110,7 @@ class InTurn:
         queue = [(first, np.arange(self.batch.size))]
         with showing(Progress(self.batch.size, "model", progress)) as bar:
             for effort, pending in queue:
-                if not self.mode.compiled or (effort != first and self.batch.suits_host(self.spec, len(pending))):
+                if not self.mode.compiled or (effort != first and self._host_is_quicker(effort, len(pending))):
                     chunks = self._by_host(pending)
                 else:
                     size = self.size if effort == first else max(self.size // HARD_SHARE, 1)
@@ -116,6 +122,14 @@ class InTurn:
                 asked = self.statuses[pending]
                 queue += [(effort.after(status), pending[asked == status]) for status in np.unique(asked[asked < 0])]
         return self.stored if self.mode.numpy else jax.device_put(self.stored), self.statuses, self.flags
+
+    def _host_is_quicker(self, effort: Effort, count: int) -> bool:
+        """For so many more hard models. Once it has spent on their kind what compiling takes, the program is due."""
+        hosted = _hard_models(
+            self.spec, effort, jax.tree.structure(self.batch.shared), self.batch.whole.sizes(self.spec)
+        )
+        hosted[0] += count
+        return self.batch.suits_host(self.spec, hosted[0])
 
     def _by_program(self, pending: np.ndarray, effort: Effort, size: int) -> Iterator[tuple[np.ndarray, Any]]:
         mode = self.mode

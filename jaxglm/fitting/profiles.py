@@ -26,6 +26,8 @@ from jaxglm.inference.wald import read_level
 MAX_FITS = 50
 #: An end that is not within so many times the Wald interval's half-width is infinite.
 FARTHEST = 1e4
+#: In standard errors.
+NUDGE = 0.1
 
 
 def profile_interval(
@@ -126,9 +128,15 @@ def _search(refitter: Refitter, full: Refit, place: Array, sign: Array, critical
     origin, stride = xp.where(diverges, 0, centre), xp.where(diverges, 1, half_width)
     tolerance = max(16 * epsilon(critical) ** 0.5, 1e-6) * xp.maximum(critical, 1) ** 2
 
+    nudge = xp.zeros_like(follow)
+    if refitter.spec.penalty is not None:
+        # Firth's penalty is not convex, and in symmetric data each fit would otherwise stay on a saddle.
+        arbitrary = xp.asarray(np.cos(np.arange(len(column))), column)
+        nudge = NUDGE * xp.rsqrt(problem.total_weight) * dot(solution.root, arbitrary)[:, None]
+
     def step(state: _Search) -> _Search:
         value = state.upcoming
-        own = refitter.run(state.theta + sign * (value - state.value) * follow, fitted, sign * value * unit)
+        own = refitter.run(state.theta + sign * (value - state.value) * follow + nudge, fitted, sign * value * unit)
         root = xp.sqrt(chi_squared(full.result, _gain(full, own)))
         miss = xp.where(arrived(own.solution.status) & ~xp.isnan(root), root - critical, xp.inf)
         inner, outer = xp.where(miss < 0, value, state.inner), xp.where(miss < 0, state.outer, value)

@@ -69,7 +69,7 @@ def _test_terms(result: Estimates, X: Any, arguments: dict[str, Any], names: lis
     return TermTests(tuple(names), test, models, sequential, model_df(result) is not None, result.backend)
 
 
-def _smaller_fits(fitted: Fitted, kept: Array) -> tuple[Estimates, Models, Array, Array, Array]:
+def _smaller_fits(fitted: Fitted, kept: Array) -> tuple[Any, ...]:
     """The full model, and for each of the masks (T, P) a model, its χ² and its df. Last, whether the rows are right."""
     refitter = Refitter.of(fitted)
     full, solution = refitter.run(refitter.start_from(fitted.result))

@@ -121,7 +121,7 @@ class Estimates(Node):
 
     def rows_of(self, labels: Any, what: str) -> list[int]:
         """The rows of `params` for one label or several, each of a term or of a single parameter."""
-        known = {name: [j] for j, name in enumerate(self.names)} | self.terms
+        known = self.terms | {name: np.array([j]) for j, name in enumerate(self.names)}
         keys = [labels] if isinstance(labels, str) else labels
         return list(dict.fromkeys(int(j) for key in keys for j in known[find_label(key, known, what)]))
 

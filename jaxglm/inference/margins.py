@@ -82,12 +82,15 @@ def _average_mean(fitted: Fitted) -> tuple[Array, Array]:
 
 
 def _average_slope(fitted: Fitted, slope: Data, places: Array) -> tuple[Array, Array]:
-    result = fitted.result
-    places, design = places + result.spec.intercept, slope.X.centred(xp.zeros((2, len(places)), fitted.eta))
-    rate = design.matvec(xp.nan_to_num(result.params)[places])
+    """`slope` has the derivatives of the offset, and of the design's columns at these `places`."""
+    places, (design, scale) = places + fitted.result.spec.intercept, _finite(fitted, slope.X)
+    coefficients = xp.nan_to_num(fitted.result.params)[places]
+    rate = design.matvec(coefficients / by_row(scale, coefficients))
     rate = where_rows(fitted.present, rate if slope.offset is None else rate + by_row(slope.offset, rate), 0)
     (_, values), (slopes, bends) = _kernel(fitted, rate)
-    gradient = xp.add_at(_with_intercept(fitted, bends), (slice(None), places), _gradient(fitted, slope.X, slopes))
+    gradient = xp.add_at(
+        _with_intercept(fitted, bends), (slice(None), places), _gradient(fitted, design, scale, slopes)
+    )
     return _average(fitted, values).sum(0), gradient.reshape(len(gradient), -1)
 
 
@@ -114,14 +117,20 @@ def _average(fitted: Fitted, values: Array) -> Array:
     return xp.where(lost, 0, values)
 
 
-def _gradient(fitted: Fitted, design: Design, slopes: Array) -> Array:
+def _finite(fitted: Fitted, design: Design) -> tuple[Design, Array]:
+    """A design whose absent rows hold no NaN, and the scale that its columns have been given."""
+    design, scaling, _ = design.standardised(fitted.present, False)
+    return design, scaling.scale
+
+
+def _gradient(fitted: Fitted, design: Design, scale: Array, slopes: Array) -> Array:
     """That of the average of a function of each row, (m, p, K′), from its slopes in η."""
-    sums = design.centred(xp.zeros((2, design.n_columns), slopes)).rmatvec(_average(fitted, slopes))
-    return sums.reshape(len(sums), -1, fitted.eta[0].size).swapaxes(0, 1)
+    sums = design.rmatvec(_average(fitted, slopes)) / scale[:, None]
+    return sums.reshape(len(sums), slopes[0].size // fitted.eta[0].size, fitted.eta[0].size).swapaxes(0, 1)
 
 
 def _with_intercept(fitted: Fitted, slopes: Array) -> Array:
-    gradient = _gradient(fitted, fitted.data.X, slopes)
+    gradient = _gradient(fitted, *_finite(fitted, fitted.data.X), slopes)
     if not fitted.result.spec.intercept:
         return gradient
     return xp.concatenate([_average(fitted, slopes).sum(0).reshape(len(gradient), 1, -1), gradient], 1)

@@ -79,7 +79,7 @@ def pose(
             matrix = harmless.quadratic(design, scaling, shares)
     baseline = stop_gradient(family).guess(*stop_gradient((y, shares)))
     objective = Objective(design, scaling, family, Rows(y, shares, offset, present), baseline, matrix)
-    objective = objective._replace(region=constraints and constraints.region(scaling))
+    objective = objective._replace(region=None if constraints is None else constraints.region(scaling))
     valid = valid & holds(family) & holds(penalty) & holds(constraints)
     intact = None if unweighted else intact & exposed & finite_X
     total, n_obs = (weights * counts).sum(), where_rows(weights > 0, counts, 0).sum()

@@ -104,7 +104,7 @@ def inside_region(objective: Objective, gram: Array | None, theta: Array) -> Arr
     x, norms = region.project(wanted), xp.sqrt(xp.diagonal(gram))
     slack = epsilon(x) ** 0.4 * norms * xp.abs(norms * (x - wanted)).max()
     own = region.holding(region.spare & (x == 0) & ~region.chained, x)
-    return minimise_model(gram, zeros, dot(gram, x - wanted), x, zeros, zeros == 0, slack, x, own)[0][:, None]
+    return minimise_model(gram, zeros, dot(gram, x - wanted), x, zeros, zeros == 0, slack, x, region=own)[0][:, None]
 
 
 def inside_domain(objective: Objective, basis: Array, theta: Array, gram: Array | None = None) -> Array:

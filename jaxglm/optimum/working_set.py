@@ -234,7 +234,7 @@ def _newton(objective: Objective, units: Units, terms: _Terms, point: Point, hes
         # There is no use in solving the model much better than it describes the loss.
         aim = slack * xp.maximum(0.5, 1e-4 * current)
         vectors = (x.ravel() for x in (l2, gradient, point.theta, l1, allowed, aim, guess))
-        theta = minimise_model(with_penalty(hessian, shrinkage.matrix), *vectors, region)[0].reshape(l1.shape)
+        theta = minimise_model(with_penalty(hessian, shrinkage.matrix), *vectors, region=region)[0].reshape(l1.shape)
         trial, move = Point.at(objective, theta), theta - point.theta
 
         def searched() -> tuple[Point, Array]:

@@ -173,7 +173,7 @@ def _constrained_minimum(
 
     def stage(i: Array, last: tuple[Array, Array]) -> tuple[Array, Array]:
         own = region.holding(~free & (~spare | ((i == 0) & (x == 0))), x)
-        return minimise_model(hessian, zeros, gradient, x, zeros, zeros == 0, slack, last[0], own)
+        return minimise_model(hessian, zeros, gradient, x, zeros, zeros == 0, slack, last[0], region=own)
 
     target, pull = fori_loop(0, 1 + spare.any(), stage, (x, pull))
     return target, (xp.abs(pull) <= 16 * slack).all()

@@ -51,7 +51,7 @@ def rows_and_models(kind):
     else:
         Y = y.reshape(-1, 100)
         batch = jaxglm.fit_many(X[:100, :2], jax.device_put(Y, sharding), jaxglm.Poisson())
-        assert batch.params.sharding.shard_shape(batch.params.shape) == (500, 3)
+        assert batch.params.sharding.shard_shape(batch.params.shape) == (len(Y) // 4, 3)
         assert_optimum(X[:100, :2], Y[-1], np.asarray(batch.params)[-1])
 
 

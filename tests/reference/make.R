@@ -72,6 +72,27 @@ trials <- list(params = coef(fit), aic = AIC(fit), residuals = residuals(fit), w
 two_way <- vcovCL(glm(counts ~ X, poisson, control = control), data.frame(clusters, weights))
 stopifnot(min(eigen(two_way)$values) < 0)
 
+# Terms. R's drop1 estimates a dispersion otherwise than its anova does, so its scaled deviances are kept.
+table$g <- letters[1 + seq_len(n) %% 3]
+table$a <- amounts
+by_terms <- function(formula, family) {
+  fit <- glm(formula, family, table, weights = k, control = control)
+  known <- fit$family$family %in% c("binomial", "poisson")
+  dropped <- drop1(fit, test = "Chisq")
+  added <- anova(fit, test = if (known) "Chisq" else "F")
+  list(
+    formula = deparse(formula), drop1 = c(list(names = rownames(dropped)), setNames(dropped, c("df", "deviance", "aic", "scaled", "pvalue"))),
+    anova = list(names = rownames(added), df = added$Df, deviance = added$`Resid. Dev`, pvalue = added[[ncol(added)]]),
+    profile = suppressMessages(confint(profile(fit, del = 0.05, maxsteps = 200)))
+  )
+}
+library(MASS)
+term_tests <- list(
+  poisson = by_terms(y ~ bs(x, df = 4) + g * z + offset(log(w)), poisson),
+  gamma = by_terms(a ~ g + x + g:z, Gamma("log")),
+  probit = by_terms(I(s > 3) ~ 0 + x + z, binomial("probit"))
+)
+
 json <- function(x) {
   if (is.list(x)) return(paste0("{", paste0('"', names(x), '": ', sapply(x, json), collapse = ",\n"), "}"))
   if (is.matrix(x)) return(paste0("[", toString(apply(x, 1, json)), "]"))
@@ -80,5 +101,6 @@ json <- function(x) {
 }
 inputs <- list(version = R.version.string, X = X, weights = weights, offset = offset, clusters = clusters, extra = extra)
 writeLines(json(c(inputs, list(
-  models = lapply(models, describe), table = table, new = new, formulas = formulas, trials = trials, two_way = two_way
+  models = lapply(models, describe), table = table, new = new, formulas = formulas, trials = trials, two_way = two_way,
+  terms = term_tests
 ))), "r.json")

@@ -16,7 +16,7 @@ def derivative(function: Callable[[np.ndarray, np.ndarray], np.ndarray], x: np.n
     They are one-sided at the edge of its domain, and NaN where they grow as the step shrinks, as at a jump.
     """
     here, spread = function(x, rows), x[rows].std() or np.abs(x[rows]).max() or 1
-    slopes, least, pending, first = np.zeros_like(here), np.full(len(x), np.inf), rows, None
+    slopes, least, pending, changes = np.zeros_like(here), np.full(len(x), np.inf), rows, []
 
     def difference(step: float) -> np.ndarray:
         ends = []
@@ -28,11 +28,11 @@ def derivative(function: Callable[[np.ndarray, np.ndarray], np.ndarray], x: np.n
     with np.errstate(all="ignore"):
         for step in np.multiply(STEPS, spread):
             wide, narrow = difference(step), difference(step / 2)
-            change = np.abs(wide - narrow).max(1)
+            changes.append(change := np.abs(wide - narrow).max(1))
             rounding = 16 * np.finfo(float).eps * np.abs(here).max(1) / step
-            better, first = pending & (change < least), change if first is None else first
+            better = pending & (change < least)
             slopes[better], least[better] = narrow[better], change[better]
             if not (pending := pending & ~(change <= AGREEMENT * np.abs(narrow).max(1) + rounding)).any():
                 break
-    slopes[pending & ~(least < first / 4)] = np.nan
+    slopes[pending & ~(least < changes[0] / 4)] = np.nan
     return slopes

@@ -168,7 +168,7 @@ class Varied(NamedTuple):
 
         By the product rule a block gives one for each of its parts that changes.
         """
-        encoding, blocks, places, first = self.encoding, [], [], 0
+        encoding, blocks, places, first = self.encoding, [], list[int](), 0
         slopes = {f"∂{name}": self._slope(encoding.predictors[name]) for name in self.subject.dependents}
         for block in encoding.blocks:
             for i, part in enumerate(block):

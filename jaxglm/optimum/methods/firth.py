@@ -106,6 +106,11 @@ class FirthMethod(Method):
 
         # At first every row has the same leverage per unit of weight.
         shares = xp.full_like(objective.rows.weights, objective.shape[0])
+        if objective.fitted is not None and start is not None:
+            # A refit starts near its optimum, which may be one of several.
+            eta = objective.predictor(start)
+            near = _shares(objective, eta, _whole_root(objective, eta, ~objective.fitted[:, 0], self.effort.thorough))
+            shares = xp.where(xp.isfinite(near).all(), near, shares)
         initial = (
             np.int32(0),
             np.False_,
