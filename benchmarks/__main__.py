@@ -31,6 +31,8 @@ def main():
         "shared",
         "lasso-tall",
         "policies",
+        "monotone",
+        "drop1",
         "tall-float32",
     ]
     wanted = options.only or (sample if options.quick else names)

@@ -1,7 +1,8 @@
 """Each library's best way to fit a workload.
 
 `prepare(model, data, tol)` does what a user would do once, and returns the call to time. That call returns the
-parameters with the intercept first. Peers run at the loosest tolerance in `TOLERANCES` that is accurate enough.
+parameters with the intercept first, or what `tariffs.py` judges. Peers run at the loosest tolerance in `TOLERANCES`
+that is accurate enough.
 """
 
 import importlib.util
@@ -9,11 +10,14 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+from benchmarks import tariffs
 
 TOLERANCES = [10.0**-k for k in range(2, 13)]
 
@@ -30,6 +34,16 @@ class SelfTimed(NamedTuple):
     first: float
     warm: float
     params: np.ndarray
+
+
+@dataclass
+class Later:
+    """An answer that is worked out only when it is judged, outside the time."""
+
+    compute: Callable
+
+    def __array__(self, dtype=None, copy=None):
+        return np.asarray(self.compute(), dtype)
 
 
 def installed(package):
@@ -183,15 +197,22 @@ def lasso_path(model, data, tol):
     return fit
 
 
+def in_r(script, arguments, writers):
+    """Run a script in a folder with the files that `writers` make. It saves two times and then its answer."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, write in writers.items():
+            write(Path(folder, name))
+        command = ["Rscript", Path(__file__).with_name(script), *arguments]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        answer = np.fromfile(Path(folder, "answer"))
+    return SelfTimed(*answer[:2], answer[2:])
+
+
 def glmnet(model, data, tol):
     def fit():
-        with tempfile.TemporaryDirectory() as folder:
-            for name, array in data.items():
-                array.T.tofile(Path(folder, name))
-            script, family = Path(__file__).with_name("glmnet.R"), "gaussian" if model == "linear" else "binomial"
-            subprocess.run(["Rscript", script, family, str(tol)], cwd=folder, check=True, capture_output=True)
-            answer = np.fromfile(Path(folder, "answer"))
-        return SelfTimed(*answer[:2], answer[2:].reshape(len(data["alphas"]), -1))
+        arguments = "gaussian" if model == "linear" else "binomial", str(tol)
+        found = in_r("glmnet.R", arguments, {name: array.T.tofile for name, array in data.items()})
+        return found._replace(params=found.params.reshape(len(data["alphas"]), -1))
 
     return fit
 
@@ -210,7 +231,51 @@ def glum_ridge(model, data, tol):
     return estimator_call(estimator, data["X"], data["y"], offset=data["offset"])
 
 
+def jaxglm_monotone(model, data, tol):
+    import jaxglm
+
+    def fit():
+        result = jaxglm.fit_formula(tariffs.FORMULA, data["X"], jaxglm.Poisson(), monotone={"C(bm)": "increasing"})
+        return Later(lambda: result.predict(data["X"], kind="linear"))
+
+    return fit
+
+
+def glum_monotone(model, data, tol, by_steps):
+    """With its own constraint, or with bounds on the scale's steps, which its coordinate descent takes."""
+    from glum import GeneralizedLinearRegressor
+
+    def fit():
+        frame, offset, right = data["X"], np.log(data["X"].expo), tariffs.RIGHT
+        options = {"monotonic_constraints": {"bm": "increasing"}}
+        if by_steps:
+            steps = {f"step{j}": step * 1.0 for j, step in enumerate(tariffs.steps(frame).T)}
+            frame, right = frame.assign(**steps), " + ".join([*steps, *tariffs.TERMS[1:]])
+            options = {"lower_bounds": np.r_[np.zeros(len(steps)), np.full(11, -np.inf)], "solver": "irls-cd"}
+        estimator = GeneralizedLinearRegressor(
+            family="poisson", alpha=0, formula=f"nclaims ~ {right}", drop_first=True, gradient_tol=tol, **options
+        ).fit(frame, offset=offset)
+        return Later(lambda: estimator.linear_predictor(frame, offset=offset))
+
+    return fit
+
+
+def jaxglm_drop1(model, data, tol):
+    import jaxglm
+
+    return lambda: jaxglm.drop1(jaxglm.fit_formula(tariffs.FORMULA, data["X"], jaxglm.Poisson()), data["X"]).statistic
+
+
+def r_drop1(model, data, tol):
+    return lambda: in_r("drop1.R", [tariffs.FORMULA], {"table": data["X"].to_csv})
+
+
 CONTENDERS = {
+    "jaxglm monotone": Contender("jaxglm", jaxglm_monotone, [None]),
+    "glum monotonic": Contender("glum", partial(glum_monotone, by_steps=False), TOLERANCES[:5]),
+    "glum bounded steps": Contender("glum", partial(glum_monotone, by_steps=True), TOLERANCES[:7]),
+    "jaxglm drop1": Contender("jaxglm", jaxglm_drop1, [None]),
+    "R drop1": Contender("R:splines", r_drop1, [None]),
     "jaxglm ridge": Contender("jaxglm", jaxglm_ridge, [None]),
     "glum ridge": Contender("glum", glum_ridge),
     "jaxglm path": Contender("jaxglm", jaxglm_path, [None]),

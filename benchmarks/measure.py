@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import formulas, policies
+from benchmarks import formulas, policies, tariffs
 from benchmarks.contenders import CONTENDERS, SelfTimed
 
 #: How near the optimum an answer must be, in standard errors, or on a lasso path as a share of the strength.
@@ -23,6 +23,8 @@ CHECKED_MODELS = 500
 
 def distance(model, data, params):
     X, y, params = data["X"], data["y"], np.asarray(params, float)
+    if model in ("monotone", "drop1"):
+        return (tariffs.monotone_distance if model == "monotone" else tariffs.drop1_distance)(params, X)
     if "alpha" in data:
         return policies.distance(params, **data)
     if "alphas" in data:

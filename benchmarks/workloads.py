@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 from scipy import special
 
-from benchmarks import policies
+from benchmarks import policies, tariffs
 
 
 @dataclass(frozen=True)
@@ -139,6 +139,7 @@ def standard(shrink=1):
     )
     tall_path = f"lasso path, logistic, {n // 20:,} × 200"
     path_data = partial(sparse_truth, "logistic", n // 20, 200)
+    terms, rated = f"a tariff of {160_000 // shrink:,} policies", partial(tariffs.generated, 160_000 // shrink)
     return [
         Script("one-model", "one small model, with its summary and predictions", 160_000 // shrink, 1),
         Script("tariff", "nine models of a tariff, built up term by term", 160_000 // shrink, 1.5),
@@ -224,6 +225,18 @@ def standard(shrink=1):
             "policies",
             f"{160_000 // shrink:,} policies with 751 levels",
             partial(policies.generated, 160_000 // shrink),
+        ),
+        Workload(
+            "monotone",
+            f"{terms} with a monotone factor, from pandas",
+            "monotone",
+            rated,
+            "jaxglm monotone",
+            ("glum monotonic", "glum bounded steps"),
+            first_target=2,
+        ),
+        Workload(
+            "drop1", f"{terms} with its drop1, from pandas", "drop1", rated, "jaxglm drop1", ("R drop1",), None, 5
         ),
         Workload(
             "separated", f"{responses}, 1% separated", "poisson", partial(shared, 0.01), "jaxglm", (), baseline="shared"

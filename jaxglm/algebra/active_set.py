@@ -42,7 +42,8 @@ def _positive(curvatures: Array) -> Array:
 def _solve_marked(matrix: Array, damping: Array, marked: Array, right: Array) -> Array:
     """The solution of (A + diag damping)·x = right in the marked coordinates, and zero in the others."""
     if on_host(matrix):
-        chosen = np.flatnonzero(marked)
+        if not (chosen := np.flatnonzero(marked)).size:
+            return np.zeros_like(right)
         block = matrix.take(chosen, 0).take(chosen, 1)
         block.flat[:: len(chosen) + 1] += damping[chosen]
         return xp.set_at(np.zeros_like(right), chosen, lapack.dpotrs(cholesky(block), right[chosen], lower=True)[0])
@@ -101,16 +102,16 @@ def minimise_model(
             first = xp.minimum(first, xp.where((walls := region.crossings(x, move)) > 0, walls, 1).min())
         lengths = xp.append(xp.asarray(LENGTHS, x), first)[:, None]
         trials = xp.where((lengths >= crossings) | ((x == 0) & (signs * move < 0)), 0, x + lengths * move)
-        trials = trials if region is None else region.project(trials, _positive(diagonal))
 
         def best_of(count: int) -> tuple[Array, ...]:
-            changes = trials[:count] - x
+            points = trials[:count] if region is None else region.project(trials[:count], _positive(diagonal))
+            changes = points - x
             shifts = dot(changes, hessian) + changes * l2
             # While no sign changes, the ℓ₁ term is linear. Only the pooling of a chain can change one.
-            turned = 0 if region is None else (l1 * (xp.abs(trials[:count]) - signs * trials[:count])).sum(1)
+            turned = 0 if region is None else (l1 * (xp.abs(points) - signs * points)).sum(1)
             gains = (changes * (slope + shifts / 2)).sum(1) + turned
             best = xp.where(xp.isfinite(gains), gains, xp.inf).argmin()
-            return gains[best], lengths[best, 0], trials[best], shifts[best]
+            return gains[best], lengths[best, 0], points[best], shifts[best]
 
         full = best_of(1)
         gain, length, trial, shift = when(~(full[0] < (slope * move).sum() / 8), lambda: best_of(len(lengths)), full)

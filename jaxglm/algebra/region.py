@@ -9,6 +9,7 @@ from jaxglm.algebra.whitening import Whitening, whiten
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import ratio
+from jaxglm.basics.control import possibly
 from jaxglm.basics.precision import dot, epsilon
 
 
@@ -82,6 +83,8 @@ class Chains(NamedTuple):
 
     def ordered(self, x: Array, weights: Array, joined: Array) -> Array:
         """The weighted isotonic regression of x (..., Q), by the max-min formula (Ayer and others 1955)."""
+        if not possibly((joined & (self.gaps(x) < 0)).any()):
+            return x
         values, spans = self.values(x), self.together(joined) & np.tri(len(joined), dtype=bool).T
         weights = xp.where(spans, weights[self.columns] / self.units**2, 0)
         # The mean from a to b is taken about the value at a, so that equal values stay exactly as they are.

@@ -84,7 +84,9 @@ def solve(objective: Objective, solver: Solver, start: Array | None, valid: Arra
             xp.where(free, reference, xp.inf),
         )
     setup = Setup(free if fitted is None else free & fitted.ravel(), units, reference, thorough)
-    theta, interior = _starts(objective, sample, solver, setup, start, whitening.basis, gram, slopes)
+    theta, interior = _starts(
+        objective, None if stride is None else sample, solver, setup, start, whitening.basis, gram, slopes
+    )
 
     status = first_status((~valid, Status.INVALID_INPUT))
     run = Run(theta, status, np.int32(0), xp.zeros((theta.size, theta.size), theta))
@@ -113,8 +115,11 @@ def solve(objective: Objective, solver: Solver, start: Array | None, valid: Arra
         troubled = (status == SUSPECT) | (status == Status.STALLED)
         troubled = troubled | (valid & ~xp.isfinite(whitening.vectors.sum() + information_root.sum()))
         status = xp.where(troubled, UNFINISHED, status)
-    # A column that is aliased with one that a constraint holds may be determined after all.
-    aliased = ~whitening.kept if region is None else ~whitening.kept & ~run.root.any(0)
+    aliased = ~whitening.kept
+    if region is not None:
+        open_ = (status == Status.SEPARATED) & limit.face(run.theta, setup.free & ~separation.pinned).free
+        aliased = _undetermined(limit, run, units, gram, aliased, open_)
+        dropped = dropped & aliased.any()
     marks = aliased, separation.diverging, separation.gone, separation.freed
     found = (
         probes.mix(xp.where(marked & xp.isfinite(vectors), vectors, 0), objective.scaling)
@@ -125,9 +130,19 @@ def solve(objective: Objective, solver: Solver, start: Array | None, valid: Arra
     return Solution(run.theta, eta, status, run.n_iter, run.root, information_root, *marks, escape, barrier, *found)
 
 
+def _undetermined(limit: Objective, run: Run, units: Units, gram: Array, aliased: Array, open_: Array) -> Array:
+    """Those of the `aliased` columns, and of those that separation may leave `open_`, that constraints don't settle.
+
+    One is settled if it moves in place of a column that is held, or if the gradient presses it against a constraint.
+    """
+    noise = epsilon(gram) ** 0.4 * xp.sqrt(xp.diagonal(gram) * units.curvature * units.spread)
+    pressed = when(aliased.any(), lambda: xp.abs(limit.gradient(run.theta)[:, 0]) > noise, xp.zeros_like(aliased))
+    return ((aliased & ~(pressed & arrived(run.status))) | open_) & ~run.root.any(0)
+
+
 def _starts(
     objective: Objective,
-    sample: Objective,
+    sample: Objective | None,
     solver: Solver,
     setup: Setup,
     given: Array | None,
@@ -138,7 +153,7 @@ def _starts(
     """The θ to start from, and one inside the domain. `basis` whitens `gram`, and `slopes` are the baseline's."""
     family, region, tol = objective.family, objective.region, solver.tolerance(objective.baseline)
     free = setup.free.reshape(objective.shape)
-    theta = default_start(sample, basis)
+    theta = default_start(sample or objective, basis)
     theta = interior = theta if objective.fitted is None else xp.where(free, theta, 0)
     if family.bounded:
         theta = interior = inside_domain(objective, basis, inside_region(objective, gram, theta), gram)
@@ -147,7 +162,7 @@ def _starts(
         if solver.textbook:
             return xp.where(xp.isnan(given).any(), theta, given), interior
         theta = unless_far_off(objective, given, theta)
-    elif sample is not objective and solver.second_order and not family.bounded:
+    elif sample is not None and solver.second_order and not family.bounded:
         theta = warm_start(objective, sample, theta, setup.free, setup.units, gram, tol)
     elif solver.second_order and family.concordance and not objective.baseline.shape:
         theta = approach(objective, basis, opening_move(objective, basis, theta, slopes, setup.units.curvature), tol)
@@ -213,6 +228,10 @@ def _to_the_limit(objective: Objective, solver: Solver, setup: Setup, start: Run
         restart = select(separation.pinned.any(), _pin(limit, start.theta, separation), run.theta)
         run = run._replace(theta=restart, status=xp.where(suspect, RUNNING, run.status))
         remaining = setup._replace(free=setup.free & ~separation.pinned)
+        if limit.region is not None:
+            # A coefficient whose rows have all run off, but which a constraint keeps from following, is undetermined.
+            spare = limit.region.spare | (remaining.free & separation.pinned.any())
+            limit = limit._replace(region=limit.region._replace(spare=spare))
         # Rows that are not live add nothing, so a batch can go on sharing its weights.
         rows = limit.rows._replace(weights=objective.rows.weights)
         return minimise(limit._replace(rows=rows), solver, remaining, run, tol, ~suspect), separation

@@ -102,7 +102,7 @@ def inside_region(objective: Objective, gram: Array | None, theta: Array) -> Arr
         return theta
     wanted, zeros = theta[:, 0], xp.zeros_like(region.low)
     x, norms = region.project(wanted), xp.sqrt(xp.diagonal(gram))
-    slack = epsilon(x) ** 0.4 * norms * xp.abs(norms * (x - wanted)).max()
+    slack = epsilon(x) ** 0.5 * norms * (norms * (xp.abs(x) + xp.abs(wanted))).max()
     own = region.holding(region.spare & (x == 0) & ~region.chained, x)
     return minimise_model(gram, zeros, dot(gram, x - wanted), x, zeros, zeros == 0, slack, x, region=own)[0][:, None]
 

@@ -164,6 +164,13 @@ def test_a_lasso_with_bounds_takes_more_columns_than_rows_along_a_path():
     assert score[path.coef < 0.3].max() < 1 + 1e-5 and score[path.coef > 0].min() > 1 - 1e-5
 
 
+def test_bounds_determine_more_columns_than_rows():
+    X, y = simulate("Gaussian", n=40, p=60)
+    result, expected = jaxglm.fit(X, y, GAUSSIAN, bounds=(0, None)), optimize.nnls(X - X.mean(0), y - y.mean())[0]
+    assert_allclose(result.predict(np.eye(60)) - result.intercept, expected, atol=1e-9)
+    assert list(result.at_bound[1:]) == list(expected == 0)
+
+
 def test_bounds_are_given_by_name_or_for_each_model():
     X = FRAME[["age", "region"]]
     expected = jaxglm.fit(X, FRAME.claims, POISSON, bounds=[[0, np.inf], [-0.1, 0.1], [0.2, np.inf]]).params

@@ -1,7 +1,7 @@
 """What the categorical and sparse designs share: a few dense columns, beside many that are stored as their entries."""
 
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -258,14 +258,18 @@ class Compact(Design):
     def rmatvec(self, values: Array) -> Array:
         return self._join(self.dense.rmatvec(values), self._column_sums(values, self.values))
 
+    def _each_of(self, parts: Sequence[Callable[[Array], Array]], weights: Array) -> Iterable[Array]:
+        return [part(weights) for part in parts]
+
     def gram(self, weights: Array) -> Array:
         if weights.ndim > 1:
             return map_first(self.gram, weights.T)
-        sums, every = self._code_sums(weights, self.values, self.dense), xp.arange(self.n_codes, weights)
+        parts = partial(self._code_sums, values=self.values, across=self.dense), self.dense.gram, self.pair_sums
+        (sums, dense, pairs), every = self._each_of(parts, weights), xp.arange(self.n_codes, weights)
         squares = sums[:, 0] if self.values is None else self._code_sums(weights, self.values**2)
         # A matrix whose sum with its transpose is the whole. Only its rows are added to, which needs no copy.
-        half = xp.add_at(self.pair_sums(weights), (every, every), squares / 2)
-        half = xp.add_at(half, self.places, xp.add_at(sums[:, 1:], self.places, self.dense.gram(weights) / 2).T)
+        half = xp.add_at(pairs, (every, every), squares / 2)
+        half = xp.add_at(half, self.places, xp.add_at(sums[:, 1:], self.places, dense / 2).T)
         if self.members is not None:
             joint = slice(self.size + 1, None)
             crossed = self._by_column(half[joint].T + xp.set_at(half[:, joint], joint, 0))

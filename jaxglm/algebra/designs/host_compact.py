@@ -1,6 +1,6 @@
 """The products of categorical and sparse designs on the host, by SciPy's compressed sparse rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import jax
@@ -13,6 +13,8 @@ from jaxglm.algebra.designs.columns import NARROW
 from jaxglm.algebra.designs.compact import Compact
 from jaxglm.algebra.designs.host_dense import HostDense, Small
 from jaxglm.basics.arrays import Array, HostOnly
+from jaxglm.basics.sizes import HOST_SHARED
+from jaxglm.basics.threads import in_parallel
 
 
 class HostCompact(Compact, HostOnly):
@@ -41,6 +43,13 @@ class HostCompact(Compact, HostOnly):
     def _entry_product(self, by_code: Array) -> Array:
         return self._matrix(self.values) @ by_code
 
+    def _each_of(self, parts: Sequence[Callable[[Array], Array]], weights: Array) -> Iterable[Array]:
+        # Many dense columns share out their own blocks.
+        shared = (
+            self.dense.n_columns <= NARROW and self.n_rows * (len(self.columns) + self.dense.n_columns) > HOST_SHARED
+        )
+        return (in_parallel if shared else map)(lambda part: part(weights), parts)
+
     def _code_sums(self, weights: Array, values: Array | None, across: Design | None = None) -> Array:
         entries = self._matrix(values).T
         if across is None:
@@ -48,7 +57,8 @@ class HostCompact(Compact, HostOnly):
         assert isinstance(across, HostDense)
         # A few dense columns at a time, so that no temporary is as large as all of them.
         groups = np.array_split(np.arange(across.n_columns), across.n_columns // NARROW + 1)
-        products = (np.multiply(across.copy_columns(group).expand(), weights[:, None], order="C") for group in groups)
+        pieces = [across] if len(groups) == 1 else map(across.copy_columns, groups)
+        products = (np.multiply(piece.expand(), weights[:, None], order="C") for piece in pieces)
         return np.column_stack([entries @ weights, *(entries @ product for product in products)])
 
 

@@ -209,7 +209,11 @@ class Small(HostDense):
 
     @classmethod
     def of(cls, design: Design) -> "Small":
-        return cls(np.asfortranarray(design.expand()))
+        if not isinstance(design, HostDense):
+            return cls(np.asfortranarray(design.expand()))
+        block, rows = design.unpacked(), np.ones((design.n_rows, design.n_columns), order="F")
+        np.multiply(block.rows, 1 if block.scale is None else block.scale, out=rows[:, int(design.intercept) :])
+        return cls(rows)
 
     def cached(self, width: int = 1) -> Design:
         return self
