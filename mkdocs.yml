@@ -15,7 +15,9 @@ nav:
   - many.md
   - devices.md
   - inference.md
+  - terms.md
   - penalties.md
+  - constraints.md
   - sklearn.md
   - statuses.md
   - performance.md

@@ -147,12 +147,16 @@ def effect(
     if not numeric:
         shown = order[:: -(-len(order) // NAMED_LEVELS)]
         labels = [str(values[i]) for i in shown]
-        ax.set_xticks(x[shown], labels, parse_math=False, rotation=90 * (len(labels) * max(map(len, labels)) > 60))
+        ax.set_xticks(
+            x[shown], labels, parse_math=False, rotation=90 * (len(labels) * (1 + max(map(len, labels))) > 50)
+        )
     if width > 1:
         ax.legend()
     reference = f"{values[0]:.6g}" if numeric else values[0]
     ax.set_xlabel(curve.labels.variable, parse_math=False)
-    ax.set_ylabel(f"{'ratio to' if exponentiate else 'change in η from'} {reference}", parse_math=False)
+    ax.set_ylabel(
+        f"{'ratio to' if exponentiate else 'change in η from'} {curve.labels.variable} = {reference}", parse_math=False
+    )
     return ax.figure
 
 

@@ -87,7 +87,8 @@ def _average_slope(fitted: Fitted, slope: Data, places: Array) -> tuple[Array, A
     coefficients = xp.nan_to_num(fitted.result.params)[places]
     rate = design.matvec(coefficients / by_row(scale, coefficients))
     rate = where_rows(fitted.present, rate if slope.offset is None else rate + by_row(slope.offset, rate), 0)
-    (_, values), (slopes, bends) = _kernel(fitted, rate)
+    (means, values), (slopes, bends) = _kernel(fitted, rate)
+    values = xp.where(xp.isnan(means), xp.nan, values)
     gradient = xp.add_at(
         _with_intercept(fitted, bends), (slice(None), places), _gradient(fitted, design, scale, slopes)
     )

@@ -166,7 +166,7 @@ def propagate(result: Estimates, estimate: Array, gradient: Array) -> Any:
     se, df_resid = xp.full_like(estimate, xp.nan), wald_df(result)
     if result.spec.cov is not None:
         root, known = _spread(result, gradient, params_root(result))
-        se = xp.where(known, standard_error(result.spec, root), xp.nan)
+        se = xp.where(known & ~xp.isnan(estimate), standard_error(result.spec, root), xp.nan)
     log_pvalue = log_two_sided(estimate / se, df_resid)
     df = xp.full_like(se, xp.inf if df_resid is None else df_resid)
     return _Numbers(estimate, se, estimate / se, df, xp.exp(log_pvalue), log_pvalue)

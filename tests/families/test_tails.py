@@ -57,6 +57,13 @@ def test_poisson_tails(y):
     assert_derivatives(jaxglm.Poisson(), y, WIDE, lambda e: y * e - mp.exp(e) - mp.loggamma(y + 1))
 
 
+def test_softplus_tails():
+    def exact(e):
+        return 3 * mp.log(mean := mp.log1p(mp.exp(e))) - mean - mp.log(6)
+
+    assert_derivatives(jaxglm.Poisson("softplus"), 3, [-900, *WIDE[2:], 900], exact)
+
+
 @pytest.mark.parametrize("a, y", [(1e-12, 4), (0.7, 0), (0.7, 4), (50.0, 1e6)])
 @pytest.mark.slow
 def test_negative_binomial_tails(a, y):

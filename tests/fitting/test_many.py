@@ -44,6 +44,18 @@ def test_neither_a_new_number_of_models_nor_a_few_hard_ones_compile_anything():
     chex.assert_trees_all_close(few.params, many.params[:40], atol=1e-10)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
+def test_hard_models_that_keep_coming_get_a_program():
+    Ys, counts, statuses = responses(600)[:, :30], [], []
+    Ys[::3] = 0
+    for _ in range(4):
+        with compilations() as seen:
+            statuses.append(jaxglm.fit_many(X[:30, :1], Ys, POISSON).status)
+        counts.append(bool(seen))
+    assert counts == [True, False, True, False] and np.array_equal(statuses[0], statuses[3])
+
+
 BAD_MODELS = {
     "Poisson": (POISSON, {}),
     "softmax": (jaxglm.Multinomial(30), {"cov": "HC0"}),

@@ -173,6 +173,19 @@ def test_what_the_data_leave_open_is_nan_and_the_rest_keeps_its_error():
     assert_allclose(np.multiply(whole[:2], len(frame)), np.multiply(part[:2], len(rest)))
 
 
+def test_the_rows_that_the_fit_dropped_are_left_out():
+    frame = FRAME.assign(claims=FRAME.claims.mask(FRAME.index < 30), power=FRAME.power.mask(FRAME.index > 200))
+    result = fit("age * region + power", frame, missing="drop")
+    for function in jaxglm.margins, jaxglm.effect:
+        assert_allclose(function(result, frame, "region"), function(result, frame.dropna(), "region"))
+
+
+def test_a_family_without_a_mean_has_no_margins():
+    X, y = simulate("Poisson")
+    result = jaxglm.fit(X, y, jaxglm.CustomFamily(lambda eta, y: jnp.exp(eta) - y * eta))
+    assert np.isnan(jaxglm.margins(result, X, 0)[:2]).all()
+
+
 def test_a_penalised_fit_has_a_curve_without_a_band():
     result = fit("C(zone)", penalty=jaxglm.Differences(0.1))
     curve = jaxglm.effect(result, FRAME, "zone")

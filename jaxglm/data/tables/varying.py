@@ -78,7 +78,9 @@ class Varied(NamedTuple):
     ) -> "Varied":
         check_choice("extrapolate", extrapolate, ("raise", "clip", "extend"))
         rows, values = read(encoding, X, arguments, drop, extrapolate)
-        if not (counted := rows.present & rows.complete).any():
+        # The rows that the fit dropped stay out, though what they lack may not be needed here.
+        gaps = [missing_rows(rows.table[name]) for name in encoding.dtypes if drop and name in rows.table.names]
+        if not (counted := rows.present & rows.complete & ~np.any(gaps, 0)).any():
             raise ValueError("No row counts: each has a missing value, a weight of zero or no exposure.")
         return cls(encoding, subject, rows, values, counted)
 
