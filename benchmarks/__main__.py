@@ -33,6 +33,9 @@ def main():
         "policies",
         "monotone",
         "drop1",
+        "genes",
+        "scan",
+        "groups",
         "tall-float32",
     ]
     wanted = options.only or (sample if options.quick else names)

@@ -8,16 +8,14 @@ that is accurate enough.
 import importlib.util
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import tariffs
+from benchmarks import batches, tariffs
+from benchmarks.timing import Later, in_r
 
 TOLERANCES = [10.0**-k for k in range(2, 13)]
 
@@ -28,26 +26,10 @@ class Contender(NamedTuple):
     tolerances: list = TOLERANCES
 
 
-class SelfTimed(NamedTuple):
-    """What a call returns if it ran in another language, whose start-up must not count."""
-
-    first: float
-    warm: float
-    params: np.ndarray
-
-
-@dataclass
-class Later:
-    """An answer that is worked out only when it is judged, outside the time."""
-
-    compute: Callable
-
-    def __array__(self, dtype=None, copy=None):
-        return np.asarray(self.compute(), dtype)
-
-
 def installed(package):
-    """Whether a Python package is, or with the prefix `R:` an R package."""
+    """Whether a Python package is, or with the prefix `R:` an R package, or with `program:` a program."""
+    if package.startswith("program:"):
+        return bool(shutil.which(package.partition(":")[2]))
     if not package.startswith("R:"):
         return importlib.util.find_spec(package) is not None
     command = ["Rscript", "-e", f"library({package[2:]})"]
@@ -197,17 +179,6 @@ def lasso_path(model, data, tol):
     return fit
 
 
-def in_r(script, arguments, writers):
-    """Run a script in a folder with the files that `writers` make. It saves two times and then its answer."""
-    with tempfile.TemporaryDirectory() as folder:
-        for name, write in writers.items():
-            write(Path(folder, name))
-        command = ["Rscript", Path(__file__).with_name(script), *arguments]
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
-        answer = np.fromfile(Path(folder, "answer"))
-    return SelfTimed(*answer[:2], answer[2:])
-
-
 def glmnet(model, data, tol):
     def fit():
         arguments = "gaussian" if model == "linear" else "binomial", str(tol)
@@ -271,6 +242,13 @@ def r_drop1(model, data, tol):
 
 
 CONTENDERS = {
+    "jaxglm genes": Contender("jaxglm", batches.jaxglm_genes, [None]),
+    "edgeR": Contender("R:edgeR", batches.edger, [None]),
+    "jaxglm scan": Contender("jaxglm", batches.jaxglm_scan, [None]),
+    "plink2": Contender("program:plink2", batches.plink, [None]),
+    "jaxglm groups": Contender("jaxglm", batches.jaxglm_groups, [None]),
+    "statsmodels loop": Contender("statsmodels", batches.statsmodels_groups),
+    "glum loop": Contender("glum", batches.glum_groups, TOLERANCES[2:]),
     "jaxglm monotone": Contender("jaxglm", jaxglm_monotone, [None]),
     "glum monotonic": Contender("glum", partial(glum_monotone, by_steps=False), TOLERANCES[:5]),
     "glum bounded steps": Contender("glum", partial(glum_monotone, by_steps=True), TOLERANCES[:7]),

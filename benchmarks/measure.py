@@ -12,8 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import formulas, policies, tariffs
-from benchmarks.contenders import CONTENDERS, SelfTimed
+from benchmarks import batches, formulas, policies, tariffs
+from benchmarks.contenders import CONTENDERS
+from benchmarks.timing import SelfTimed
 
 #: How near the optimum an answer must be, in standard errors, or on a lasso path as a share of the strength.
 ACCURACY = {"float64": 1e-3, "float32": 0.05}
@@ -23,6 +24,8 @@ CHECKED_MODELS = 500
 
 def distance(model, data, params):
     X, y, params = data["X"], data["y"], np.asarray(params, float)
+    if model in batches.DISTANCES:
+        return batches.DISTANCES[model](params, **data)
     if model in ("monotone", "drop1"):
         return (tariffs.monotone_distance if model == "monotone" else tariffs.drop1_distance)(params, X)
     if "alpha" in data:
@@ -91,7 +94,7 @@ def measure(contender, model, path, dtype, tol, seconds):
             "in a warm call MB": warm_megabytes(call),
             "dense design MB": 8 * len(data["y"]) * len(params) / 2**20,
         }
-    if CONTENDERS[contender].package.startswith("R:"):
+    if CONTENDERS[contender].package.startswith(("R:", "program:")):
         del figures["peak MB"], figures["in the calls MB"]
     if "jax" in sys.modules and (memory := sys.modules["jax"].devices()[0].memory_stats()):
         figures["device MB"] = memory["peak_bytes_in_use"] / 2**20

@@ -36,7 +36,7 @@ def check_closed_forms(quick):
 def save_data(workload, path):
     """Returns the size of the data in bytes, and the number of models."""
     data = {
-        name: x.astype(workload.dtype, copy=False) if isinstance(x, np.ndarray) else x
+        name: x.astype(workload.dtype, copy=False) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x
         for name, x in workload.data().items()
     }
     size = sum(x.nbytes if isinstance(x, np.ndarray) else int(x.memory_usage().sum()) for x in data.values())

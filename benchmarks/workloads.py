@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 from scipy import special
 
-from benchmarks import policies, tariffs
+from benchmarks import batches, policies, tariffs
 
 
 @dataclass(frozen=True)
@@ -237,6 +237,34 @@ def standard(shrink=1):
         ),
         Workload(
             "drop1", f"{terms} with its drop1, from pandas", "drop1", rated, "jaxglm drop1", ("R drop1",), None, 5
+        ),
+        Workload(
+            "genes",
+            f"{8_000 // shrink:,} genes × 7 samples: overdispersions, two fits and the test",
+            "genes",
+            partial(batches.genes, 8_000 // shrink),
+            "jaxglm genes",
+            ("edgeR",),
+            2,
+            0.083,
+        ),
+        Workload(
+            "scan",
+            f"logistic scan, {models:,} variants × 5,000 people, 10 covariates",
+            "scan",
+            partial(batches.cohort, models, 5_000),
+            "jaxglm scan",
+            ("plink2",),
+            4,
+        ),
+        Workload(
+            "groups",
+            f"{1_000 // shrink:,} Poisson groups of 20 to {models:,} rows, from pandas",
+            "groups",
+            partial(batches.groups, 1_000 // shrink, models),
+            "jaxglm groups",
+            ("statsmodels loop", "glum loop"),
+            first_target=3,
         ),
         Workload(
             "separated", f"{responses}, 1% separated", "poisson", partial(shared, 0.01), "jaxglm", (), baseline="shared"

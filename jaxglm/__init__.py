@@ -19,12 +19,15 @@ from jaxglm.families import (
     QuasiPoisson,
     Tweedie,
 )
+from jaxglm.fitting.candidates import score_test
 from jaxglm.fitting.cross_validation import CrossValidation, fit_cv
 from jaxglm.fitting.formulas import fit_formula
+from jaxglm.fitting.genes import Overdispersion, estimate_overdispersion
 from jaxglm.fitting.loss import loss
 from jaxglm.fitting.many import fit_many
 from jaxglm.fitting.path import fit_path
 from jaxglm.fitting.profiles import profile_interval
+from jaxglm.fitting.scan import fit_scan
 from jaxglm.fitting.single import fit
 from jaxglm.fitting.term_tests import anova, drop1
 from jaxglm.inference import (
@@ -41,7 +44,6 @@ from jaxglm.inference import (
     likelihood_ratio_test,
     margins,
     residuals,
-    score_test,
     wald_test,
 )
 from jaxglm.links import Link
@@ -72,6 +74,7 @@ __all__ = [
     "Multinomial",
     "NegativeBinomial",
     "Newton",
+    "Overdispersion",
     "Penalty",
     "Poisson",
     "Quadratic",
@@ -94,11 +97,13 @@ __all__ = [
     "difference_matrix",
     "drop1",
     "effect",
+    "estimate_overdispersion",
     "fit",
     "fit_cv",
     "fit_formula",
     "fit_many",
     "fit_path",
+    "fit_scan",
     "leverage",
     "likelihood_ratio_test",
     "loss",

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from jaxglm.algebra.designs import Dense, Design, Sparse, for_host
+from jaxglm.algebra.designs import Bordered, Dense, Design, Sparse, for_host
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import stop_gradient
@@ -43,6 +43,15 @@ class Data(NamedTuple):
         vectors = {name: x for name, x in zip(cls._fields[2:], data[2:]) if isinstance(x, jax.Array) and x.ndim < 2}
         return data._replace(**beside(data[:2], vectors)) if vectors else data
 
+    def beside(self, candidates: Any) -> "Data":
+        """The data of a batch in which each model has one of the candidates (B, n) as its last column."""
+        if self.X.batch_shape or candidates.shape[1:] != (self.X.n_rows,):
+            raise ValueError(
+                f"extra has shape {candidates.shape[::-1]}, but it needs a column for each candidate, and X one design "
+                f"with the same {self.X.n_rows} rows."
+            )
+        return self._replace(X=Bordered(self.X, candidates))
+
     def cast(self, mode: Mode) -> "Data":
         """For the mode's route and dtype. In a batch, X may be `None`."""
         X = self.X and (self.X.cast(mode) if mode.compiled else for_host(self.X))
@@ -61,6 +70,11 @@ class Data(NamedTuple):
             _one_per_row(self.offset, "offset", n, family.eta_shape),
             jax.tree.map(lambda labels: _one_per_row(labels, "clusters", n, repeat=False), self.clusters),
         )
+
+    def take(self, rows: np.ndarray) -> "Data":
+        """Some rows of arranged data on the host."""
+        others = jax.tree.map(lambda array: array[rows], self[1:])
+        return Data(self.X.map_rows(lambda array: array[rows]), *others)
 
     def missing(self) -> Array:
         """(n,): the rows of arranged data that hold a NaN."""
@@ -92,6 +106,16 @@ def read_design(X: Any) -> Design:
     if X is None or X.ndim == 0:
         raise ValueError("X must have a row for each observation. For an intercept alone, pass np.empty((n, 0)).")
     return Dense(X[:, None] if X.ndim == 1 else X)
+
+
+def read_candidates(extra: Any, **others: Any) -> tuple[Any, Any]:
+    """Candidate columns as an array in their own dtype, and their labels if they have any. `others` have the rows."""
+    check_indexes(**others, extra=extra.iloc[:, 0] if hasattr(extra, "iloc") and extra.ndim == 2 else extra)
+    if isinstance(extra, dict):
+        return as_array(list(extra.values()), "extra").T, list(extra)
+    if (array := as_array(extra, "extra")) is None or array.ndim == 0:
+        raise ValueError("extra must have a row for each observation, and a column for each candidate.")
+    return array, getattr(extra, "column_names", getattr(extra, "columns", None))
 
 
 def read_argument(value: Any, name: str) -> Any:

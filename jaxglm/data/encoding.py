@@ -4,7 +4,7 @@ import ast
 import itertools
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -142,6 +142,14 @@ class Encoding:
     def plain(self) -> bool:
         """Whether the design is the table's own columns."""
         return self.names == tuple(self.columns)
+
+    def with_column(self, name: str) -> "Encoding":
+        """That of the design with one more column, a number."""
+        if name in (*self.names, *self.columns):
+            raise ValueError(f"The candidates' parameter is named {name!r}, so rename the table's column of that name.")
+        predictors, dtypes = self.predictors | {name: Variable.column(name)}, self.dtypes | {name: Dtype("numbers")}
+        blocks, labels = (*self.blocks, (Part(name),)), (*self.labels, name)
+        return replace(self, predictors=predictors, blocks=blocks, labels=labels, dtypes=dtypes)
 
     def flatten(self) -> dict[str, Any]:
         """In built-in types and arrays, to be saved."""

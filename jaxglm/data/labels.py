@@ -1,4 +1,4 @@
-"""Labels of rows and of clusters. They are honoured or refused, never ignored."""
+"""Labels of rows, clusters and models. They are honoured or refused, never ignored."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,6 +15,56 @@ class Crossed(NamedTuple):
 
     first: Any
     second: Any
+
+
+class ModelLabels:
+    """One for each model of a batch. Equal ones compare equal, since they are part of a result's tree structure."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = np.array(values)
+        self.values.flags.writeable = False
+
+    @classmethod
+    def of(cls, values: Any) -> "ModelLabels | None":
+        """From an index or a list of labels, any of which may be a tuple."""
+        if values is None:
+            return None
+        plain = isinstance(values, np.ndarray) or hasattr(values, "to_numpy")
+        return cls(np.asarray(values) if plain else np.fromiter(values, object))
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, ModelLabels) and np.array_equal(self.values, other.values))
+
+    def __hash__(self) -> int:
+        return hash(len(self.values))
+
+
+def take_models(batch: Any, index: Any) -> Any:
+    """Some of the models of a pytree that has `model_labels`."""
+    labels = None
+    if batch.model_labels is not None and not isinstance(index, jax.core.Tracer | int | np.integer):
+        labels = ModelLabels(batch.model_labels.values[jax.device_get(index)])
+    return jax.tree.map(lambda leaf: leaf[index], batch)._replace(model_labels=labels)
+
+
+def model_column(labels: ModelLabels | None, count: int, lines: int) -> np.ndarray:
+    """For a table with so many lines for each model: its label, or else its number."""
+    return (labels.values.ravel() if labels and labels.values.size == count else np.arange(count)).repeat(lines)
+
+
+def index_of(table: Any) -> Any:
+    """That of a pandas table with a row for each model, and otherwise `None`."""
+    return table.index if hasattr(table, "iloc") and table.ndim == 2 else None
+
+
+def check_models(labels: Any, **others: Any) -> None:
+    """Models are matched by position, so raise if other labels are the same ones in another order."""
+    for name, own in others.items():
+        known = labels is not None and own is not None
+        if known and not np.array_equal(labels, np.asarray(own)) and set(labels) == set(own):
+            raise ValueError(
+                f"{name} has the models' labels in another order, so it is unclear which belong together. Align them."
+            )
 
 
 def split_clusters(clusters: Any) -> Any:
@@ -54,11 +104,13 @@ def _indexed(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}[{i}]", part) for i, part in enumerate(value) if hasattr(part, "iloc"))
 
 
-def match_models(settings: Any, **arguments: Any) -> Any:
+def match_models(settings: Any, labels: Any, **arguments: Any) -> Any:
     """The settings with plain arrays. Raise if a series among them has the models' labels in another order."""
     if not (labelled := [leaf for leaf in jax.tree.leaves(settings) if isinstance(leaf, Labelled)]):
         return settings
     indexes = [leaf.index for leaf in labelled if leaf.index is not None]
+    for index in indexes:
+        check_models(labels, **{"A series in the family, penalty or solver": index})
     frames = {name: x.index for name, x in arguments.items() if hasattr(x, "iloc") and x.ndim == 2}
     for name, index in (*frames.items(), *(("another series", index) for index in indexes)):
         if any(set(own) == set(index) and not own.equals(index) for own in indexes):

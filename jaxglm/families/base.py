@@ -110,6 +110,15 @@ class Family(Setting):
         """A family and one η that give the best constant mean, if there is a formula for it."""
         return None
 
+    @property
+    def has_cumulants(self) -> bool:
+        """Whether it has a single η and a distribution, and can be put `in_natural_form`."""
+        return False
+
+    def in_natural_form(self, eta: Array) -> tuple["Family", Array]:
+        """This family under its canonical link, and the η that gives the same means there."""
+        return self, eta
+
     def coded(self, coding: str) -> Self:
         """This family with a redundant η's dimension fixed by a `"reference"`, `"centred"`, or left `"free"`."""
         return self

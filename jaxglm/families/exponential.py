@@ -71,6 +71,10 @@ class ExponentialFamily(UserFamily):
         return self._log_partition(eta) - (eta * self._statistic(y)).sum()
 
     @property
+    def has_cumulants(self) -> bool:
+        return not self.eta_shape and not self.estimates_dispersion
+
+    @property
     def n_margins(self) -> int:
         return 1 + sum(self.eta_shape)
 

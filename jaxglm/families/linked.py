@@ -78,6 +78,18 @@ class LinkedFamily(Family):
     def null_model(self, y: Array, weights: Array) -> tuple[Family, Array]:
         return self._replace(link=Identity()), self.interior((weights * y).sum())
 
+    @property
+    def has_cumulants(self) -> bool:
+        return self.canonical_link is not None and (self.scalable or not self.estimates_dispersion)
+
+    def in_natural_form(self, eta: Array) -> tuple[Family, Array]:
+        if self.canonical or self.canonical_link is None:
+            return self, eta
+        link, depth = as_link(self.canonical_link), 2 * self.depth(eta)
+        natural = link.predictor(self.link.mean(eta))
+        # A mean at the end of its range has an infinite natural parameter.
+        return self._replace(link=link), xp.where(xp.isinf(natural), xp.sign(natural) * depth, natural)
+
     def margins(self, y: Array, baseline: Array) -> tuple[Array, Array]:
         # The loss falls for ever towards an end of the link's range if y lies at that end or beyond.
         ends = self.link.limits(baseline)

@@ -1,12 +1,16 @@
 """A request for many models, split into what they share and what is each one's own."""
 
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import Any, Self
 
 import jax
 import numpy as np
 
+from jaxglm.algebra.designs import Bordered
 from jaxglm.basics.mode import MAX_HOST_FITS, Mode
+from jaxglm.basics.placement import beside
 from jaxglm.basics.platforms import platform
 from jaxglm.data.arguments import Data
 from jaxglm.families.user import UserFamily
@@ -16,7 +20,8 @@ from jaxglm.inference.per_model import data_axes, extra_axes
 from jaxglm.optimum.effort import Effort
 
 
-class Batch(NamedTuple):
+@dataclass(frozen=True)
+class Batch:
     shared: Request
     """With `None` for what is batched."""
     own: dict[tuple[str, ...], Any]
@@ -24,7 +29,8 @@ class Batch(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, request: Request, spec: Spec) -> tuple["Batch", Mode]:
+    def of(cls, request: Request, spec: Spec, size: int | None = None) -> tuple["Batch", Mode]:
+        """`size` is the number of models, where something other than the arrays' shapes tells it."""
         own: dict[tuple[str, ...], Any] = {}
         for path, setting in request.settings.items():
             own |= {(*path, name): getattr(setting, name) for name, count in setting.extra_axes().items() if count}
@@ -32,51 +38,69 @@ class Batch(NamedTuple):
         family, data = request.family, request.data
         counts = data_axes(data, len(family.y_shape), len(family.eta_shape))._asdict()
         own |= args | {("data", name): getattr(data, name) for name, count in counts.items() if count}
+        if isinstance(data.X, Bordered):
+            own["data", "X", "column"] = own.pop(("data", "X")).column
         if extra_axes(request.start, 1 + len(family.eta_shape)):
             own["start",] = request.start
 
-        lengths = {
-            path[-1] if path[1:2] != ("args",) else "args": len(jax.tree.leaves(x)[0]) for path, x in own.items()
-        }
-        if not own:
+        lengths = [(_title(path), len(jax.tree.leaves(x)[0])) for path, x in own.items()]
+        lengths += [] if size is None else [("the groups", size)]
+        if not lengths:
             raise ValueError("No argument has a batch axis. Give y the shape (models, rows), or use fit for one model.")
-        if len({len(jax.tree.leaves(x)[0]) for x in own.values()}) > 1 or 0 in lengths.values():
-            found = ", ".join(f"{length:,} in {name}" for name, length in lengths.items())
+        if len({length for _, length in lengths}) > 1 or not lengths[0][1]:
+            found = ", ".join(f"{length:,} in {name}" for name, length in lengths)
             raise ValueError(
                 f"The batched arguments must hold the same number of models, at least one, but there are {found}."
             )
-        return cls(merge(request, dict.fromkeys(own)), own, next(iter(lengths.values()))), mode
+        return Batch(merge(request, dict.fromkeys(own)), own, lengths[0][1]), mode
 
     @property
     def sharded(self) -> bool:
         arrays = [leaf for leaf in jax.tree.leaves((self.shared, self.own)) if isinstance(leaf, jax.Array)]
         return any(len(array.sharding.device_set) > 1 for array in arrays)
 
+    def sizes(self, spec: Spec) -> tuple[int, int, int]:
+        return self.whole.sizes(spec)
+
     def first_effort(self, spec: Spec) -> Effort:
-        return Effort.least(self.shared.selects, *self.whole.sizes(spec)[1:])
+        return Effort.least(self.shared.selects, *self.sizes(spec)[1:])
 
     def suits_host(self, spec: Spec, models: int) -> bool:
         """Whether the host would fit so many of the models sooner than a program could be compiled and run."""
         host = Mode.of(()).for_fit(*self.whole.work(spec, models))
         return not host.for_batch(models, MAX_HOST_FITS).compiled
 
+    @property
+    def inputs(self) -> int:
+        """The numbers that each model owns."""
+        return sum(leaf.size for leaf in jax.tree.leaves(self.own)) // self.size
+
     def chunk_size(self, spec: Spec) -> int:
         """How many models to fit at once, given the size of each one's inputs, working arrays and result."""
-        (n, columns, width), capacity = self.whole.sizes(spec), self.first_effort(spec).capacity
-        inputs = sum(leaf.size for leaf in jax.tree.leaves(self.own)) // self.size
-        return max(1, platform().transfer // (inputs + (n + columns) * width + ((capacity or columns) * width) ** 2))
+        (n, columns, width), capacity = self.sizes(spec), self.first_effort(spec).capacity
+        each = self.inputs + (n + columns) * width + ((capacity or columns) * width) ** 2
+        return max(1, platform().transfer // each)
 
     @property
     def whole(self) -> Request:
         return merge(self.shared, self.own)
 
-    def model(self, index: int) -> Request:
-        return merge(self.shared, jax.tree.map(lambda leaf: leaf[index], self.own))
+    def on_host(self) -> Self:
+        return replace(self, own=beside((), self.own))
+
+    def requests(self, models: np.ndarray) -> list[Request]:
+        """These models, each by itself and on the host."""
+        shared, own = beside((), (self.shared, Batch.take(self, models)))
+        return [merge(shared, jax.tree.map(itemgetter(i), own)) for i in range(len(models))]
 
     def take(self, models: np.ndarray) -> dict[tuple[str, ...], Any]:
         """What these models own."""
         index = as_index(models)
         return jax.tree.map(lambda leaf: leaf[index if isinstance(leaf, np.ndarray) else models], self.own)
+
+
+def _title(path: tuple[str, ...]) -> str:
+    return "args" if "args" in path else "extra" if path[-1] == "column" else path[-1]
 
 
 def as_index(models: np.ndarray) -> Any:
@@ -88,7 +112,7 @@ def cast_own(own: dict[tuple[str, ...], Any], mode: Mode) -> dict[tuple[str, ...
     def cast(path: tuple[str, ...], value: Any) -> Any:
         if path == ("data", "X"):
             return value.cast(mode)
-        return mode.cast(value) if path[0] in ("data", "start") and path[-1] != "clusters" else value
+        return mode.cast(value) if path[0] in ("data", "start") and path[-1] not in ("clusters", "column") else value
 
     return {path: cast(path, value) for path, value in own.items()}
 

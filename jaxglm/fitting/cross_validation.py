@@ -20,7 +20,7 @@ from jaxglm.data.labels import check_indexes
 from jaxglm.data.validity import present_rows
 from jaxglm.families import Family
 from jaxglm.fitting.folds import split
-from jaxglm.fitting.formulas import read_formula
+from jaxglm.fitting.formulas import read_model
 from jaxglm.fitting.path import DEFAULT_PENALTY, Path
 from jaxglm.fitting.request import read_call
 from jaxglm.inference.determined import apply_to_rows
@@ -100,11 +100,11 @@ def fit_cv(
     """
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
     check_indexes(X=y if isinstance(X, str) else X, folds=folds)
-    if isinstance(X, str):
-        X = read_formula(X, y, intercept, rows | {"folds": folds})
-        y, intercept = X.response, X.intercept
+    X, y, intercept = read_model(X, y, intercept, rows, {"folds": folds} if isinstance(folds, str) else {})
     if isinstance(folds, str):
-        X, folds = _named_folds(X, folds, rows | {"y": y}, intercept)
+        if not is_table(X):
+            raise ValueError(f"folds={folds!r} would name a column, but X is not a table. Pass the labels.")
+        folds = np.ma.masked_less(X.table.groups(folds)[1], 0)
     options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
     options |= {"bounds": bounds, "monotone": monotone}
     check_indexes(X=X, y=y, folds=folds, **rows)
@@ -136,16 +136,6 @@ def fit_cv(
     result, message = _choose(whole, np.array(held_out) / np.array(sizes)[:, None], np.array(sizes) / sum(sizes))
     warn(" ".join(filter(None, [message, messages.describe(result.best)])))
     return result if mode.numpy else jax.device_put(result)
-
-
-def _named_folds(X: Any, name: str, arguments: dict[str, Any], intercept: bool) -> tuple[Any, np.ndarray]:
-    """The model of a table whose column holds the folds, and so is no predictor, and that column's labels."""
-    if not is_table(X):
-        raise ValueError(f"folds={name!r} would name a column, but X is not a table. Pass the labels.")
-    from jaxglm.data.tables import as_model
-
-    model = as_model(X, arguments | {"folds": name}, intercept)
-    return model, model.table.labels(name)
 
 
 @USES.add

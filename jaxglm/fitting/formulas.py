@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxglm.basics.wording import callers_frame
+from jaxglm.data.arguments import is_table
 from jaxglm.families import Family
 from jaxglm.fitting.single import fit
 from jaxglm.penalties import Penalty
@@ -59,16 +60,29 @@ def fit_formula(
         "missing": missing,
         "progress": progress,
     }
-    model = read_formula(formula, data, True, rows)
+    model = _read_formula(formula, data, rows)
     return fit(model, model.response, family, intercept=model.intercept, **rows, **options)
 
 
-def read_formula(formula: str, data: Any, intercept: bool, arguments: dict[str, Any]) -> Any:
-    """The model that stands in for X. Its `.` leaves out the columns that the `arguments` name."""
+def _read_formula(formula: str, data: Any, arguments: dict[str, Any]) -> Any:
     from jaxglm.data.tables import Formula, named_columns
 
     caller = callers_frame()[0]
-    model = Formula(formula, data, named_columns(arguments), ChainMap(caller.f_locals, caller.f_globals))
-    if model.intercept and not intercept:
-        raise ValueError(f"intercept is False, but {formula!r} has one. To remove it, begin the right side with 0 +.")
-    return model
+    return Formula(formula, data, named_columns(arguments), ChainMap(caller.f_locals, caller.f_globals))
+
+
+def read_model(X: Any, y: Any, intercept: bool, rows: dict[str, Any], taken: dict[str, str]) -> tuple[Any, Any, bool]:
+    """X, y and the intercept, where a formula and its table may stand for the first two.
+
+    `taken` are the columns that arguments other than the row-wise ones name. With any, a table becomes a `Model` too.
+    """
+    if isinstance(X, str):
+        model = _read_formula(X, y, rows | taken)
+        if model.intercept and not intercept:
+            raise ValueError(f"intercept is False, but {X!r} has one. To remove it, begin the right side with 0 +.")
+        return model, model.response, model.intercept
+    if taken and is_table(X):
+        from jaxglm.data.tables import as_model
+
+        X = as_model(X, rows | taken | {"y": y}, intercept)
+    return X, y, intercept

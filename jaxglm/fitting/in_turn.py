@@ -19,10 +19,9 @@ from jaxglm.basics.blocks import map_blocks
 from jaxglm.basics.chunks import chunk_size
 from jaxglm.basics.control import stacked
 from jaxglm.basics.mode import Mode
-from jaxglm.basics.placement import beside
 from jaxglm.basics.platforms import platform
 from jaxglm.basics.programs import FITS, USES
-from jaxglm.basics.progress import Progress, showing
+from jaxglm.basics.progress import Progress
 from jaxglm.basics.sizes import footprint
 from jaxglm.data.encoding import Encoding
 from jaxglm.fitting.batch_axes import Batch, as_index, cast_own, merge
@@ -68,7 +67,7 @@ def _placed(stored: Any, models: Array, output: Any) -> Any:
     return jax.tree.map(lambda whole, part: whole.at[models].set(part, mode="drop"), stored, output)
 
 
-def _fit_alone(request: Request, spec: Spec) -> FitResult:
+def fit_alone(request: Request, spec: Spec) -> FitResult:
     """As `fit` would, except that invalid input gives a status."""
     request, mode = request.bound(spec, request.data.y.shape[1:])
     effort = Effort.full(mode._replace(traced=mode.compiled), request.selects, *request.sizes(spec))
@@ -88,77 +87,93 @@ def _hard_models(*kind: Any) -> list[int]:
     return [0]
 
 
+def _host_is_quicker(batch: Batch, spec: Spec, effort: Effort, count: int) -> bool:
+    """For so many more hard models. Once it has spent on their kind what compiling takes, the program is due."""
+    hosted = _hard_models(spec, effort, jax.tree.structure(batch.shared), batch.sizes(spec))
+    hosted[0] += count
+    return batch.suits_host(spec, hosted[0])
+
+
 def _padded(array: np.ndarray, size: int) -> np.ndarray:
     return array[np.minimum(np.arange(size), len(array) - 1)]
 
 
-class InTurn:
-    """It must be made and run within the mode's scope."""
+def through_program(
+    program: Callable[..., Any], batch: Batch, mode: Mode, pending: np.ndarray, size: int
+) -> Iterator[tuple[np.ndarray, Any]]:
+    """Each chunk of the `pending` models, with `program(shared, own, count)`. `own` is filled up to `size`."""
+    shared = jax.device_put(mode.cast_floats(batch.shared.cast(mode)))
 
-    def __init__(self, batch: Batch, spec: Spec, mode: Mode, kept: Kept) -> None:
+    def run(models: np.ndarray) -> Any:
+        with mode.scope():
+            # The models that follow fill it up, which mostly spares a copy.
+            filled = np.minimum(np.r_[models, models[-1] + 1 : models[-1] + 1 + size][:size], batch.size - 1)
+            return program(shared, mode.cast_floats(cast_own(batch.take(filled), mode)), np.int32(len(models)))
+
+    count, workers = math.ceil(len(pending) / size), platform().workers
+    if not platform().own_memory:
+        # Every core gets as many models.
+        count = max(count, min(count + -count % workers, len(pending) * LEAST_SHARE // size))
+    chunks = np.array_split(pending, min(count, len(pending))) if len(pending) else []
+    with ThreadPoolExecutor(workers) as pool:
+        yield from zip(chunks, pool.map(run, chunks))
+
+
+class InTurn:
+    """Fits the parts of a batch, and holds what is kept of its models, with their statuses and flags.
+
+    It must be made and used within the mode's scope.
+    """
+
+    def __init__(self, count: int, spec: Spec, mode: Mode, kept: Kept) -> None:
         self.spec, self.mode, self.kept = spec, mode, kept
         self.on_device = not mode.numpy and platform().own_memory
-        # To slice a JAX array compiles for its length.
-        self.batch = batch if self.on_device else batch._replace(own=beside((), batch.own))
-        self.size = batch.chunk_size(spec) if mode.compiled else HOST_CHUNK
-        self.statuses, self.flags = np.empty(batch.size, np.int32), np.empty((batch.size, 2), bool)
+        self.statuses, self.flags = np.empty(count, np.int32), np.empty((count, 2), bool)
         self.stored: Any = None
 
-    def run(self, progress: bool | None) -> tuple[Any, np.ndarray, np.ndarray]:
-        """What is kept of the models, their statuses and their flags."""
-        first = self.batch.first_effort(self.spec)
-        queue = [(first, np.arange(self.batch.size))]
-        with showing(Progress(self.batch.size, "model", progress)) as bar:
+    @property
+    def output(self) -> Any:
+        return self.stored if self.mode.numpy else jax.device_put(self.stored)
+
+    def fit(self, batch: Batch, places: np.ndarray, bar: Progress) -> None:
+        """Fit a part, whose models have these places in the whole."""
+        # To slice a JAX array compiles for its length.
+        batch, spec = batch if self.on_device else batch.on_host(), self.spec
+        compiled = self.mode.compiled or not batch.suits_host(spec, batch.size)
+        mode = self.mode.compiled_for() if compiled and not self.mode.compiled else self.mode
+        with mode.scope():
+            first, size = batch.first_effort(spec), batch.chunk_size(spec) if compiled else HOST_CHUNK
+            queue = [(first, np.arange(batch.size))]
             for effort, pending in queue:
-                if not self.mode.compiled or (effort != first and self._host_is_quicker(effort, len(pending))):
-                    chunks = self._by_host(pending)
+                if not compiled or (effort != first and _host_is_quicker(batch, spec, effort, len(pending))):
+                    chunks = self._by_host(batch, pending, size)
                 else:
-                    size = self.size if effort == first else max(self.size // HARD_SHARE, 1)
-                    chunks = self._by_program(pending, effort, size)
+                    own = size if effort == first else max(size // HARD_SHARE, 1)
+                    chunks = self._by_program(batch, mode, pending, effort, own)
                 for models, (output, statuses, flags) in chunks:
-                    self._store(models, output)
-                    self.statuses[models], self.flags[models] = statuses[: len(models)], flags[: len(models)]
-                    bar.update(int((self.statuses[models] >= 0).sum()))
-                asked = self.statuses[pending]
+                    self._store(whole := places[models], output)
+                    self.statuses[whole], self.flags[whole] = statuses[: len(models)], flags[: len(models)]
+                    bar.update(int((self.statuses[whole] >= 0).sum()))
+                asked = self.statuses[places[pending]]
                 queue += [(effort.after(status), pending[asked == status]) for status in np.unique(asked[asked < 0])]
-        return self.stored if self.mode.numpy else jax.device_put(self.stored), self.statuses, self.flags
 
-    def _host_is_quicker(self, effort: Effort, count: int) -> bool:
-        """For so many more hard models. Once it has spent on their kind what compiling takes, the program is due."""
-        hosted = _hard_models(
-            self.spec, effort, jax.tree.structure(self.batch.shared), self.batch.whole.sizes(self.spec)
-        )
-        hosted[0] += count
-        return self.batch.suits_host(self.spec, hosted[0])
+    def _by_program(
+        self, batch: Batch, mode: Mode, pending: np.ndarray, effort: Effort, size: int
+    ) -> Iterator[tuple[np.ndarray, Any]]:
+        def fit(*arguments: Any) -> Any:
+            return self._finished(_fit_chunk(*arguments, spec=self.spec, effort=effort))
 
-    def _by_program(self, pending: np.ndarray, effort: Effort, size: int) -> Iterator[tuple[np.ndarray, Any]]:
-        mode = self.mode
-        shared = jax.device_put(mode.cast_floats(self.batch.shared.cast(mode)))
+        return through_program(fit, batch, mode, pending, size)
 
-        def fit(models: np.ndarray) -> Any:
-            with mode.scope():
-                # The models that follow fill it up, which mostly spares a copy.
-                filled = np.minimum(np.r_[models, models[-1] + 1 : models[-1] + 1 + size][:size], self.batch.size - 1)
-                own = mode.cast_floats(cast_own(self.batch.take(filled), mode))
-                return self._finished(_fit_chunk(shared, own, np.int32(len(models)), spec=self.spec, effort=effort))
-
-        count, workers = math.ceil(len(pending) / size), platform().workers
-        if not platform().own_memory:
-            # Every core gets as many models.
-            count = max(count, min(count + -count % workers, len(pending) * LEAST_SHARE // size))
-        chunks = np.array_split(pending, min(count, len(pending)))
-        with ThreadPoolExecutor(workers) as pool:
-            yield from zip(chunks, pool.map(fit, chunks))
-
-    def _by_host(self, pending: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
-        shared, step = beside((), self.batch.shared), min(HOST_CHUNK, self.size)
-        for first in range(0, len(pending), step):
+    def _by_host(self, batch: Batch, pending: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, Any]]:
+        for first in range(0, len(pending), step := min(HOST_CHUNK, size)):
             models = pending[first : first + step]
-            part = Batch(shared, beside((), self.batch.take(models)), len(models))
-            results = _rounded(stacked([_fit_alone(part.model(i), self.spec) for i in range(part.size)]), self.mode)
+            results = _rounded(
+                stacked([fit_alone(request, self.spec) for request in batch.requests(models)]), self.mode
+            )
             if self.kept.keep is not None or self.on_device:
                 # The shape for which their programs have been compiled.
-                results = jax.tree.map(partial(_padded, size=self.size), results)
+                results = jax.tree.map(partial(_padded, size=size), results)
             yield models, self._finished(results)
 
     def _finished(self, results: FitResult) -> tuple[Any, np.ndarray, np.ndarray]:
@@ -173,7 +188,7 @@ class InTurn:
         return output, marks["status"], messages.flags(results._replace(**marks))
 
     def _store(self, models: np.ndarray, output: Any) -> None:
-        count, parts = self.batch.size, jax.tree.leaves(output)
+        count, parts = len(self.statuses), jax.tree.leaves(output)
         if self.stored is None:
             empty = (jnp if self.on_device else np).empty
             self.stored = jax.tree.map(lambda part: empty((count, *part.shape[1:]), part.dtype), output)

@@ -4,14 +4,21 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxglm.basics.blocks import map_blocks
+from jaxglm.basics.mode import Mode
 from jaxglm.basics.programs import FITS
+from jaxglm.basics.progress import Progress, showing
 from jaxglm.basics.rowwise import n_rows
-from jaxglm.basics.status import Status
 from jaxglm.basics.wording import warn
+from jaxglm.data.arguments import is_table
+from jaxglm.data.grouping import Grouping, grouping_columns
+from jaxglm.data.labels import ModelLabels, check_indexes, index_of
 from jaxglm.families import Family
 from jaxglm.fitting.batch_axes import Batch, cast_own, merge
+from jaxglm.fitting.formulas import read_model
+from jaxglm.fitting.groups import Groups
 from jaxglm.fitting.in_turn import InTurn, Kept
 from jaxglm.fitting.request import read_call
 from jaxglm.fitting.single import fit_one
@@ -41,6 +48,7 @@ def fit_many(
     clusters: Any = None,
     reference: dict[str, Any] | None = None,
     missing: str = "raise",
+    by: Any = None,
     keep: Callable[[FitResult], Any] | None = None,
     progress: bool | None = None,
 ) -> Any:
@@ -53,6 +61,10 @@ def fit_many(
     invalid input gets the status `INVALID_INPUT`. An eager call emits one `FitWarning` with the count of each status.
 
     Args:
+        X: As in `fit`, or a formula, with its table in place of `y`.
+        y: The index of a pandas table with a row for each model gives the result's `labels`.
+        by: Fit one model to each group of rows. It names a column or a list of them, or holds a label for each row. The
+            groups share the factors' levels and the splines' knots, and their `labels` are sorted.
         keep: A function of one model's result, written with JAX. Only what it returns is stored and returned.
         progress: Whether to show a progress bar. By default long work shows one in a terminal or notebook.
 
@@ -68,29 +80,58 @@ def fit_many(
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
     options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
     options |= {"bounds": bounds, "monotone": monotone}
-    request, spec, encoding = read_call(X, y, family, penalty, solver, start, **options, **rows)
-    kept = Kept(keep, encoding)
-    batch, mode = Batch.of(request, spec)
-    if batch.size == 2 and spec.two_way and isinstance(clusters, list | tuple) and not isinstance(clusters[0], str):
+    check_indexes(X=y if isinstance(X, str) else X, by=by)
+    taken = {f"by {name}": name for name in grouping_columns(by)}
+    X, y, options["intercept"] = read_model(X, y, intercept, rows, taken)
+    grouping = None if by is None else Grouping.read(by, X.table if taken and is_table(X) else None, missing == "drop")
+    labels = index_of(y) if grouping is None else grouping.labels
+    request, spec, encoding = read_call(X, y, family, penalty, solver, start, labels=labels, **options, **rows)
+    batch, mode = Batch.of(request, spec, None if grouping is None else len(grouping.labels))
+    if (
+        batch.size == 2
+        and spec.two_way
+        and isinstance(clusters, list | tuple)
+        and not isinstance(clusters[0], str)
+        and by is None
+    ):
         raise ValueError(
             "clusters could be two ways to cluster the rows, or one for each of the two models. Pass an array: (n, 2) "
             "for the first, or (2, n) for the second."
         )
-    if not (mode.compiled or batch.suits_host(spec, batch.size)):
-        mode = mode.compiled_for()
+    return fit_batch(batch, spec, mode, Kept(keep, encoding), labels, progress, grouping)
+
+
+def fit_batch(
+    batch: Batch,
+    spec: Spec,
+    mode: Mode,
+    kept: Kept,
+    labels: Any,
+    progress: bool | None,
+    grouping: Grouping | None = None,
+) -> Any:
+    """What is kept of all the models, with their labels. An eager call warns of those that went wrong."""
+    named = ModelLabels.of(labels) if labels is not None and len(labels) == batch.size else None
     if mode.traced or batch.sharded:
+        if grouping is not None:
+            raise ValueError("by= runs eagerly. Under a transformation, pad the groups with rows of weight zero.")
         parts = batch.shared.cast(mode), cast_own(batch.own, mode)
         like = max(jax.tree.leaves(batch.own), key=lambda leaf: isinstance(leaf, jax.Array) and leaf.size)
-        effort = Effort.full(mode._replace(traced=True), request.selects, *batch.whole.sizes(spec))
+        effort = Effort.full(mode._replace(traced=True), batch.shared.selects, *batch.sizes(spec))
         output, statuses, flags = mode.run(_fit_all, *parts, like=like, spec=spec, kept=kept, effort=effort)
     else:
-        with mode.scope():
-            output, statuses, flags = InTurn(batch, spec, mode, kept).run(progress)
+        with mode.scope(), showing(Progress(batch.size, "model", progress)) as bar:
+            turns = InTurn(batch.size, spec, mode, kept)
+            for part, places in (
+                [(batch, np.arange(batch.size))] if grouping is None else Groups.by_size(batch, grouping)
+            ):
+                turns.fit(part, places, bar)
+            output, statuses, flags = turns.output, turns.statuses, turns.flags
     if not mode.traced:
-        # Summed where they lie, since a process may hold only some of the models.
-        counts = {status: int((statuses == int(status)).sum()) for status in Status}
-        warn(messages.describe_batch(counts, flags.sum(0), spec, batch.shared.family))
-    return output
+        warn(
+            messages.describe_batch(statuses, flags, spec, batch.shared.family, None if named is None else named.values)
+        )
+    return output._replace(model_labels=named) if isinstance(output, FitResult) else output
 
 
 @FITS.add

@@ -21,7 +21,7 @@ from jaxglm.basics.wording import warn
 from jaxglm.data.encoding import Encoding
 from jaxglm.families import Family
 from jaxglm.fitting.call import Call, prepare, with_estimates
-from jaxglm.fitting.formulas import read_formula
+from jaxglm.fitting.formulas import read_model
 from jaxglm.fitting.request import Request, read_call
 from jaxglm.fitting.statistics import build_result, null_deviance
 from jaxglm.inference.estimates import Spec
@@ -78,9 +78,7 @@ def fit_path(
         array([0., 1.])
     """
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
-    if isinstance(X, str):
-        X = read_formula(X, y, intercept, rows)
-        y, intercept = X.response, X.intercept
+    X, y, intercept = read_model(X, y, intercept, rows, {})
     options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
     options |= {"bounds": bounds, "monotone": monotone}
     path = Path.read(*read_call(X, y, family, penalty, solver, start, **options, **rows), alphas)

@@ -138,9 +138,14 @@ def read_call(
     missing: str,
     bounds: Any,
     monotone: Any,
+    candidates: Any = None,
+    labels: Any = None,
     **rows: Any,
 ) -> tuple[Request, Spec, Encoding | None]:
-    """`fit`'s arguments. The encoding is kept apart, so that tables with other names share a compiled program."""
+    """`fit`'s arguments. The encoding is kept apart, so that tables with other names share a compiled program.
+
+    `candidates` (B, n) are one more column for each model of a batch, and `labels` are those of its models.
+    """
     penalty, solver = read_penalty(penalty), DEFAULT_SOLVER if solver is None else solver
     for name, value, kind, example in ("family", family, Family, "Poisson()"), ("solver", solver, Solver, "Newton()"):
         if not isinstance(value, kind):
@@ -149,7 +154,7 @@ def read_call(
         raise ValueError("y must hold a response for each row of X, not None.")
     check_choice("missing", missing, ("raise", "drop"))
     rows, encoding = {"y": y} | rows | {"clusters": split_clusters(rows["clusters"])}, None
-    family, penalty, solver = match_models((family, penalty, solver), **rows)
+    family, penalty, solver = match_models((family, penalty, solver), labels, **rows)
     if is_table(X):
         from jaxglm.data.tables import learn
 
@@ -158,6 +163,8 @@ def read_call(
         raise ValueError("reference= names the levels of a table's columns, but X is not a table.")
     eta_shape = family.eta_shape or ()
     data = Data.read(X, class_names(encoding, eta_shape), **rows)
+    if candidates is not None:
+        data, encoding = data.beside(candidates), encoding and encoding.with_column("extra")
     constraints, constrained = (
         None,
         any(x is not None and (not isinstance(x, Mapping) or x) for x in (bounds, monotone)),

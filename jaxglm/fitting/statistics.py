@@ -86,6 +86,7 @@ def build_result(
     return FitResult(
         spec=spec,
         encoding=None,
+        model_labels=None,
         family=family,
         params=shaped(xp.where(healthy, hold_unless(~solution.diverging, scaling.to_params(final)), xp.nan)),
         status=solution.status.astype(np.int32),

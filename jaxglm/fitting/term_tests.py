@@ -66,7 +66,7 @@ def _test_terms(result: Estimates, X: Any, arguments: dict[str, Any], names: lis
     kept = np.logical_and.accumulate(kept[::-1])[::-1] if sequential else kept
     tests = _sequential_tests if sequential else _deletion_tests
     test, models = on_own_rows(tests, result, read_rows(result, X, **arguments), (kept, 0))
-    return TermTests(tuple(names), test, models, sequential, model_df(result) is not None, result.backend)
+    return TermTests(result, tuple(names), test, models, sequential)
 
 
 def _smaller_fits(fitted: Fitted, kept: Array) -> tuple[Any, ...]:

@@ -7,7 +7,6 @@ from jaxglm.inference.likelihood_ratio import likelihood_ratio_test
 from jaxglm.inference.margins import margins
 from jaxglm.inference.multiple import adjust_pvalues
 from jaxglm.inference.predicting import design_matrix
-from jaxglm.inference.score import score_test
 from jaxglm.inference.tests import Test
 from jaxglm.inference.wald import Contrast, contrast, wald_test
 
@@ -25,6 +24,5 @@ __all__ = [
     "likelihood_ratio_test",
     "margins",
     "residuals",
-    "score_test",
     "wald_test",
 ]

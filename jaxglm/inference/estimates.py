@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 
 from jaxglm.basics import arrays as xp
@@ -11,6 +10,7 @@ from jaxglm.basics.pytree import Node
 from jaxglm.basics.status import Status
 from jaxglm.basics.terms import Terms, find_label
 from jaxglm.data.encoding import Encoding, class_names, column_names, terms_of
+from jaxglm.data.labels import ModelLabels, take_models
 from jaxglm.families import Family
 
 
@@ -39,10 +39,11 @@ class Spec(NamedTuple):
 class Estimates(Node):
     """The fields of a `FitResult`, which describes them. It is a pytree of small arrays."""
 
-    static = ("spec", "encoding")
+    static = ("spec", "encoding", "model_labels")
 
     spec: Spec
     encoding: Encoding | None
+    model_labels: ModelLabels | None
     family: Family
     params: Any
     status: Any
@@ -92,6 +93,16 @@ class Estimates(Node):
     def batch_shape(self) -> tuple[int, ...]:
         """() for one model, (B,) for a batch."""
         return np.shape(self.status)
+
+    @property
+    def labels(self) -> Any:
+        """An array with a label for each model of a batch, or `None` if they have none."""
+        own = self.model_labels
+        return own.values if own is not None and own.values.shape == self.batch_shape else None
+
+    def anonymous(self) -> Self:
+        """Without names, which are no part of the arithmetic. Each set of them would compile it again."""
+        return self._replace(encoding=None, model_labels=None)
 
     def _parameters(self, index: Any) -> Any:
         return self.params[(slice(None),) * len(self.batch_shape) + (index,)]
@@ -166,7 +177,7 @@ class Estimates(Node):
         if isinstance(index, int | np.integer) and not -len(self) <= index < len(self):
             raise IndexError(f"There is no model {index} in a batch of {len(self)}.")
         index = np.asarray(index) if isinstance(index, list | range) else index
-        return jax.tree.map(lambda leaf: leaf[index], self)
+        return take_models(self._replace(model_labels=None if self.labels is None else self.model_labels), index)
 
     def __len__(self) -> int:
         if not self.batch_shape:

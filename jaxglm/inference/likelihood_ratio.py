@@ -44,10 +44,10 @@ def likelihood_ratio_test(smaller: Estimates, larger: Estimates) -> Test:
         )
     if smaller.batch_shape and larger.batch_shape and smaller.batch_shape != larger.batch_shape:
         raise ValueError(f"The batches have different shapes: {smaller.batch_shape} and {larger.batch_shape}.")
+    if smaller.labels is not None and larger.labels is not None and smaller.model_labels != larger.model_labels:
+        raise ValueError("The two batches have different labels, or the same in another order. Select the same models.")
     dtype = min(smaller.params.dtype, larger.params.dtype, key=lambda dtype: dtype.itemsize)
-    test, refused = per_model(
-        _compare, larger, None, (smaller._replace(encoding=None), len(smaller.batch_shape)), dtype=dtype
-    )
+    test, refused = per_model(_compare, larger, None, (smaller.anonymous(), len(smaller.batch_shape)), dtype=dtype)
     if not isinstance(refused, jax.core.Tracer):
         for message, flags in zip(REFUSALS, np.asarray(refused).reshape(-1, len(REFUSALS)).T):
             # In a batch, a refusal that only some models earn is a NaN for those.

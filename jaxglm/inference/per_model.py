@@ -8,7 +8,7 @@ import jax
 
 from jaxglm.algebra.designs import Design
 from jaxglm.basics.control import vmap
-from jaxglm.basics.mode import Mode
+from jaxglm.basics.mode import MAX_HOST_FITS, Mode
 from jaxglm.basics.programs import USES
 from jaxglm.data.arguments import Data
 from jaxglm.inference.estimates import Estimates
@@ -37,19 +37,24 @@ def check_columns(result: Estimates, X: Design) -> None:
 
 
 def per_model(
-    function: Callable[..., Any], result: Estimates, data: Data | None = None, *others: tuple[Any, int], **static: Any
+    function: Callable[..., Any],
+    result: Estimates,
+    data: Data | None = None,
+    *others: tuple[Any, int],
+    fits: int = 0,
+    **static: Any,
 ) -> Any:
     """`function(result, data, *others, **static)` for each model.
 
     Each of `others` is a pytree with the number of batch axes that it has. It is passed without that number. An
-    argument's batch axes are the last of the result's.
+    argument's batch axes are the last of the result's. `fits` is how many fits the caller will run through it.
     """
-    # Names are no part of the arithmetic, and each set of them would compile it again.
-    result = result._replace(encoding=None)
+    result = result.anonymous()
     arguments, depth = [tree for tree, _ in others], len(result.batch_shape)
     mode = Mode.of((result, data, arguments), (result.params, None if data is None else data.X))
     # The fits of a path came from the host one by one, however many they are.
     mode = mode.for_batch(math.prod(result.batch_shape) if result.alphas is None else min(result.alphas.size, 1))
+    mode = mode.for_batch(max(fits, 1), MAX_HOST_FITS)
     result = result._replace(family=mode.cast_floats(result.family))
     arguments = [tree.cast(mode) if isinstance(tree, Data) else tree for tree in arguments]
     axes: Any = None

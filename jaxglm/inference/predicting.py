@@ -16,6 +16,7 @@ from jaxglm.basics.precision import dot
 from jaxglm.basics.reading import check_choice
 from jaxglm.basics.rowwise import where_rows
 from jaxglm.data.arguments import Data, is_table
+from jaxglm.data.labels import check_models, index_of
 from jaxglm.data.validity import present_rows
 from jaxglm.families.derivatives import mean_slopes
 from jaxglm.inference.covariance import cov_root, standard_error
@@ -30,6 +31,7 @@ def read_rows(result: Estimates, X: Any, unseen: str = "raise", extrapolate: str
     """The arguments as data, refused if they lack one of those named that the fit had."""
     check_choice("unseen", unseen, ("raise", "reference", "nan"))
     check_choice("extrapolate", extrapolate, ("raise", "clip", "extend"))
+    check_models(result.labels, **{name: index_of(value) for name, value in arrays.items()})
     if result.encoding is not None and is_table(X):
         from jaxglm.data.tables import apply
 

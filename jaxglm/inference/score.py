@@ -1,8 +1,5 @@
-"""The score test of many candidate columns against one fit."""
+"""The score statistics of many candidate columns against one fit."""
 
-from typing import Any
-
-import jax
 import numpy as np
 
 from jaxglm.algebra.cholesky import inverse_cholesky
@@ -12,14 +9,12 @@ from jaxglm.basics.blocks import map_blocks
 from jaxglm.basics.control import vmap
 from jaxglm.basics.platforms import platform
 from jaxglm.basics.precision import contract, dot, einsum, epsilon
-from jaxglm.basics.reading import as_array
 from jaxglm.basics.rowwise import where_rows
 from jaxglm.basics.status import settled
-from jaxglm.data.labels import check_indexes
-from jaxglm.inference.estimates import Estimates
-from jaxglm.inference.fitted import Fitted, on_rows
-from jaxglm.inference.predicting import read_rows, row_roots
-from jaxglm.inference.tests import Test, model_df, refer, refuse_constrained, refuse_penalised
+from jaxglm.inference.fitted import Fitted
+from jaxglm.inference.predicting import row_roots
+from jaxglm.inference.saddlepoint import log_two_tails
+from jaxglm.inference.tests import Test, model_df, refer
 
 #: The fit's own columns score zero on its own rows. A χ² above this shows that the rows are not the fit's.
 STRAY_SCORE = 1e-2
@@ -27,40 +22,8 @@ STRAY_SCORE = 1e-2
 SPANNED = 1_000
 
 
-def score_test(
-    smaller: Estimates, X: Any, y: Any, extra: Any, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
-) -> Test:
-    """Test the addition of each column of `extra`, one at a time, without fitting any of the larger models.
-
-    Args:
-        smaller: A fit without a penalty, or a batch of them.
-        X: The rows that it was fitted to, with the same `y`, `weights`, `freq_weights` and `offset`.
-        extra: The candidates, (n, m), for m tests, or (n,) for one. Small integers stay small, and are converted a
-            few columns at a time. A candidate that the model's columns already span gives NaN.
-
-    Raises:
-        ValueError: For a penalised model, and for one eager model if the rows are not the fit's or a candidate is
-            not finite. In a batch or under a transformation those give NaN.
-    """
-    refuse_penalised(smaller, "score test")
-    refuse_constrained(smaller, "score test")
-    data = read_rows(smaller, X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
-    check_indexes(X=X, y=y, extra=extra)
-    extra = as_array(extra, "extra")
-    batched = min(max(extra.ndim - 2, 0), len(smaller.batch_shape))
-    test, own_rows, finite = on_rows(_score_test, smaller, data, (extra, batched))
-    if not isinstance(own_rows, jax.core.Tracer) and not smaller.batch_shape:
-        if not own_rows:
-            raise ValueError(
-                "The model is not at its optimum on these rows. Pass the X, y, weights and offset that it was fitted "
-                "to, and check that it converged."
-            )
-        if not np.all(finite):
-            raise ValueError(f"extra is not finite in column {np.argmin(finite)}. Fill in its missing values.")
-    return test
-
-
-def _score_test(fitted: Fitted, extra: Array) -> tuple[Test, Array, Array]:
+def score_candidates(fitted: Fitted, extra: Array, saddlepoint: bool) -> tuple[Test, Array, Array]:
+    """The tests of candidates (n, m) or (n,), whether the rows are the fit's, and which candidates are finite."""
     result, n, dtype = fitted.result, len(fitted.eta), fitted.eta.dtype
     if extra.ndim not in (1, 2) or len(extra) != n:
         raise ValueError(f"extra has shape {extra.shape}, but X has {n} rows, so it must have shape ({n}, candidates).")
@@ -77,7 +40,7 @@ def _score_test(fitted: Fitted, extra: Array) -> tuple[Test, Array, Array]:
 
     candidates, width = extra.reshape(n, -1), coding.shape[1]
 
-    def of_block(index: Array) -> tuple[Array, Array]:
+    def of_block(index: Array) -> tuple[Array, Array, Array | None]:
         columns = where_rows(present, candidates[:, index].astype(dtype), 0)
         finite = xp.isfinite(columns).all(0)
         if result.spec.intercept:
@@ -88,9 +51,15 @@ def _score_test(fitted: Fitted, extra: Array) -> tuple[Test, Array, Array]:
         root = xp.rsqrt(left) if width == 1 else vmap(inverse_cholesky)(left)
         chi_squared = (((dot(columns.T, slopes) - dot(overlap, stray))[:, :, None] * root).sum(1) ** 2).sum(1)
         distinct = SPANNED * epsilon(result.params) * ((root**2).sum(2) * total.diagonal(0, 1, 2)).max(1) < 1
-        return xp.where(distinct, chi_squared, xp.nan), finite
+        chi_squared = xp.where(distinct & own_rows, chi_squared / result.dispersion, xp.nan)
+        if not saddlepoint:
+            return chi_squared, finite, None
+        adjusted = columns - dot(roots[:, 0], overlap[:, 0].T)
+        return chi_squared, finite, log_two_tails(fitted, adjusted.T, xp.sqrt(chi_squared))
 
-    chi_squared, finite = map_blocks(of_block, xp.arange(candidates.shape[1], roots), max(1, platform().transfer // n))
     own_rows = settled(result.status) & ~((stray**2).sum() > STRAY_SCORE * result.dispersion)
-    chi_squared = xp.where(own_rows, chi_squared / result.dispersion, xp.nan).reshape(extra.shape[1:])
-    return refer(chi_squared, width, model_df(result)), own_rows, finite
+    every, size = xp.arange(candidates.shape[1], roots), max(1, platform().transfer // (4 * n if saddlepoint else n))
+    chi_squared, finite, tails = map_blocks(of_block, every, size)
+    test = refer(chi_squared, width, model_df(result))
+    test = test if tails is None else test._replace(pvalue=xp.exp(tails), log_pvalue=tails)
+    return Test(*(values.reshape(extra.shape[1:]) for values in test)), own_rows, finite

@@ -19,6 +19,7 @@ from jaxglm.basics.programs import USES, Program
 from jaxglm.basics.reading import as_array
 from jaxglm.basics.rowwise import by_row
 from jaxglm.basics.wording import listed
+from jaxglm.data.labels import ModelLabels, model_column
 from jaxglm.inference.covariance import params_root, signs, standard_error
 from jaxglm.inference.determined import has_error
 from jaxglm.inference.estimates import Estimates
@@ -103,6 +104,7 @@ class Labels(NamedTuple):
     variable: str | None = None
     values: tuple[Any, ...] | None = None
     """The variable's value for each name."""
+    models: ModelLabels | None = None
 
 
 @jax.tree_util.register_pytree_node_class
@@ -142,7 +144,7 @@ class Contrast(_Numbers):
         """A dataframe with a row for each estimate of each model. The options are those of `FitResult.to_frame`."""
         own, labels = jax.device_get(self), self.labels
         count, (lower, upper) = np.size(own.estimate) // len(self.names), own.conf_int(level).reshape(-1, 2).T
-        columns = {"model": np.arange(count).repeat(len(self.names))} if count > 1 else {}
+        columns = {"model": model_column(labels.models, count, len(self.names))} if count > 1 or labels.models else {}
         with np.errstate(all="ignore"):
             estimate, lower, upper = (np.exp(x) if exponentiate else x for x in (np.ravel(own.estimate), lower, upper))
             columns |= {"term": np.tile(self.names, count), "estimate": estimate, "lower": lower, "upper": upper}
@@ -158,7 +160,9 @@ class Contrast(_Numbers):
 
 
 def labelled(numbers: Any, result: Estimates, names: Iterable[Any], *curve: Any) -> Contrast:
-    return Contrast.tree_unflatten(Labels(tuple(map(str, names)), result.backend, *curve), numbers)
+    return Contrast.tree_unflatten(
+        Labels(tuple(map(str, names)), result.backend, *curve, models=result.model_labels), numbers
+    )
 
 
 def propagate(result: Estimates, estimate: Array, gradient: Array) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxglm.basics.dataframes import as_frame
 from jaxglm.data.encoding import crossed
+from jaxglm.data.labels import model_column
 from jaxglm.inference import wald
 from jaxglm.inference.estimates import Estimates
 from jaxglm.results.summary import estimated_classes, notes
@@ -51,7 +52,9 @@ def to_frame(result: Estimates, exponentiate: bool, references: bool, level: flo
         shape = count, len(classes), len(lines)
         return np.broadcast_to(np.expand_dims(values, [i for i in range(3) if i != axis]), shape).ravel()
 
-    columns = {"model": each(np.arange(count), 0)} if result.batch_shape else {}
+    columns = (
+        {"model": model_column(result.model_labels, count, len(classes) * len(lines))} if result.batch_shape else {}
+    )
     if result.alphas is not None:
         columns["alpha"] = each(np.ravel(result.alphas), 0)
     if result.family.eta_shape:

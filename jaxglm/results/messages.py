@@ -9,6 +9,7 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import on_host
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.status import Status
+from jaxglm.basics.wording import listed
 from jaxglm.families import Family
 from jaxglm.inference.estimates import Estimates, Spec
 from jaxglm.results import advice
@@ -38,19 +39,24 @@ def flags(result: Estimates) -> Any:
     return xp.stack([result.aliased.reshape(*result.fractional.shape, -1).any(-1), result.fractional], -1)
 
 
-def describe_batch(counts: dict[Status, int], flagged: Any, spec: Spec, family: Family) -> str:
-    """What went wrong in a batch, given how many models have each status and each of the `flags`. Empty if nothing."""
-    total, (aliased, fractional) = sum(counts.values()), map(int, flagged)
-    lines = [
-        f"{count:,} of {total:,} models {'is' if count == 1 else 'are'} {status.name}: "
-        + advice.for_status(status, spec, family)
-        for status, count in counts.items()
-        if count and status != Status.CONVERGED
-    ]
-    if aliased:
-        lines.append(f"{aliased:,} of {total:,} models have aliased columns, which `aliased` marks.")
-    if fractional:
-        lines.append(f"In {fractional:,} of {total:,} models {FRACTIONAL}")
+def describe_batch(statuses: Any, flagged: Any, spec: Spec, family: Family, labels: Any) -> str:
+    """What went wrong in a batch, from each model's status and `flags`, and perhaps its label. Empty if nothing."""
+
+    def some(marks: Any) -> tuple[int, str, str]:
+        # Summed where they lie, since a process may hold only some of the models.
+        count = int(marks.sum())
+        named = count and labels is not None and f" ({listed(labels[np.asarray(marks)].tolist())})"
+        return count, f"{count:,} of {marks.size:,} models", named or ""
+
+    lines = []
+    for status in list(Status)[1:]:
+        count, models, named = some(statuses == int(status))
+        if count:
+            verdict = f"{'is' if count == 1 else 'are'} {status.name}{named}"
+            lines.append(f"{models} {verdict}: {advice.for_status(status, spec, family)}")
+    (aliased, models, named), (fractional, others, also_named) = some(flagged[..., 0]), some(flagged[..., 1])
+    lines += [f"{models} have aliased columns{named}, which `aliased` marks."] * bool(aliased)
+    lines += [f"In {others}{also_named} {FRACTIONAL}"] * bool(fractional)
     return "\n".join(lines)
 
 
@@ -59,7 +65,7 @@ def describe(result: Estimates) -> str:
     result = result if on_host(result.status) else jax.device_get(result)
     spec, family = result.spec, result.family
     if result.batch_shape:
-        return describe_batch(tally(result.status), flags(result).reshape(-1, 2).sum(0), spec, family)
+        return describe_batch(result.status, flags(result), spec, family, result.labels)
     status, lines = Status(int(result.status)), []
     if status != Status.CONVERGED:
         constant = spec.intercept and result.null_deviance < epsilon(result.params) ** 0.5

@@ -36,7 +36,8 @@ def _from_2(state: State) -> State:
         "fractional": np.zeros(like.shape, bool),
         "checksum": np.concatenate([arrays["checksum"], np.full((*like.shape, 3), np.nan, like.dtype)], -1),
     }
-    return state | {"arrays": arrays | added, "encoding": state["encoding"] and _encoding_from_2(state["encoding"])}
+    encoding = state["encoding"] and _encoding_from_2(state["encoding"])
+    return state | {"arrays": arrays | added, "encoding": encoding, "labels": None}
 
 
 def _encoding_from_2(encoding: State) -> State:

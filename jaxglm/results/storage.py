@@ -10,6 +10,7 @@ import jax
 
 from jaxglm.basics.pytree import Function
 from jaxglm.data.encoding import Encoding
+from jaxglm.data.labels import ModelLabels
 from jaxglm.families import Family
 from jaxglm.inference.estimates import Estimates, Spec
 from jaxglm.links import LINKS, BaseLink, Link
@@ -20,12 +21,13 @@ FORMAT = len(migrations.STEPS) + 1
 
 def flatten(result: Estimates) -> dict[str, Any]:
     fields = dict(vars(jax.device_get(result)))
-    spec, family, encoding = (fields.pop(name) for name in ("spec", "family", "encoding"))
+    spec, family, encoding, _ = (fields.pop(name) for name in ("spec", "family", "encoding", "model_labels"))
     return {
         "format": FORMAT,
         "spec": spec._asdict(),
         "family": _flatten_family(family),
         "encoding": encoding and encoding.flatten(),
+        "labels": result.labels,
         "arrays": fields,
     }
 
@@ -37,7 +39,8 @@ def fields_of(state: dict[str, Any]) -> dict[str, Any]:
     for step in migrations.STEPS[state["format"] - 1 :]:
         state = step(state)
     family, encoding = _restore_family(state["family"]), state["encoding"] and Encoding.restore(state["encoding"])
-    return {"spec": Spec(**state["spec"]), "family": family, "encoding": encoding, **state["arrays"]}
+    names = {"encoding": encoding, "model_labels": ModelLabels.of(state["labels"])}
+    return {"spec": Spec(**state["spec"]), "family": family, **names, **state["arrays"]}
 
 
 def _flatten_family(family: Family) -> dict[str, Any]:

@@ -8,8 +8,9 @@ import numpy as np
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.dataframes import as_frame
 from jaxglm.basics.pytree import Node
+from jaxglm.data.labels import model_column, take_models
 from jaxglm.inference.estimates import Estimates
-from jaxglm.inference.tests import Test
+from jaxglm.inference.tests import Test, model_df
 from jaxglm.results.summary import Summary, pvalue_text
 
 
@@ -38,12 +39,11 @@ class TermTests(Node):
         aic: Likewise, and so is `df_resid`.
     """
 
-    static = ("names", "sequential", "uses_f")
+    static = ("names", "sequential", "uses_f", "model_labels")
 
-    def __init__(
-        self, names: tuple[str, ...], test: Test, models: Models, sequential: bool, uses_f: bool, backend: str
-    ) -> None:
-        self.names, self.sequential, self.uses_f, self.backend = names, sequential, uses_f, backend
+    def __init__(self, result: Estimates, names: tuple[str, ...], test: Test, models: Models, sequential: bool) -> None:
+        self.names, self.sequential, self.uses_f = names, sequential, model_df(result) is not None
+        self.backend, self.model_labels = result.backend, result.model_labels
         self.statistic, self.df, self.pvalue, self.log_pvalue = test
         self.df_resid, self.deviance, self.aic = (values[..., 1:] for values in models)
         #: The same three of the table's first row: the full model, or for `anova` the null one.
@@ -52,7 +52,7 @@ class TermTests(Node):
     def __getitem__(self, index: Any) -> Self:
         if self.df.ndim == 1:
             raise TypeError("Only the tests of a batch can be indexed. For one term, see names or to_frame().")
-        return jax.tree.map(lambda leaf: leaf[index], self)
+        return take_models(self, index)
 
     def _columns(self) -> dict[str, np.ndarray]:
         """Each (models, 1 + terms)."""
@@ -70,7 +70,7 @@ class TermTests(Node):
         """The table as a dataframe. As in R, its first row is the full model, or for `anova` the null one."""
         numbers = self._columns()
         count = len(numbers.pop("log_pvalue"))
-        columns = {"model": np.arange(count).repeat(len(self._labels))} if self.df.ndim > 1 else {}
+        columns = {"model": model_column(self.model_labels, count, len(self._labels))} if self.df.ndim > 1 else {}
         columns |= {"term": np.tile(self._labels, count)} | {title: x.ravel() for title, x in numbers.items()}
         return as_frame(columns, backend, self.backend)
 

@@ -1,6 +1,7 @@
 """Design matrices, seen only through products."""
 
 from jaxglm.algebra.designs.base import Design, Scaling
+from jaxglm.algebra.designs.bordered import Bordered
 from jaxglm.algebra.designs.categorical import Categorical
 from jaxglm.algebra.designs.compact import Compact
 from jaxglm.algebra.designs.dense import Dense
@@ -10,11 +11,13 @@ from jaxglm.algebra.designs.sparse import Sparse
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
 
-__all__ = ["Categorical", "Dense", "Design", "Scaling", "Sparse", "for_host", "no_columns"]
+__all__ = ["Bordered", "Categorical", "Dense", "Design", "Scaling", "Sparse", "for_host", "no_columns"]
 
 
 def for_host(design: Design) -> Design:
     """The user's design with the host's products. It shares a dense design's memory."""
+    if isinstance(design, Bordered):
+        return design._replace(base=for_host(design.base))
     if not isinstance(design, Compact):
         return HostDense(design.rows)
     twin = HostSparse if isinstance(design, Sparse | HostSparse) else HostCategorical

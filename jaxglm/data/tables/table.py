@@ -65,10 +65,14 @@ class Table:
         table._read, table.n_rows, table.labelled, table.names = columns, n_rows, None, {name: name for name in columns}
         return table
 
-    def labels(self, name: str) -> np.ndarray:
-        """A column's values in words, which are blank where it is missing."""
+    def groups(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """The values that occur in a column, in order, and each row's place among them, or −1 where it is missing."""
         factor = as_factor(self[name])
-        return np.array([*factor.labels, ""])[factor.codes]
+        seen = np.flatnonzero(np.bincount(factor.codes + 1)[1:])
+        places = np.full(len(factor.values) + 1, -1)
+        places[seen] = np.arange(len(seen))
+        labels = pd.Index([factor.values[i] for i in seen])
+        return labels.to_numpy(int if self.frame.schema[self.names[name]].is_integer() else None), places[factor.codes]
 
 
 def dtype_of(column: Column) -> Dtype:

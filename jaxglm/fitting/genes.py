@@ -1,0 +1,136 @@
+"""`estimate_overdispersion`: the negative binomial's, for many genes that lend each other strength."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.blocks import map_blocks
+from jaxglm.basics.chunks import chunk_size
+from jaxglm.basics.programs import FITS
+from jaxglm.basics.progress import Progress, showing
+from jaxglm.basics.sizes import footprint
+from jaxglm.basics.status import Status
+from jaxglm.basics.wording import first_of, warn
+from jaxglm.families import NegativeBinomial
+from jaxglm.fitting.batch_axes import Batch, merge
+from jaxglm.fitting.in_turn import InTurn, Kept, through_program
+from jaxglm.fitting.request import Request, read_call
+from jaxglm.inference.estimates import Spec
+from jaxglm.inference.shrinkage import shrink
+from jaxglm.objective.posing import pose
+from jaxglm.optimum.adjusted import adjusted_likelihoods
+
+#: The logarithms of the overdispersions at which each gene's likelihood is found.
+GRID = np.linspace(np.log(1e-5), np.log(1e2), 21)
+#: The overdispersion of the first fit, which finds the genes that have no finite estimates.
+PILOT = 0.05
+
+
+class Overdispersion(NamedTuple):
+    """What `estimate_overdispersion` found. Each is an a in the variance μ + aμ², from 1e-5 to 100.
+
+    Attributes:
+        common: The one value that suits all genes best.
+        trend: For each gene, (B,), the value that suits the genes of its abundance.
+        shrunken: Its own estimate drawn towards the trend, (B,). This is the one to fit with.
+        own: Its own estimate, (B,), or NaN if it has none.
+        abundance: Its mean count, (B,).
+        prior_sd: The standard deviation of the genes' true log a about the trend. The less it is, the more they shrink.
+    """
+
+    common: Any
+    trend: Any
+    shrunken: Any
+    own: Any
+    abundance: Any
+    prior_sd: Any
+
+    def __repr__(self) -> str:
+        return f"Overdispersion({len(self.trend):,} genes, common={self.common:.4g}, prior_sd={self.prior_sd:.3g})"
+
+
+# Saved under its public name, so that moving it breaks no pickle.
+Overdispersion.__module__ = "jaxglm"
+
+
+def estimate_overdispersion(
+    X: Any, Y: Any, *, offset: Any = None, weights: Any = None, intercept: bool = True, progress: bool | None = None
+) -> Overdispersion:
+    """Estimate the negative binomial's overdispersion for many genes with few samples each. It runs eagerly.
+
+    Each gene's Cox–Reid adjusted likelihood allows for its fitted coefficients (McCarthy, Chen and Smyth 2012), and
+    the estimates are shrunk towards a trend, by as much as their scatter calls for. A gene that is all zero, separated
+    or invalid gets the trend, and has no say in it.
+
+    Args:
+        X: The design, as for `fit_many`. Use the largest model that is to be tested.
+        Y: The counts, (genes, samples).
+        offset: Such as the logarithms of the library sizes: (samples,), or shaped like Y. So are `weights`.
+
+    Examples:
+        >>> import numpy as np, jaxglm
+        >>> counts = jaxglm.NegativeBinomial(0.2).sample(0, np.full((2000, 6), 5.0))
+        >>> estimate = jaxglm.estimate_overdispersion([0, 0, 0, 1, 1, 1], counts)
+        >>> float(estimate.common.round(1))
+        0.2
+    """
+    if np.ndim(Y) != 2:
+        raise ValueError(f"Y must have a row for each gene and a column for each sample, not the shape {np.shape(Y)}.")
+    rows = {"weights": weights, "freq_weights": None, "offset": offset, "clusters": None}
+    options: dict[str, Any] = dict.fromkeys(("reference", "bounds", "monotone")) | {"cov": "auto", "missing": "raise"}
+    family = NegativeBinomial(np.full(len(Y), PILOT))
+    request, spec, _ = read_call(X, Y, family, None, None, None, intercept=intercept, **options, **rows)
+    batch, mode = Batch.of(request, spec)
+    if mode.traced:
+        raise ValueError("estimate_overdispersion runs eagerly. Call it outside jit, and pass its estimates in.")
+    with mode.scope(), showing(Progress(2 * batch.size, "model", progress)) as bar:
+        turns = InTurn(batch.size, spec, mode, Kept(None, None))
+        turns.fit(batch, np.arange(batch.size), bar)
+        pilot = jax.device_get(turns.output)
+        usable = np.flatnonzero(pilot.converged & (pilot.df_resid > 0))
+        values, abundance = np.full((batch.size, len(GRID)), np.nan), np.asarray(pilot.checksum[:, 1], float)
+        bar.update(batch.size - len(usable))
+        own = batch.on_host().own | {("start",): pilot.params[..., None], ("aliased",): pilot.aliased}
+
+        def likelihoods(*arguments: Any) -> np.ndarray:
+            return np.asarray(_likelihoods(*arguments, spec=spec))
+
+        compiled, size = mode if mode.compiled else mode.compiled_for(), batch.chunk_size(spec)
+        with compiled.scope():
+            for genes, found in through_program(likelihoods, replace(batch, own=own), compiled, usable, size):
+                values[genes] = found[: len(genes)]
+                bar.update(len(genes))
+    if (invalid := np.flatnonzero(pilot.status == Status.INVALID_INPUT)).size:
+        abundance[invalid] = np.nan
+        if len(invalid) == batch.size:
+            raise ValueError("Every gene's data are invalid. Fit one with jaxglm.fit to learn the cause.")
+        warn(f"The data are invalid in {first_of(invalid)} of Y, which get the common overdispersion.")
+    if not np.isfinite(values).all(1).any():
+        raise ValueError("No gene has finite estimates and samples to spare, so nothing shows the overdispersion.")
+    with np.errstate(divide="ignore"):
+        found = shrink(GRID, values, np.log(abundance))
+    estimate = Overdispersion(
+        *map(np.exp, (found.common, found.trend, found.shrunken, found.own)), abundance, found.spread
+    )
+    return estimate if mode.numpy else jax.device_put(estimate)
+
+
+@FITS.add
+def _likelihoods(shared: Request, own: Any, count: Array, *, spec: Spec) -> Array:
+    def one(own: Any) -> Array:
+        own = dict(own)
+        start, aliased = own.pop(("start",)), own.pop(("aliased",))
+        request = merge(shared, own).arranged(spec)
+        problem = pose(request.data, request.family, None, spec.intercept)
+        grid = jax.numpy.exp(GRID).astype(start.dtype)
+        return adjusted_likelihoods(problem, problem.objective.scaling.from_params(start), ~aliased, grid)
+
+    return map_blocks(
+        jax.vmap(one),
+        own,
+        chunk_size(footprint(*merge(shared, {path: own[path] for path in own if len(path) > 1}).sizes(spec)), own),
+        count,
+    )

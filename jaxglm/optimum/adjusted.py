@@ -1,0 +1,40 @@
+"""Cox and Reid's adjusted profile likelihood of the negative binomial's overdispersion a.
+
+It is the log-likelihood at the best coefficients for that a, less half the log-determinant of their information, which
+makes up for their having been fitted.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.control import scan
+from jaxglm.basics.status import Status
+from jaxglm.objective.passes import Units
+from jaxglm.objective.posing import Problem
+from jaxglm.optimum.driver import RUNNING, Run, Setup, first_status, minimise
+from jaxglm.solvers import Newton
+
+#: The coefficients' error is the square of this after the last step.
+TOLERANCE = 3e-2
+
+
+def adjusted_likelihoods(problem: Problem, theta: Array, free: Array, grid: Array) -> Array:
+    """Its values along a grid of a, up to a constant, from a θ near the optimum. They are NaN where a fit fails."""
+    one, solver = xp.ones_like(grid[0]), Newton()
+    whole = problem.objective._replace(design=problem.objective.design.cached())
+    setup = Setup(free, Units(one, one, one), xp.ones_like(theta[:, 0]), False)
+    status = first_status((~problem.valid, Status.INVALID_INPUT), otherwise=RUNNING)
+
+    def step(theta: Array, a: Array) -> tuple[Array, Any]:
+        objective = whole._replace(family=whole.family._replace(overdispersion=a))
+        run = minimise(objective, solver, setup, Run(theta, status, np.int32(0), xp.eye(len(theta), theta)), TOLERANCE)
+        family, eta = objective.family, objective.predictor(run.theta)
+        root = objective.information(eta).whiten(free, False)[0].basis
+        likelihood = problem.total_weight * objective.mean(family.row_log_likelihood(eta, objective.rows.y, one, one))
+        value = likelihood + xp.log(xp.where(free, xp.diagonal(root), 1)).sum()
+        return run.theta, xp.where(run.status == Status.CONVERGED, value, xp.nan)
+
+    return scan(step, theta, grid)[1]
