@@ -2,7 +2,8 @@
 
 Each model gives its log-likelihood on a grid of u, the number's logarithm. The trend maximises their sum. About it the
 u are taken to be normal (Love, Huber and Anders 2014), with the mean and variance that maximise Laplace's approximation
-to the marginal likelihood, and each estimate is its posterior mode.
+to the marginal likelihood. Each estimate is the number's posterior mean, with which a variance is right on average. The
+posterior mode is lower, and tests that use it reject too often.
 """
 
 from typing import NamedTuple
@@ -58,6 +59,16 @@ class Curves(NamedTuple):
             u = np.clip(u + (slope - precision * (u - mean)) / np.maximum(precision - bend, 1e-12), low, high)
         return u
 
+    def log_marginals(self, mean: np.ndarray, precision: float) -> np.ndarray:
+        """The logarithm of each likelihood's expectation under a normal prior, by Laplace's approximation."""
+        value, _, bend = self.at(u := self.modes(mean, precision))
+        return value - precision / 2 * (u - mean) ** 2 - np.log1p(np.maximum(-bend, 0) / precision) / 2
+
+    def log_means(self, mean: np.ndarray, precision: float) -> np.ndarray:
+        """log E[eᵘ] under the posterior (Tierney and Kadane 1986). The factor eᵘ shifts the prior by its variance."""
+        ratio = self.log_marginals(mean + 1 / precision, precision) - self.log_marginals(mean, precision)
+        return np.clip(mean + 0.5 / precision + ratio, self.grid[0], self.grid[-1])
+
 
 class Shrunken(NamedTuple):
     """Logarithms, but for the `spread`."""
@@ -80,7 +91,7 @@ def shrink(grid: np.ndarray, values: np.ndarray, x: np.ndarray) -> Shrunken:
     own, shrunken = np.full(len(x), np.nan), trend.copy()
     for part in np.array_split(usable, -(-len(usable) // SAMPLE)):
         curves = Curves.through(grid, values[part])
-        own[part], shrunken[part] = curves.modes(), curves.modes(trend[part] + shift, spread**-2)
+        own[part], shrunken[part] = curves.modes(), curves.log_means(trend[part] + shift, spread**-2)
     return Shrunken(common, trend, own, shrunken, spread)
 
 
@@ -105,9 +116,7 @@ def _prior(curves: Curves, trend: np.ndarray) -> tuple[float, float]:
     """The mean and standard deviation of u less its trend."""
 
     def cost(numbers: np.ndarray) -> float:
-        mean, precision = trend + numbers[0], np.exp(-2 * numbers[1])
-        value, _, bend = curves.at(u := curves.modes(mean, precision))
-        return np.mean(precision / 2 * (u - mean) ** 2 + np.log1p(np.maximum(-bend, 0) / precision) / 2 - value)
+        return -curves.log_marginals(trend + numbers[0], np.exp(-2 * numbers[1])).mean()
 
     found = scipy.optimize.minimize(cost, [-0.1, -0.7], bounds=[(-3, 1), np.log(SPREADS)], tol=1e-6).x
     return float(found[0]), float(np.exp(found[1]))
