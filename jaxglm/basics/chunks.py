@@ -16,7 +16,7 @@ from jaxglm.basics.blocks import map_blocks
 from jaxglm.basics.platforms import platform
 
 #: With fewer models in a chunk, they share too little of the work on a shared design.
-MIN_CHUNK = 8
+MIN_CHUNK = 16
 
 
 @custom_vmap

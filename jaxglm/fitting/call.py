@@ -59,7 +59,7 @@ class Call(NamedTuple):
 
 def prepare(request: Request, spec: Spec, effort: Effort) -> tuple[Problem, Problem, Solver, Array | None]:
     """An arranged request's problem, and as constants for the solver: the problem, the solver and the start's θ."""
-    data, family, penalty, solver, start, constraints = request
+    data, family, penalty, solver, start, constraints, start_eta = request
     if family.unknown:
         family = family._replace(**{family.unknown: xp.zeros((), data.y)})
     problem = pose(data, family, penalty, spec.intercept, constraints)
@@ -70,7 +70,7 @@ def prepare(request: Request, spec: Spec, effort: Effort) -> tuple[Problem, Prob
         start = objective.scaling.from_params(objective.family.encode(start))
     if not (effort.finishes or possibly(valid)):
         raise _Invalid
-    return problem, fixed._replace(valid=valid), solver, start
+    return problem, fixed._replace(valid=valid, start_eta=start_eta), solver, start
 
 
 def with_estimates(problem: Problem, found: Family, spec: Spec) -> Problem:

@@ -32,6 +32,8 @@ class Request(NamedTuple):
     solver: Solver
     start: Any
     constraints: Constraints | None = None
+    start_eta: Any = None
+    """As in a `Problem`."""
 
     def spec(self, intercept: bool, cov: str | None, drop_missing: bool) -> Spec:
         """What the result will say of how it was fitted."""
@@ -97,7 +99,9 @@ class Request(NamedTuple):
         return n, p + spec.intercept, math.prod(self.family.eta_shape) - (self.family.redundant and not self.selects)
 
     def cast(self, mode: Mode) -> "Request":
-        return self._replace(data=self.data.cast(mode), start=mode.cast(self.start))
+        return self._replace(
+            data=self.data.cast(mode), start=mode.cast(self.start), start_eta=mode.cast(self.start_eta)
+        )
 
     def arranged(self, spec: Spec) -> "Request":
         """One model's request with every array in its proper shape, or an error that names the misfit."""

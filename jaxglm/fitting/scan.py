@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxglm.algebra.designs import for_host
 from jaxglm.basics.placement import beside
 from jaxglm.data.arguments import read_candidates
 from jaxglm.families import Family
@@ -77,8 +78,11 @@ def fit_scan(
 
 def _from_null_model(batch: Batch, spec: Spec) -> Batch:
     """The batch with the fit of the covariates alone as its start, if that converged."""
-    zeros = np.zeros(batch.sizes(spec)[0])
-    null = fit_alone(merge(beside((), batch.shared), dict.fromkeys(batch.own, zeros)), spec)
+    shared = beside((), batch.shared)
+    null = fit_alone(merge(shared, dict.fromkeys(batch.own, np.zeros(batch.sizes(spec)[0]))), spec)
     if not null.converged:
         return batch
-    return replace(batch, shared=batch.shared._replace(start=null.params))
+    data = shared.data._replace(X=for_host(shared.data.X.base)).arranged(null.family)
+    with np.errstate(all="ignore"):
+        eta = data.X.matvec(null.coef[:-1]) + null.intercept + (0 if data.offset is None else data.offset)
+    return replace(batch, shared=batch.shared._replace(start=null.params, start_eta=eta))

@@ -30,6 +30,8 @@ class Problem(NamedTuple):
     """(n,): the rows whose values could be fitted, whatever their weight. `None` if no weights were given."""
     shrinkage: Any = None
     """An ℓ₁ penalty's `Shrinkage`. The objective then has no penalty of its own."""
+    start_eta: Array | None = None
+    """η at the start, where that is the optimum of a neighbouring model."""
 
     def penalty_value(self, theta: Array) -> Array:
         if (shrinkage := self.shrinkage) is None:

@@ -64,9 +64,14 @@ def blank(
     return jax.tree.map(lambda x: xp.zeros(x.shape, start, x.dtype), shapes)._replace(theta=start)
 
 
-@partial(traced_once, static=("thorough",))
-def solve(objective: Objective, solver: Solver, start: Array | None, valid: Array, thorough: bool) -> Solution:
-    """Minimise the objective from a given θ, unless that is `None` or NaN. Nothing here can be differentiated."""
+@partial(traced_once, static=("thorough", "near"))
+def solve(
+    objective: Objective, solver: Solver, start: Array | None, valid: Array, thorough: bool, near: bool = False
+) -> Solution:
+    """Minimise the objective from a given θ, unless that is `None` or NaN. Nothing here can be differentiated.
+
+    A start that is known to be `near` the optimum is not compared with the default one.
+    """
     objective = objective._replace(design=objective.design.cached(objective.shape[1]))
     width, (units, slopes), tol = objective.shape[1], at_baseline(objective), solver.tolerance(objective.baseline)
     fitted, region = objective.fitted, objective.region
@@ -85,7 +90,7 @@ def solve(objective: Objective, solver: Solver, start: Array | None, valid: Arra
         )
     setup = Setup(free if fitted is None else free & fitted.ravel(), units, reference, thorough)
     theta, interior = _starts(
-        objective, None if stride is None else sample, solver, setup, start, whitening.basis, gram, slopes
+        objective, None if stride is None else sample, solver, setup, start, near, whitening.basis, gram, slopes
     )
 
     status = first_status((~valid, Status.INVALID_INPUT))
@@ -146,6 +151,7 @@ def _starts(
     solver: Solver,
     setup: Setup,
     given: Array | None,
+    near: bool,
     basis: Array,
     gram: Array,
     slopes: Array,
@@ -161,7 +167,7 @@ def _starts(
         given = xp.where(free, given, 0) if region is None else region.project(given.T).T
         if solver.textbook:
             return xp.where(xp.isnan(given).any(), theta, given), interior
-        theta = unless_far_off(objective, given, theta)
+        theta = given if near and region is None else unless_far_off(objective, given, theta)
     elif sample is not None and solver.second_order and not family.bounded:
         theta = warm_start(objective, sample, theta, setup.free, setup.units, gram, tol)
     elif solver.second_order and family.concordance and not objective.baseline.shape:

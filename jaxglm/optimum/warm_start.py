@@ -95,7 +95,7 @@ class _State(NamedTuple):
     done: Array
 
 
-def _secant_root(root: Array, before: Array, after: Array) -> Array:
+def secant_root(root: Array, before: Array, after: Array) -> Array:
     """The BFGS update of an inverse root, in product form, from the whitened gradients at the ends of a full step.
 
     A sample's Hessian is furthest off in the few directions of its rare columns, and this mends one in each step.
@@ -135,7 +135,7 @@ def warm_start(
             gradient, root = when(state.exact <= 2, lambda: local(sample, state.theta, xp.where(exact, 1e-3, 1)), rough)
             gradient = when(exact, lambda: objective.gradient(state.theta), gradient)
         gradient = gradient.ravel()
-        root = xp.where(state.exact > 2, _secant_root(root, state.whitened, dot(gradient, root)), root)
+        root = xp.where(state.exact > 2, secant_root(root, state.whitened, dot(gradient, root)), root)
         whitened = dot(gradient, root)
         move, decrement = -dot(root, whitened).reshape(start.shape), (whitened**2).sum()
         one = xp.ones_like(decrement)

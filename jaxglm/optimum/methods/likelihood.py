@@ -13,6 +13,7 @@ from jaxglm.objective.passes import Objective
 from jaxglm.objective.posing import Problem
 from jaxglm.optimum import implicit
 from jaxglm.optimum.effort import Effort
+from jaxglm.optimum.neighbour import from_neighbour
 from jaxglm.optimum.solution import Solution, solve
 from jaxglm.solvers import Solver
 
@@ -88,7 +89,11 @@ class Method:
         return family, solution, solution.theta, None
 
     def search(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Family, Solution]:
-        return problem.objective.family, solve(problem.objective, solver, start, problem.valid, self.effort.thorough)
+        objective, near = problem.objective, problem.start_eta is not None
+        if near and objective.family.concordance and solver.second_order and objective.region is None:
+            objective = objective._replace(design=objective.design.cached(objective.shape[1]))
+            start = from_neighbour(objective, start, problem.start_eta, solver.tolerance(objective.baseline))
+        return objective.family, solve(objective, solver, start, problem.valid, self.effort.thorough, near=near)
 
     def find(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Family, Solution]:
         base, position = self.begin(problem, solver, start)
