@@ -4,16 +4,18 @@ Each branch of a `where` gets a harmless argument when it is not taken, or its N
 """
 
 import math
+import operator
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from numpy.polynomial import Polynomial
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.autodiff import custom_jvp, stop_gradient, with_value
+from jaxglm.basics.autodiff import custom_jvp, derivative, stop_gradient, with_value
 from jaxglm.basics.control import either, traced_once
 
 LOG_2PI = math.log(2 * math.pi)
@@ -83,6 +85,47 @@ def log1p_over(x: Array) -> Array:
     series = polynomial([(-1) ** k / (k + 1) for k in range(13)], xp.where(small, x, 0))
     x = xp.where(small, 1, x)
     return xp.where(small, series, xp.log1p(x) / x)
+
+
+@custom_jvp
+def scaled_logistic_pair(a: Array, x: Array) -> tuple[Array, Array]:
+    """eˣ/(1 + aeˣ) and 1/(1 + aeˣ) for a ≥ 0, from one exponential. At a = 1 they are `logistic_pair`."""
+    small = xp.exp(-xp.abs(x))
+    top, bottom = xp.where(x < 0, small, 1), xp.where(x < 0, 1, small)
+    return top / (bottom + a * top), bottom / (bottom + a * top)
+
+
+@scaled_logistic_pair.defjvp_with_zeros
+def _scaled_logistic_pair_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
+    (a, _), (p, q) = primals, scaled_logistic_pair(*primals)
+    return (p, q), _changes(tangents, lambda: (-p * p, -p * q), lambda: (p * q, -a * p * q))
+
+
+def _scaled_softplus(a: Array, x: Array) -> tuple[Array, Array]:
+    large = (a > 0) & (x + safe_log(a) > 0)
+    safe, mean = xp.where(large, a, 1), xp.exp(xp.where(large, 0, x))
+    log_p, log_q = log_logistic_pair(xp.where(large, x + xp.log(safe), 0))
+    near = mean * log1p_over(a * mean)
+    return xp.where(large, -log_q / safe, near), xp.where(large, xp.log(safe) - log_p, a * near - x)
+
+
+@custom_jvp
+def scaled_softplus_pair(a: Array, x: Array) -> tuple[Array, Array]:
+    """log(1 + aeˣ)/a and log(a + e⁻ˣ), smooth at a = 0. Their slopes in x are `scaled_logistic_pair`, up to sign."""
+    return _scaled_softplus(a, x)
+
+
+@scaled_softplus_pair.defjvp_with_zeros
+def _scaled_softplus_pair_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
+    (a, x), (p, q) = primals, scaled_logistic_pair(*primals)
+    in_a = partial(derivative(lambda a: _scaled_softplus(a, x)[0]), a)
+    return scaled_softplus_pair(a, x), _changes(tangents, lambda: (in_a(), p), lambda: (p, -q))
+
+
+def _changes(tangents: tuple[Any, ...], *slopes: Callable[[], tuple[Array, Array]]) -> tuple[Array, ...]:
+    """A pair's tangents, from its slopes in those of its arguments that vary."""
+    varying = [(own(), tangent) for own, tangent in zip(slopes, tangents) if not isinstance(tangent, SymbolicZero)]
+    return tuple(reduce(operator.add, (pair[i] * tangent for pair, tangent in varying)) for i in range(2))
 
 
 def safe_log(x: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.pytree import number
-from jaxglm.basics.special import exp_excess, log1p_over, log_logistic_pair, safe_log, stirling, stirling_error
+from jaxglm.basics.special import exp_excess, log1p_over, safe_log, scaled_softplus_pair, stirling, stirling_error
 from jaxglm.families.linked import LinkedFamily
 from jaxglm.families.poisson import COUNTS, draw_counts
 from jaxglm.links import BaseLink
@@ -39,13 +39,10 @@ class NegativeBinomial(LinkedFamily):
         return "overdispersion" if self.overdispersion is None else None
 
     def loss(self, eta: Array, y: Array) -> Array:
-        # With x = aμ the loss is log(1 + x)/a − y·log(μ/(1 + x)). Each side of x = 1 needs its own form.
-        a, log_mean = self.overdispersion, self.link.log_mean(eta)
-        large = (a > 0) & (log_mean + safe_log(a) > 0)
-        safe, mean = xp.where(large, a, 1), xp.exp(xp.where(large, 0, log_mean))
-        log_p, log_q = log_logistic_pair(xp.where(large, log_mean + xp.log(safe), 0))
-        near_poisson = mean * (1 + a * y) * log1p_over(a * mean) - self.link.times_log_mean(y, eta)
-        return xp.where(large, y * (xp.log(safe) - log_p) - log_q / safe, near_poisson)
+        # It is log(1 + aμ)/a + y·log(a + 1/μ). Where y is 0, so may μ be.
+        log_mean = self.link.log_mean(eta)
+        spread, odds = scaled_softplus_pair(self.overdispersion, log_mean)
+        return spread + y * (odds if self.link.finite_logs[0] else xp.where(y == 0, 0, odds))
 
     def supports(self, y: Array) -> Array:
         return y >= 0

@@ -19,6 +19,9 @@ from jaxglm.inference.estimates import Spec
 from jaxglm.inference.per_model import data_axes, extra_axes
 from jaxglm.optimum.effort import Effort
 
+#: About so many numbers of a result are there whatever its size.
+RECORD = 64
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -78,7 +81,7 @@ class Batch:
     def chunk_size(self, spec: Spec) -> int:
         """How many models to fit at once, given the size of each one's inputs, working arrays and result."""
         (n, columns, width), capacity = self.sizes(spec), self.first_effort(spec).capacity
-        each = self.inputs + (n + columns) * width + ((capacity or columns) * width) ** 2
+        each = RECORD + self.inputs + (n + columns) * width + ((capacity or columns) * width) ** 2
         return max(1, platform().transfer // each)
 
     @property
