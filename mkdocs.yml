@@ -13,6 +13,7 @@ nav:
   - routes.md
   - jax.md
   - many.md
+  - genomics.md
   - devices.md
   - inference.md
   - terms.md

@@ -1,4 +1,4 @@
-"""Genes, genome scans and groups: their data, each library's way to fit them, and how near that is to NumPy's answer."""
+"""Genes, genome scans and groups: their data, each library's way to fit them, and its distance from NumPy's."""
 
 import subprocess
 import tempfile

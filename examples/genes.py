@@ -1,25 +1,37 @@
-"""Test 10,000 genes for a treatment effect in one call, each with its own overdispersion. The counts are simulated."""
+"""Test 10,000 genes for a treatment effect in eight samples. The counts are simulated, and a picture is saved."""
 
 import warnings
 
 import numpy as np
+import pandas as pd
 
 import jaxglm
 
 rng = np.random.default_rng(0)
-genes, treated = 10_000, np.arange(16) % 2
+genes, treated = 10_000, np.arange(8) % 2
 depth = rng.normal(0, 0.3, len(treated))  # each sample's log library size
-effects = np.where(rng.random(genes) < 0.1, rng.normal(0, 1.5, genes), 0)
-eta = rng.normal(3, 2, (genes, 1)) + effects[:, None] * treated + depth
-counts = jaxglm.NegativeBinomial(0.1).sample(0, eta)
+level, effects = rng.normal(4.5, 2, (genes, 1)), np.where(rng.random(genes) < 0.1, rng.normal(0, 1, genes), 0)
+size = 1 / ((0.03 + np.exp(-level)) * rng.lognormal(0, 0.5, (genes, 1)))
+counts = rng.negative_binomial(size, size / (size + np.exp(level + effects[:, None] * treated + depth)))
+counts = pd.DataFrame(counts, [f"gene{i}" for i in range(genes)])
+expressed = (counts >= 5).sum(axis=1) >= 4
+counts, effects = counts[expressed], effects[expressed]
+
+# Eight samples say little about one gene's overdispersion, so the genes lend each other strength.
+estimate = jaxglm.estimate_overdispersion(treated, counts, offset=depth)
+jaxglm.plot.overdispersion(estimate).savefig("overdispersion.png")
+print(estimate, "\n")
 
 # A gene with no reads in one group has an infinite effect. Its status says so, and the likelihood ratio still holds.
 warnings.simplefilter("ignore", jaxglm.FitWarning)
-larger = jaxglm.fit_many(treated, counts, jaxglm.NegativeBinomial(), offset=depth)
-smaller = jaxglm.fit_many(np.empty((len(treated), 0)), counts, jaxglm.NegativeBinomial(), offset=depth)
-print(larger.summary())
+family = jaxglm.NegativeBinomial(estimate.shrunken)
+larger = jaxglm.fit_many(treated, counts, family, offset=depth)
+smaller = jaxglm.fit_many(np.empty((len(treated), 0)), counts, family, offset=depth)
+test = jaxglm.likelihood_ratio_test(smaller, larger)
 
-found = jaxglm.adjust_pvalues(jaxglm.likelihood_ratio_test(smaller, larger).pvalue) < 0.05
+strongest = larger[np.argsort(test.log_pvalue)[:5]].to_frame(exponentiate=True)
+print(strongest.query("term == 'x0'")[["model", "estimate", "lower", "upper"]], "\n")
+found = jaxglm.adjust_pvalues(test.pvalue) < 0.05
 print(
-    f"\n{found.sum()} genes pass at a false discovery rate of 5%. {np.mean(effects[found] == 0):.1%} of them are false."
+    f"{found.sum()} genes pass at a false discovery rate of 5%. {np.mean(effects[found] == 0):.1%} of them are false."
 )

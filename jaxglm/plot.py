@@ -9,6 +9,7 @@ from scipy.special import ndtri
 from jaxglm import inference
 from jaxglm.basics.optional import extra
 from jaxglm.fitting.cross_validation import CrossValidation
+from jaxglm.fitting.genes import Overdispersion
 from jaxglm.inference import Contrast, cooks_distance, leverage, residuals
 from jaxglm.results.result import FitResult
 from jaxglm.results.summary import notes, terms
@@ -208,4 +209,23 @@ def cross_validation(result: CrossValidation, *, ax: Any = None) -> Any:
         )
     ax.set(xscale="log", xlabel="alpha", ylabel="mean held-out deviance")
     ax.legend()
+    return ax.figure
+
+
+def overdispersion(estimate: Overdispersion, *, ax: Any = None) -> Any:
+    """Each gene's own and shrunken overdispersion against its abundance, with the trend and the common value.
+
+    Own estimates far below the rest, many of which are zero, are drawn along the bottom.
+    """
+    estimate, ax = jax.device_get(estimate), _axes(ax)
+    shown = np.flatnonzero(estimate.abundance > 0)
+    shown = shown[np.argsort(estimate.abundance[shown])]
+    x, floor = estimate.abundance[shown], estimate.shrunken[shown].min() / 10
+    style = {"markersize": 3, "markeredgewidth": 0, "alpha": np.clip(50 / len(x) ** 0.5, 0.3, 0.9), "rasterized": True}
+    ax.plot(x, np.maximum(estimate.own[shown], floor), "o", color="0.65", label="own", **style)
+    ax.plot(x, estimate.shrunken[shown], "o", color="C0", label="shrunken", **style)
+    ax.plot(x, estimate.trend[shown], color="C3", label="trend")
+    ax.axhline(estimate.common, color="black", linestyle=":", linewidth=1, label=f"common = {estimate.common:.3g}")
+    ax.set(xscale="log", yscale="log", xlabel="mean count", ylabel="overdispersion")
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, markerscale=2)
     return ax.figure

@@ -73,8 +73,12 @@ class Data(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Data":
         """Some rows of arranged data on the host."""
-        others = jax.tree.map(lambda array: array[rows], self[1:])
-        return Data(self.X.map_rows(lambda array: array[rows]), *others)
+
+        def taken(array: np.ndarray) -> np.ndarray:
+            # A table's design lies by columns, along which it is also quickest to gather.
+            return array.T.take(rows, -1).T if array.flags.f_contiguous else array[rows]
+
+        return Data(self.X.map_rows(taken), *jax.tree.map(taken, self[1:]))
 
     def missing(self) -> Array:
         """(n,): the rows of arranged data that hold a NaN."""

@@ -49,6 +49,8 @@ class Family(Setting):
     scalable: ClassVar[bool] = False
     #: Whether adding a constant to every element of η changes nothing.
     redundant: ClassVar[bool] = False
+    #: Whether an offset multiplies the mean.
+    multiplicative: Any = False
     #: Whether `Firth()` can correct it.
     suits_firth: Any = False
     #: The name of a number that the fit is to estimate.

@@ -39,6 +39,10 @@ class LinkedFamily(Family):
         return 1 if self.link.name == self.concordant_link else None
 
     @property
+    def multiplicative(self) -> bool:
+        return self.link.name == "log"
+
+    @property
     def bounded(self) -> bool:
         return not self.link.positive
 

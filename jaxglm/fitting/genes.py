@@ -113,7 +113,7 @@ def estimate_overdispersion(
     with np.errstate(divide="ignore"):
         found = shrink(GRID, values, np.log(abundance))
     estimate = Overdispersion(
-        *map(np.exp, (found.common, found.trend, found.shrunken, found.own)), abundance, found.spread
+        np.exp(found.common), np.exp(found.trend), np.exp(found.shrunken), np.exp(found.own), abundance, found.spread
     )
     return estimate if mode.numpy else jax.device_put(estimate)
 
@@ -128,9 +128,5 @@ def _likelihoods(shared: Request, own: Any, count: Array, *, spec: Spec) -> Arra
         grid = jax.numpy.exp(GRID).astype(start.dtype)
         return adjusted_likelihoods(problem, problem.objective.scaling.from_params(start), ~aliased, grid)
 
-    return map_blocks(
-        jax.vmap(one),
-        own,
-        chunk_size(footprint(*merge(shared, {path: own[path] for path in own if len(path) > 1}).sizes(spec)), own),
-        count,
-    )
+    sizes = merge(shared, {path: own[path] for path in own if len(path) > 1}).sizes(spec)
+    return map_blocks(jax.vmap(one), own, chunk_size(footprint(*sizes), own), count)

@@ -13,7 +13,7 @@ from jaxglm.basics.control import possibly, select
 from jaxglm.basics.platforms import platform
 from jaxglm.basics.precision import in_double
 from jaxglm.basics.rowwise import row_sums, where_rows
-from jaxglm.basics.status import Status
+from jaxglm.basics.status import Status, arrived
 from jaxglm.fitting.errors import errors_of
 from jaxglm.inference.estimates import Spec
 from jaxglm.objective.checksums import checksum
@@ -79,6 +79,10 @@ def build_result(
     final = whole.family.decode(theta + solution.escape)
     aliased, at_bound = (xp.broadcast_to(marks[:, None] & valid, final.shape) for marks in (solution.aliased, held))
 
+    if null is None:
+        only_intercept = len(theta) == 1 and spec.intercept and spec.penalty != "Firth" and whole.fitted is None
+        own = only_intercept and whole.rows.offset is not None
+        null = xp.where(arrived(solution.status), deviance, xp.nan) if own else null_deviance(problem)
     unknown = aliased | at_bound | solution.diverging
     errors = errors_of(
         problem._replace(objective=limit), solution, unknown, spec, inner, root, dispersion, df_resid, clusters
@@ -95,7 +99,7 @@ def build_result(
         at_bound=shaped(at_bound),
         diverging=shaped(solution.diverging),
         deviance=unless_invalid(deviance),
-        null_deviance=unless_invalid(null_deviance(problem) if null is None else null),
+        null_deviance=unless_invalid(null),
         log_likelihood=unless_invalid(log_likelihood),
         aic=unless_invalid(2 * n_parameters - 2 * log_likelihood),
         bic=unless_invalid(xp.log(xp.where(valid, n_obs, 1)) * n_parameters - 2 * log_likelihood),

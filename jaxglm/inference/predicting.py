@@ -15,8 +15,10 @@ from jaxglm.basics.placement import beside
 from jaxglm.basics.precision import dot
 from jaxglm.basics.reading import check_choice
 from jaxglm.basics.rowwise import where_rows
+from jaxglm.basics.wording import listed
 from jaxglm.data.arguments import Data, is_table
-from jaxglm.data.labels import check_models, index_of
+from jaxglm.data.grouping import Grouping, grouping_columns
+from jaxglm.data.labels import check_indexes, check_models, index_of
 from jaxglm.data.validity import present_rows
 from jaxglm.families.derivatives import mean_slopes
 from jaxglm.inference.covariance import cov_root, standard_error
@@ -99,10 +101,42 @@ def _masked(result: Estimates, data: Data, *others: Any, inner: Any, **static: A
     return where_rows(~outside, inner(result, data, *others, **static), xp.nan), outside
 
 
-def predict(result: Estimates, X: Any, offset: Any, kind: str, unseen: str, extrapolate: str) -> Any:
+def _by_group(
+    function: Callable[..., Array], result: Estimates, data: Data, groups: Any, unseen: str, kind: str
+) -> Array:
+    """A function of each row, under the model of its own group, or without `groups` under every model."""
+    if groups is None:
+        return _where_determined(function, result, data, unseen, AS_UNSEEN, kind=kind)
+    if result.labels is None:
+        raise ValueError("by= takes each row's model by its label, so it needs a batch from fit_many(..., by=).")
+    places = {label: i for i, label in enumerate(result.labels.tolist())}
+    if unseen == "raise" and (unknown := [label for label in groups.labels.tolist() if label not in places]):
+        raise ValueError(f'No model was fitted to the group {listed(unknown)}. Pass unseen="nan" to give its rows NaN.')
+    result, data = jax.device_get((result._replace(model_labels=None), data))
+    data = data._replace(X=for_host(data.X)).arranged(result.family)
+    values, rule = np.full((data.X.n_rows, *result.family.eta_shape), np.nan), "nan" if unseen == "raise" else unseen
+    for label, rows in zip(groups.labels.tolist(), groups.rows(len(values))):
+        if label in places:
+            values[rows] = _where_determined(function, result[places[label]], data.take(rows), rule, "", kind=kind)
+    return values
+
+
+def _read_groups(result: Estimates, X: Any, by: Any) -> Grouping | None:
+    if by is None:
+        return None
+    check_indexes(X=X, by=by)
+    table = None
+    if is_table(X) and grouping_columns(by):
+        from jaxglm.data.tables import Table
+
+        table = Table(X)
+    return Grouping.read(by, table, result.spec.drop_missing)
+
+
+def predict(result: Estimates, X: Any, offset: Any, kind: str, unseen: str, extrapolate: str, by: Any) -> Any:
     check_choice("kind", kind, ("mean", "linear"))
     data = read_rows(result, X, unseen, extrapolate, offset=offset)
-    return _where_determined(_predict, result, data, unseen, AS_UNSEEN, kind=kind)
+    return _by_group(_predict, result, data, _read_groups(result, X, by), unseen, kind)
 
 
 def _predict(result: Estimates, data: Data, kind: str) -> Array:
@@ -111,11 +145,11 @@ def _predict(result: Estimates, data: Data, kind: str) -> Array:
     return unless_failed(result, eta if kind == "linear" else result.family.row_mean(eta))
 
 
-def predict_se(result: Estimates, X: Any, offset: Any, kind: str, unseen: str, extrapolate: str) -> Any:
+def predict_se(result: Estimates, X: Any, offset: Any, kind: str, unseen: str, extrapolate: str, by: Any) -> Any:
     check_choice("kind", kind, ("mean", "linear"))
     result.require_cov()
     data = read_rows(result, X, unseen, extrapolate, **({"offset": offset} if kind == "mean" else {}))
-    return _where_determined(_predict_se, result, data, unseen, AS_UNSEEN, kind=kind)
+    return _by_group(_predict_se, result, data, _read_groups(result, X, by), unseen, kind)
 
 
 def _predict_se(result: Estimates, data: Data, kind: str) -> Array:

@@ -160,9 +160,8 @@ class Contrast(_Numbers):
 
 
 def labelled(numbers: Any, result: Estimates, names: Iterable[Any], *curve: Any) -> Contrast:
-    return Contrast.tree_unflatten(
-        Labels(tuple(map(str, names)), result.backend, *curve, models=result.model_labels), numbers
-    )
+    labels = Labels(tuple(map(str, names)), result.backend, *curve)
+    return Contrast.tree_unflatten(labels._replace(models=result.model_labels), numbers)
 
 
 def propagate(result: Estimates, estimate: Array, gradient: Array) -> Any:

@@ -5,61 +5,96 @@ import numpy as np
 from jaxglm.algebra.designs import no_columns
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import stop_gradient
+from jaxglm.basics.autodiff import stop_gradient, with_value
 from jaxglm.basics.chunks import in_chunks
-from jaxglm.basics.control import traced_once
+from jaxglm.basics.control import traced_once, while_loop
 from jaxglm.basics.sizes import footprint
 from jaxglm.basics.status import Status
 from jaxglm.objective.passes import Objective, at_baseline
 from jaxglm.optimum import implicit
-from jaxglm.optimum.driver import Run, Setup, first_status, minimise
+from jaxglm.optimum.driver import RUNNING, Run, Setup, first_status, minimise
 from jaxglm.optimum.separation import margins_of
-from jaxglm.optimum.start import default_start, inside_domain
+from jaxglm.optimum.start import inside_domain, level_start
 from jaxglm.solvers.newton import Newton
 
 #: The deviance's error is the square of the intercept's, which is already the square of this after the last step.
 TOLERANCE = 1e-3
+#: Down an exponential slope a damped step gains only log 2, so this many cross any range of η that a float can hold.
+MAX_STEPS = 2_000
+#: A step that changes the curvature by less than this is taken whole.
+SMALL_MOVE = 0.5
 
 
 def null_predictor(objective: Objective) -> Array:
     """η of the best fit of an intercept to the objective's rows."""
+    rows = Objective(None, None, objective.family, objective.rows, objective.baseline)  # type: ignore[arg-type]
+    theta, root = in_chunks(_solve, footprint(len(rows.rows.live), 0, rows.baseline.size), stop_gradient(rows))
+    return _predictor(rows, with_value(lambda: implicit.optimum(_with_ones(rows), theta, root), theta))
+
+
+def _with_ones(objective: Objective) -> Objective:
+    """An objective that has no design, with the intercept's."""
     live = objective.rows.live
     design, scaling, _ = no_columns(len(live), objective.baseline).standardised(live, True)
-    objective = objective._replace(design=design, scaling=scaling, penalty=None, barrier=None, region=None, fitted=None)
-    theta, root = in_chunks(_solve, footprint(len(live), 0, objective.baseline.size), stop_gradient(objective))
-    return objective.predictor(implicit.optimum(objective, theta, root))
+    return objective._replace(design=design, scaling=scaling)
+
+
+def _predictor(objective: Objective, theta: Array) -> Array:
+    level = objective.family.decode(theta[0]).reshape(objective.baseline.shape)
+    return objective.where_live(objective.offset + level, objective.baseline)
 
 
 @traced_once
 def _solve(objective: Objective) -> tuple[Array, Array]:
-    width, solver, basis = objective.shape[1], Newton(), xp.eye(1, objective.baseline)
-    theta, status = default_start(objective, basis), first_status((~objective.rows.live.any(), Status.INVALID_INPUT))
-    if objective.rows.offset is not None and not objective.baseline.shape:
-        # Under a log link it is the mean exposure that sets the level, and not the mean of its logarithm.
+    family, status = objective.family, first_status((~objective.rows.live.any(), Status.INVALID_INPUT))
+    if objective.rows.offset is not None and family.multiplicative:
+        # It is the mean exposure that sets the level, and not the mean of its logarithm.
         top = objective.where_live(objective.rows.offset, -xp.inf).max()
-        level = objective.baseline - top - xp.log(objective.mean(xp.exp(objective.rows.offset - top)))
-        losses = [objective.mean(objective.losses(objective.predictor(x))) for x in (theta, level.reshape(1, 1))]
-        theta = xp.where(xp.isnan(losses[0]) | (losses[1] < losses[0]), level, theta)
-    if objective.family.bounded:
-        theta = inside_domain(objective, basis, theta)
-    if not objective.family.eta_shape and objective.family.n_margins:
+        theta = (objective.baseline - top - xp.log(objective.mean(xp.exp(objective.rows.offset - top)))).reshape(1, 1)
+    else:
+        theta = level_start(objective)[None]
+    if family.bounded:
+        theta = inside_domain(_with_ones(objective), xp.eye(1, theta), theta)
+    if not family.eta_shape and family.n_margins:
         margins = margins_of(objective)
         # If every row can run off the same way, the best intercept is infinite.
         sign = xp.where(margins[1][:, 0], margins[0][:, 0, 0], 0)
         low, high = (objective.where_live(s * sign, 1).min() > 0 for s in (-1, 1))
-        far = objective.family.depth(theta) + xp.abs(objective.offset).max()
+        far = family.depth(theta) + xp.abs(objective.offset).max()
         theta = xp.select([low, high], [-far, far], theta)
         status = first_status((low | high, Status.SEPARATED), otherwise=status)
+    if family.concordance and not family.eta_shape:
+        return _damped_steps(objective, theta, status == RUNNING)
+    return _driven(_with_ones(objective), theta, status)
+
+
+def _driven(objective: Objective, theta: Array, status: Array) -> tuple[Array, Array]:
+    """The optimum, or NaN, and the inverse root of its Hessian."""
+    width, solver = theta.size, Newton()
     # In one dimension, the point where steps jam against the domain's edge is the optimum.
-    setup = Setup(
-        xp.full(width, True, theta, bool),
-        at_baseline(objective)[0],
-        xp.full(width, 1, theta),
-        False,
-        max_blocked=int(solver.max_iter),
+    free, units = xp.full(width, True, theta, bool), at_baseline(objective)[0]
+    setup = Setup(free, units, xp.full(width, 1, theta), False, max_blocked=int(solver.max_iter))
+    run = minimise(
+        objective, solver, setup, Run(theta, status, np.int32(0), xp.zeros((width, width), theta)), TOLERANCE
     )
-    start = Run(theta, status, np.int32(0), xp.zeros((width, width), theta))
-    run = minimise(objective, solver, setup, start, TOLERANCE)
-    return xp.where(run.status == Status.MAX_ITER, xp.nan, run.theta), xp.where(
-        run.status == Status.CONVERGED, run.root, 0
-    )
+    found = xp.where(run.status == Status.MAX_ITER, xp.nan, run.theta)
+    return found, xp.where(run.status == Status.CONVERGED, run.root, 0)
+
+
+def _damped_steps(objective: Objective, theta: Array, wanted: Array) -> tuple[Array, Array]:
+    """The same for a concordant loss, with no line search, in a fraction of the driver's code.
+
+    A Newton step d that is cut to log(1 + c|d|)/c always lowers it (Sun and Tran-Dinh 2019).
+    """
+    concordance, tiny = objective.family.concordance, float(np.finfo(theta.dtype).tiny) ** 0.5
+
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        count, theta, *_ = state
+        slope, curvature = objective.means(*objective.derivatives(_predictor(objective, theta))[:2])
+        move = concordance * slope / xp.maximum(curvature, tiny)
+        move = xp.where(xp.abs(move) < SMALL_MOVE, move, xp.sign(move) * xp.log1p(xp.abs(move)))
+        return count + 1, theta - move / concordance, curvature, xp.abs(move) > TOLERANCE
+
+    initial = np.int32(0), theta, xp.zeros_like(theta[0, 0]), wanted
+    _, theta, curvature, unfinished = while_loop(lambda state: state[3] & (state[0] < MAX_STEPS), step, initial)
+    return xp.where(unfinished, xp.nan, theta), xp.where(curvature > 0, xp.rsqrt(curvature), 0).reshape(1, 1)

@@ -28,14 +28,17 @@ def _regress(objective: Objective, basis: Array, target: Array) -> Array:
     return dot(basis, dot(basis.T, objective.family.encode(products)))
 
 
-def default_start(objective: Objective, basis: Array) -> Array:
-    """The θ that brings every row's η nearest to the baseline, whatever the offset."""
+def level_start(objective: Objective) -> Array:
+    """The intercept (K,) with which η is the baseline on average."""
     level = objective.baseline
     if objective.rows.offset is not None:
         level = level - objective.weighted(objective.offset).sum(0) / objective.rows.weights.sum()
-    theta = xp.set_at(
-        xp.zeros(objective.shape, basis), 0, objective.family.encode(level.ravel()) * objective.scaling.intercept
-    )
+    return objective.family.encode(level.ravel())
+
+
+def default_start(objective: Objective, basis: Array) -> Array:
+    """The θ that brings every row's η nearest to the baseline, whatever the offset."""
+    theta = xp.set_at(xp.zeros(objective.shape, basis), 0, level_start(objective) * objective.scaling.intercept)
     if objective.scaling.intercept and objective.rows.offset is None:
         return theta
     return theta + _regress(objective, basis, objective.baseline - objective.predictor(theta))

@@ -15,6 +15,7 @@ class FitResult(Estimates):
     """A fitted model, or a batch of them. It is a pytree of small arrays, and holds nothing of length n.
 
     In a batch every field and method gains a first axis, and `result[i]`, slices and masks select models.
+    Its `labels` go with them.
 
     Attributes:
         params: The intercept, if any, then one coefficient for each column: (P,), or (P, K) for a vector η.
@@ -78,7 +79,14 @@ class FitResult(Estimates):
         return frames.to_frame(self, exponentiate, exponentiate if references is None else references, level, backend)
 
     def predict(
-        self, X: Any, *, offset: Any = None, kind: str = "mean", unseen: str = "raise", extrapolate: str = "raise"
+        self,
+        X: Any,
+        *,
+        offset: Any = None,
+        kind: str = "mean",
+        unseen: str = "raise",
+        extrapolate: str = "raise",
+        by: Any = None,
     ) -> Any:
         """The mean for each row of X, or with `kind="linear"` its η: (n,), or (n, K) for a vector η.
 
@@ -90,14 +98,23 @@ class FitResult(Estimates):
                 `"reference"` or `"nan"`. In a batch or under a transformation the latter row gives NaN by default.
             extrapolate: For a value beyond a spline's range: `"raise"`, `"clip"` to take the nearest end, or `"extend"`
                 to go on as R does.
+            by: For a batch of groups, each row's group, given as to `fit_many`. Each row then gets one prediction, from
+                its own group's model. It runs eagerly.
         """
-        return predicting.predict(self, X, offset, kind, unseen, extrapolate)
+        return predicting.predict(self, X, offset, kind, unseen, extrapolate, by)
 
     def predict_se(
-        self, X: Any, *, offset: Any = None, kind: str = "mean", unseen: str = "raise", extrapolate: str = "raise"
+        self,
+        X: Any,
+        *,
+        offset: Any = None,
+        kind: str = "mean",
+        unseen: str = "raise",
+        extrapolate: str = "raise",
+        by: Any = None,
     ) -> Any:
         """The standard error of each prediction, by the delta method. NaN where η has no finite limit."""
-        return predicting.predict_se(self, X, offset, kind, unseen, extrapolate)
+        return predicting.predict_se(self, X, offset, kind, unseen, extrapolate, by)
 
     def simulate(self, key: Any, X: Any, *, weights: Any = None, offset: Any = None) -> Any:
         """A new response for each row of X. `key` is a JAX random key or an integer seed.

@@ -46,7 +46,7 @@ def test_saved_formulas_predict_what_they_did(name):
             assert_allclose(result.predict(case["rows"]), case["predict"], err_msg=case["formula"])
             assert_allclose(result.predict_se(case["rows"]), case["predict_se"], err_msg=case["formula"])
             assert_allclose(result.pvalues, case["pvalues"], err_msg=case["formula"])
-            assert "Deviance" in str(result.summary())
+            assert "Intercept" in str(result.summary())
 
 
 def test_a_saved_result_is_compared_with_a_new_one():
