@@ -85,7 +85,7 @@ def test_a_bootstrap_shares_its_design(optimised):
     def refit(X, y, counts):
         return jaxglm.fit(X, y, jaxglm.Poisson(), freq_weights=counts)
 
-    models, n, p = 400, 3_000, 40
+    models, n, p = 800, 3_000, 40
     assert scratch(jax.vmap(refit, (None, None, 0)), (n, p), (n,), (models, n)) < models * n * p / 10
 
 

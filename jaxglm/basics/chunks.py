@@ -15,7 +15,7 @@ from jaxglm.basics.autodiff import partial_jvp
 from jaxglm.basics.blocks import map_blocks
 from jaxglm.basics.platforms import platform
 
-#: With fewer models in a chunk, they share too little of the work on a shared design.
+#: With fewer models in a chunk, they share too little of the work on a shared design. Large models get half as many.
 MIN_CHUNK = 16
 
 
@@ -30,8 +30,8 @@ _true_for_each.def_vmap(lambda size, batched, arguments: (jnp.broadcast_to(_true
 
 def chunk_size(footprint: int, own: Any) -> int:
     """How many models iterate together, given one's working set and the batched arrays."""
-    inputs = sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(own))
-    return max(MIN_CHUNK, platform().chunk // (footprint + inputs))
+    each = footprint + sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(own))
+    return max(platform().chunk // each, MIN_CHUNK // (1 if MIN_CHUNK * each <= platform().transfer else 2))
 
 
 def in_chunks(function: Callable[..., Any], footprint: int, *arguments: Any) -> Any:

@@ -57,7 +57,7 @@ def test_a_matrix_a_start_and_parameters_are_matched_by_name():
 
 def test_a_number_for_each_model_must_come_in_the_order_of_the_models():
     counts, family = pd.DataFrame([Y, Y], ["g1", "g2"]), jaxglm.NegativeBinomial(pd.Series({"g2": 0.1, "g1": 0.5}))
-    with pytest.raises(ValueError, match="another order than y"):
+    with pytest.raises(ValueError, match="labels in another order"):
         jaxglm.fit_many(X, counts, family)
     assert_allclose(family.variance([0, 0]), [1.1, 1.5])
 
