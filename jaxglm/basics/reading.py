@@ -17,6 +17,8 @@ def as_array(value: Any, name: str) -> Any:
     """A real NumPy or JAX array in its own dtype, without a copy where none is needed. `None` stays `None`."""
     if value is None:
         return None
+    if hasattr(value, "toarray"):
+        raise ValueError(f"{name} can't be sparse. Pass its toarray().")
     if isinstance(value, list | tuple) and any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
         value = jnp.asarray(value)
     try:

@@ -49,7 +49,7 @@ class Batch:
         lengths = [(_title(path), len(jax.tree.leaves(x)[0])) for path, x in own.items()]
         lengths += [] if size is None else [("the groups", size)]
         if not lengths:
-            raise ValueError("No argument has a batch axis. Give y the shape (models, rows), or use fit for one model.")
+            raise ValueError("No argument has a batch axis. Give y the shape (models, rows), pass by=, or use fit.")
         if len({length for _, length in lengths}) > 1 or not lengths[0][1]:
             found = ", ".join(f"{length:,} in {name}" for name, length in lengths)
             raise ValueError(

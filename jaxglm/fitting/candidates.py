@@ -18,7 +18,7 @@ from jaxglm.basics.sizes import footprint
 from jaxglm.basics.threads import in_parallel
 from jaxglm.data.arguments import Data, read_candidates
 from jaxglm.data.validity import present_rows
-from jaxglm.fitting.refits import Refitter
+from jaxglm.fitting.refits import Refitter, require_own_rows
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.fitted import Fitted, on_rows
 from jaxglm.inference.predicting import linear_predictor, read_rows
@@ -75,12 +75,8 @@ def score_test(
         test, own_rows, finite = on_rows(
             score_candidates, smaller, data, (extra, batched), saddlepoint=bool(saddlepoint)
         )
+    require_own_rows(smaller, own_rows)
     eager = not isinstance(own_rows, jax.core.Tracer)
-    if eager and not smaller.batch_shape and not own_rows:
-        raise ValueError(
-            "The model is not at its optimum on these rows. Pass the X, y, weights and offset that it was fitted to, "
-            "and check that it converged."
-        )
     if drops and not eager:
         own = on_rows(_on_their_own_rows, smaller, data, (extra, batched), saddlepoint=bool(saddlepoint))
         return Test(

@@ -77,11 +77,13 @@ def estimate_overdispersion(
         >>> float(estimate.common.round(1))
         0.2
     """
+    if isinstance(X, str):
+        raise ValueError("X must be an array or a table, in which text columns are factors, and not a formula.")
     if np.ndim(Y) != 2:
         raise ValueError(f"Y must have a row for each gene and a column for each sample, not the shape {np.shape(Y)}.")
     rows = {"weights": weights, "freq_weights": None, "offset": offset, "clusters": None}
     options: dict[str, Any] = dict.fromkeys(("reference", "bounds", "monotone")) | {"cov": "auto", "missing": "raise"}
-    family = NegativeBinomial(np.full(len(Y), PILOT))
+    family = NegativeBinomial(np.full(np.shape(Y)[0], PILOT))
     request, spec, _ = read_call(X, Y, family, None, None, None, intercept=intercept, **options, **rows)
     batch, mode = Batch.of(request, spec)
     if mode.traced:
@@ -125,7 +127,7 @@ def _likelihoods(shared: Request, own: Any, count: Array, *, spec: Spec) -> Arra
         start, aliased = own.pop(("start",)), own.pop(("aliased",))
         request = merge(shared, own).arranged(spec)
         problem = pose(request.data, request.family, None, spec.intercept)
-        grid = jax.numpy.exp(GRID).astype(start.dtype)
+        grid = jax.numpy.asarray(np.exp(GRID), start.dtype)
         return adjusted_likelihoods(problem, problem.objective.scaling.from_params(start), ~aliased, grid)
 
     sizes = merge(shared, {path: own[path] for path in own if len(path) > 1}).sizes(spec)

@@ -75,11 +75,20 @@ def reproduces(refit: Estimates, result: Estimates) -> Array:
 
 
 def on_own_rows(function: Callable[..., Any], result: Estimates, data: Data, *others: tuple[Any, int]) -> Any:
-    """`on_rows` of a function that also returns whether it `reproduces` the result. One eager model must."""
+    """`on_rows` of a function that also returns whether it `reproduces` the result."""
     output, reproduced = on_rows(function, result, data, *others)
-    if not isinstance(reproduced, jax.core.Tracer) and not result.batch_shape and not reproduced:
-        raise ValueError(
-            "The model is not at an optimum of these rows, inside the link's domain. Pass the X, y, weights and offset "
-            "that it was fitted to, and check that it converged."
-        )
+    require_own_rows(result, reproduced)
     return output
+
+
+def require_own_rows(result: Estimates, own: Array) -> None:
+    """An eager call raises if its one model is not at the optimum of the rows, or none of its labelled ones is."""
+    if isinstance(own, jax.core.Tracer) or (result.batch_shape and result.labels is None):
+        return
+    if not own.any():
+        raise ValueError(
+            "The model is not at its optimum on these rows, inside the link's domain. Pass the X, y, weights and "
+            "offset that it was fitted to, and check that it converged."
+            + " From a batch of groups, pass one model with its own rows."
+            * (result.labels is not None)
+        )

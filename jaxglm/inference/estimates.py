@@ -174,6 +174,8 @@ class Estimates(Node):
     def __getitem__(self, index: Any) -> Self:
         if len(index if isinstance(index, tuple) else (index,)) > len(self.batch_shape):
             raise TypeError("Only a batch of models can be indexed, and only along its batch axes.")
+        if isinstance(index, str):
+            raise TypeError(f"Models are selected by position. For a label, write batch[batch.labels == {index!r}][0].")
         if isinstance(index, int | np.integer) and not -len(self) <= index < len(self):
             raise IndexError(f"There is no model {index} in a batch of {len(self)}.")
         index = np.asarray(index) if isinstance(index, list | range) else index

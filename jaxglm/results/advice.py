@@ -31,7 +31,7 @@ def for_status(status: Status, spec: Spec, family: Family, constant: bool = Fals
         )
     if status == Status.MAX_ITER:
         return "the solver used up its iterations short of the optimum. Pass a solver with more max_iter, or epochs."
-    return "the data or a setting is invalid. Fit one such model eagerly to learn the cause."
+    return "the data or a setting is invalid, such as a NaN. Pass one such model's data to fit to learn the cause."
 
 
 def _unseparate(spec: Spec, family: Family, constant: bool) -> str:

@@ -1,6 +1,7 @@
 import pickle
 from functools import cache
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -81,3 +82,11 @@ def test_a_few_genes_serve_and_no_replicates_do_not():
     for X, Y, message in ([0, 1], [[3, 5], [4, 9]], "samples to spare"), (TREATED, genes(0)[0][0], "row for each gene"):
         with pytest.raises(ValueError, match=message):
             jaxglm.estimate_overdispersion(X, Y)
+
+
+@pytest.mark.slow
+def test_float32_gives_the_estimates_of_float64():
+    counts = genes(0.4)[0][:600]
+    double, single = (jaxglm.estimate_overdispersion(TREATED, Y, offset=OFFSET) for Y in (counts, jnp.asarray(counts)))
+    assert single.shrunken.dtype == jnp.float32
+    assert_allclose([single.trend, single.shrunken], [double.trend, double.shrunken], rtol=1e-2)

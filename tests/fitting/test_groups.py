@@ -98,3 +98,14 @@ def test_labels_follow_the_models_everywhere():
     ):
         with pytest.raises(ValueError, match="another order"):
             call()
+
+
+def test_what_needs_a_group_s_own_rows_says_so():
+    batch = jaxglm.fit_many("claims ~ age", FRAME, POISSON, by="region")
+    with pytest.raises(ValueError, match="one model with its own rows"):
+        jaxglm.drop1(batch, FRAME)
+    with pytest.raises(TypeError, match="by position"):
+        batch["west"]
+    west = FRAME[FRAME.region == "west"]
+    expected = jaxglm.drop1(jaxglm.fit_formula("claims ~ age", west, POISSON), west)
+    assert_allclose(jaxglm.drop1(batch[batch.labels == "west"][0], west).pvalue, expected.pvalue)

@@ -102,7 +102,7 @@ def test_a_new_shape_compiles_nothing():
 def test_what_they_do_not_hold_for_is_refused(function):
     result = jaxglm.fit_formula("claims ~ age", FRAME, POISSON)
     for other in FRAME[:200], FRAME.assign(age=FRAME.age.to_numpy()[::-1]):
-        with pytest.raises(ValueError, match="not at an optimum of these rows"):
+        with pytest.raises(ValueError, match="not at its optimum on these rows"):
             function(result, other)
     for options, cause in ({"penalty": jaxglm.Ridge()}, "Ridge"), ({"bounds": (0, 1)}, "bounds"):
         with pytest.raises(ValueError, match=cause):
