@@ -89,10 +89,8 @@ def plink(model, data, tol):
     covariates.to_csv(path / "covariates", sep="\t", index_label="#IID")
 
     def scan():
-        command, start = (
-            "plink2 --bfile cohort --covar covariates --glm hide-covar omit-ref cols=+beta",
-            time.perf_counter(),
-        )
+        command = "plink2 --bfile cohort --covar covariates --glm hide-covar omit-ref cols=+beta"
+        start = time.perf_counter()
         subprocess.run(command.split(), cwd=folder.name, check=True, capture_output=True)
         seconds = time.perf_counter() - start
         return SelfTimed(seconds, seconds, pd.read_csv(next(path.glob("*.glm.*")), sep="\t").BETA.to_numpy())
@@ -163,10 +161,8 @@ def groups_distance(params, X, y):
 
     def distance(group):
         part = X[X.district == group]
-        design, offset = (
-            np.c_[np.ones(len(part)), part[["ageph", "bm", "power"]], part.fuel == "gasoline"],
-            np.log(part.expo.to_numpy()),
-        )
+        design = np.c_[np.ones(len(part)), part[["ageph", "bm", "power"]], part.fuel == "gasoline"]
+        offset = np.log(part.expo.to_numpy())
         covariance = np.linalg.inv(formulas.hessian("poisson", design, params[group], offset))
         step = covariance @ formulas.gradient("poisson", design, part.nclaims.to_numpy(), params[group], offset)
         return np.abs(step / np.sqrt(np.diag(covariance) / len(part))).max()

@@ -138,10 +138,8 @@ def compare(rows, ours, peers, kind, target):
     field = f"{kind} s"
     if field not in rows[ours]:
         return {}
-    record, times = (
-        {field: rows[ours][field]},
-        {name: rows[name][field] for name in peers if rows[name].get("accurate")},
-    )
+    record = {field: rows[ours][field]}
+    times = {name: rows[name][field] for name in peers if rows[name].get("accurate")}
     if times:
         best = min(times, key=times.get)
         record |= {f"{kind} peer": best, f"{kind} ratio": times[best] / record[field], f"{kind} target": target}

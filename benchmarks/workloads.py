@@ -127,16 +127,12 @@ def real_tariff(path):
 
 def standard(shrink=1):
     n, models = 1_000_000 // shrink, 20_000 // shrink
-    logistic, poisson, shared = (
-        partial(tall, "logistic", n, 50),
-        partial(tall, "poisson", n, 50),
-        partial(shared_design, models),
-    )
-    small, size, responses = (
-        partial(tall, "poisson", 1000, 10),
-        f"{n:,} × 50",
-        f"{models:,} Poisson responses on one 200 × 7 design",
-    )
+    logistic = partial(tall, "logistic", n, 50)
+    poisson = partial(tall, "poisson", n, 50)
+    shared = partial(shared_design, models)
+    small = partial(tall, "poisson", 1000, 10)
+    size = f"{n:,} × 50"
+    responses = f"{models:,} Poisson responses on one 200 × 7 design"
     tall_path = f"lasso path, logistic, {n // 20:,} × 200"
     path_data = partial(sparse_truth, "logistic", n // 20, 200)
     terms, rated = f"a tariff of {160_000 // shrink:,} policies", partial(tariffs.generated, 160_000 // shrink)

@@ -92,10 +92,8 @@ def coefficients(result: FitResult, *, level: float = 0.95, intercept: bool = Fa
     result = _one_model(result)
     labels, places = terms(result) if intercept else _without_intercept(result)
     remarks = notes(result).ravel()[places]
-    estimates, heights = (
-        np.where(np.isin(remarks, ["", "at bound"]), result.params.ravel()[places], np.nan),
-        np.arange(len(places)),
-    )
+    estimates = np.where(np.isin(remarks, ["", "at bound"]), result.params.ravel()[places], np.nan)
+    heights = np.arange(len(places))
     ax = _axes(ax, 1 + 0.28 * max(len(places), 3))
     ax.axvline(0, color="grey", linewidth=0.8)
     if result.spec.cov is not None:

@@ -65,10 +65,8 @@ def score_test(
             "is for Binomial, Poisson, Gamma, Gaussian and an ExponentialFamily of one η, with no quasi-likelihood."
         )
     data = read_rows(smaller, X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
-    extra, drops = (
-        read_candidates(extra, X=X, y=y)[0],
-        smaller.spec.drop_missing if missing is None else missing == "drop",
-    )
+    extra = read_candidates(extra, X=X, y=y)[0]
+    drops = smaller.spec.drop_missing if missing is None else missing == "drop"
     batched = min(max(extra.ndim - 2, 0), len(smaller.batch_shape))
     count = extra.shape[-1] if extra.ndim > 1 else 1
     with showing(Progress(count, "row", progress)):

@@ -169,10 +169,8 @@ def read_call(
     data = Data.read(X, class_names(encoding, eta_shape), **rows)
     if candidates is not None:
         data, encoding = data.beside(candidates), encoding and encoding.with_column("extra")
-    constraints, constrained = (
-        None,
-        any(x is not None and (not isinstance(x, Mapping) or x) for x in (bounds, monotone)),
-    )
+    constraints = None
+    constrained = any(x is not None and (not isinstance(x, Mapping) or x) for x in (bounds, monotone))
     if constrained or keys_of(start) is not None or (penalty is not None and penalty.needs_terms):
         terms = terms_of(encoding, data.X.n_columns)
         start = by_name(start, ("Intercept",) * bool(intercept) + tuple(terms.names), "start", axis=-1 - len(eta_shape))

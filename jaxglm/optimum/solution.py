@@ -79,15 +79,11 @@ def solve(
     sample = objective if stride is None else draw_sample(objective, slopes, stride)
     whitening, gram = _whiten_design(objective, sample, units, thorough, columns)
     dropped = ~whitening.kept if columns is None else ~whitening.kept & columns
-    reference, free = (
-        xp.diagonal(whitening.basis).repeat(width) / xp.sqrt(units.curvature),
-        whitening.kept.repeat(width),
-    )
+    reference = xp.diagonal(whitening.basis).repeat(width) / xp.sqrt(units.curvature)
+    free = whitening.kept.repeat(width)
     if region is not None:
-        objective, reference = (
-            objective._replace(region=region._replace(spare=dropped)),
-            xp.where(free, reference, xp.inf),
-        )
+        objective = objective._replace(region=region._replace(spare=dropped))
+        reference = xp.where(free, reference, xp.inf)
     setup = Setup(free if fitted is None else free & fitted.ravel(), units, reference, thorough)
     theta, interior = _starts(
         objective, None if stride is None else sample, solver, setup, start, near, whitening.basis, gram, slopes

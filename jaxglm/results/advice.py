@@ -69,10 +69,8 @@ def for_references(result: Estimates) -> str:
     encoding, size = result.encoding, len(result.names)
     if encoding is None or not result.spec.intercept or result.error_probes is None:
         return ""
-    unsettled, places = (
-        (result.diverging | result.aliased).reshape(size, -1),
-        {x: j for j, x in enumerate(result.names)},
-    )
+    unsettled = (result.diverging | result.aliased).reshape(size, -1)
+    places = {x: j for j, x in enumerate(result.names)}
     parts = [block[0] for block in encoding.blocks if len(block) == 1 and block[0].marker]
     for k in np.flatnonzero(unsettled[0]):
         drifts = uncentred(result, result.error_probes)[:, k, 0]

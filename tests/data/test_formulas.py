@@ -240,10 +240,8 @@ def test_what_a_term_learns_follows_the_frequency_weights(term):
 
 
 def test_the_response_and_the_offset_learn_from_the_rows_that_are_fitted():
-    formula, frame = (
-        "scale(claims) ~ age + offset(power / power.max())",
-        FRAME.assign(age=FRAME.age.mask(FRAME.power > 70)),
-    )
+    formula = "scale(claims) ~ age + offset(power / power.max())"
+    frame = FRAME.assign(age=FRAME.age.mask(FRAME.power > 70))
     dropped, complete = (
         jaxglm.fit_formula(formula, x, jaxglm.Gaussian(), missing="drop") for x in (frame, frame.dropna())
     )

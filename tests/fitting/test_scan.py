@@ -69,10 +69,8 @@ def test_each_candidate_drops_its_own_rows(count):
     extra = np.where(np.random.default_rng(2).random((120, count)) < 0.1, np.nan, variants(count))
     extra[:, 0], (_, y), family = variants(1)[:, 0], simulate("Gamma"), jaxglm.Gamma()
     null = jaxglm.fit(X, y, family)
-    scan, tests = (
-        jaxglm.fit_scan(X, y, extra, family, missing="drop"),
-        jaxglm.score_test(null, X, y, extra, missing="drop"),
-    )
+    scan = jaxglm.fit_scan(X, y, extra, family, missing="drop")
+    tests = jaxglm.score_test(null, X, y, extra, missing="drop")
     for j in 0, 1, count - 1:
         rows = ~np.isnan(extra[:, j])
         expected = jaxglm.fit(np.c_[X, extra[:, j]][rows], y[rows], family)

@@ -70,10 +70,8 @@ def test_prediction_errors_keep_their_digits_far_from_the_origin():
 
 
 def test_a_batch_gives_each_models_own_tests_and_diagnostics():
-    Ys, extra = (
-        np.array([simulate("Poisson", seed=seed)[1] for seed in range(4)]),
-        np.int8(np.c_[X[:, 0] > 0, X[:, 1] > 1]),
-    )
+    Ys = np.array([simulate("Poisson", seed=seed)[1] for seed in range(4)])
+    extra = np.int8(np.c_[X[:, 0] > 0, X[:, 1] > 1])
 
     def everything(fit, y):
         smaller, larger = fit(X[:, :1], y, POISSON), fit(X, y, POISSON)
@@ -159,10 +157,8 @@ def test_models_are_compared_only_if_their_responses_come_in_one_order():
 
 def test_a_likelihood_ratio_test_with_an_estimated_overdispersion_has_the_power_of_a_t_test():
     """Large counts with a small overdispersion are all but log-normal."""
-    y, treated, family = (
-        np.array([100, 120, 90, 110, 1000, 1200, 900]) * 1e4,
-        np.arange(7) > 3,
-        jaxglm.NegativeBinomial(),
-    )
+    y = np.array([100, 120, 90, 110, 1000, 1200, 900]) * 1e4
+    treated = np.arange(7) > 3
+    family = jaxglm.NegativeBinomial()
     test = jaxglm.likelihood_ratio_test(jaxglm.fit(np.empty((7, 0)), y, family), jaxglm.fit(treated, y, family))
     assert_allclose(test.statistic, stats.ttest_ind(np.log(y[:4]), np.log(y[4:])).statistic ** 2, rtol=0.15)

@@ -147,10 +147,8 @@ def test_float32_converges_to_what_it_can_resolve(route, seed, level, shift, clo
 
 def test_float32_keeps_its_digits_over_millions_of_rows(route):
     X, y = simulate("Poisson", p=1)
-    result, exact = (
-        jaxglm.fit(on(route, np.float32(X).repeat(25_000, 0)), y.repeat(25_000), jaxglm.Poisson()),
-        jaxglm.fit(X, y, jaxglm.Poisson()),
-    )
+    result = jaxglm.fit(on(route, np.float32(X).repeat(25_000, 0)), y.repeat(25_000), jaxglm.Poisson())
+    exact = jaxglm.fit(X, y, jaxglm.Poisson())
     assert_allclose(result.params, exact.params, rtol=1e-5)
     assert_allclose([*result.se * np.sqrt(25_000), result.deviance / 25_000], [*exact.se, exact.deviance], rtol=1e-4)
 

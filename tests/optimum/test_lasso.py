@@ -37,10 +37,8 @@ def assert_optimal(X, residuals, coef, l1, l2=0.0, tol=1e-5):
 def test_a_wide_lasso_on_awkward_columns_is_optimal_at_any_strength(data, family, residuals, route):
     X, y = simulate(data, n=40)
     noise = np.random.default_rng(1).standard_normal((40, 100))
-    X, alphas = (
-        np.c_[X, X[:, 0], np.ones(40), 1e4 + noise[:, 0], 0.1 * noise + noise[:, :1]],
-        np.array([0.1, 0.01, 0.001]),
-    )
+    X = np.c_[X, X[:, 0], np.ones(40), 1e4 + noise[:, 0], 0.1 * noise + noise[:, :1]]
+    alphas = np.array([0.1, 0.01, 0.001])
     batch = jaxglm.fit_many(X, y, family, penalty=jaxglm.Lasso(alphas))
     for result, alpha, mean in zip(batch, alphas, batch.predict(X)):
         assert_optimal(X - X.mean(0), residuals(y, mean), result.coef, alpha)

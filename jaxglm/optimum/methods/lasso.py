@@ -60,10 +60,8 @@ class LassoMethod(Method):
         if region is not None:
             # The other columns are held as near to zero as their bounds allow.
             nearest = region.project(xp.zeros_like(region.low))
-            first, used = (
-                objective._replace(region=region.holding(~free, nearest)),
-                free | region.chained | (nearest != 0),
-            )
+            first = objective._replace(region=region.holding(~free, nearest))
+            used = free | region.chained | (nearest != 0)
         index = most_wanted(used, room(used.sum(), min(self.capacity, self.effort.unpenalised)))
         part = first.take_columns(index)._replace(
             family=objective.family.coded("centred"), penalty=problem.shrinkage.take(index).matrix
