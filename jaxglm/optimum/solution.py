@@ -118,8 +118,10 @@ def solve(
         status = xp.where(troubled, UNFINISHED, status)
     aliased = ~whitening.kept
     if region is not None:
-        open_ = (status == Status.SEPARATED) & limit.face(run.theta, setup.free & ~separation.pinned).free
-        aliased = _undetermined(limit, run, units, gram, aliased, open_)
+        face = limit.face(run.theta, setup.free & ~separation.pinned)
+        # Separation or a tie can make a leader redundant, and with it all that follow it.
+        open_ = face.extend((arrived(status) & face.free & ~run.root.any(0)).astype(theta.dtype)) != 0
+        aliased = open_ | _undetermined(limit, run, units, gram, aliased)
         dropped = dropped & aliased.any()
     marks = aliased, separation.diverging, separation.gone, separation.freed
     found = (
@@ -131,14 +133,14 @@ def solve(
     return Solution(run.theta, eta, status, run.n_iter, run.root, information_root, *marks, escape, barrier, *found)
 
 
-def _undetermined(limit: Objective, run: Run, units: Units, gram: Array, aliased: Array, open_: Array) -> Array:
-    """Those of the `aliased` columns, and of those that separation may leave `open_`, that constraints don't settle.
+def _undetermined(limit: Objective, run: Run, units: Units, gram: Array, aliased: Array) -> Array:
+    """Those of the `aliased` columns that constraints don't settle.
 
     One is settled if it moves in place of a column that is held, or if the gradient presses it against a constraint.
     """
     noise = epsilon(gram) ** 0.4 * xp.sqrt(xp.diagonal(gram) * units.curvature * units.spread)
     pressed = when(aliased.any(), lambda: xp.abs(limit.gradient(run.theta)[:, 0]) > noise, xp.zeros_like(aliased))
-    return ((aliased & ~(pressed & arrived(run.status))) | open_) & ~run.root.any(0)
+    return aliased & ~(pressed & arrived(run.status)) & ~run.root.any(0)
 
 
 def _starts(

@@ -138,7 +138,8 @@ def newton_model(objective: Objective, theta: Array, free: Array, units: Units, 
         face = objective.face(target[:, None], free)
         rounding = objective.curvature(objective.rows.weights).rounding(diagonal, objective.scaling)
         vectors, kept = face.whiten(matrix, between if thorough else None, rounding)
-        definite = solved & ((kept == face.free) | region.spare).all()
+        # A leader may be redundant if it, or one that follows it, is aliased.
+        definite = solved & ((kept == face.free) | (face.square().fold(region.spare.astype(theta.dtype)) > 0)).all()
     if not objective.family.convex:
         plain = Whitening(vectors, kept).basis, definite
         vectors, definite = when(concave, lambda: _with_negative_curvature(objective, theta, *plain), plain)

@@ -243,3 +243,15 @@ def test_a_batch_runs_under_jit_and_vmap_in_float32():
 def test_constraints_that_can_not_be_met_are_refused(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fit("age + C(zone) + ns(power, 3)", **options)
+
+
+def test_levels_that_are_tied_above_an_empty_reference_are_aliased_together():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"group": np.arange(600) // 20, "x": rng.normal(size=600), "f": np.resize(["b", "c"], 600)})
+    table["y"] = rng.poisson(np.where(table.f == "b", 30, 5) * np.exp(table.x))
+    table.loc[0, "f"] = "a"
+    with pytest.warns(jaxglm.FitWarning, match="aliased"):
+        batch = jaxglm.fit_many("y ~ x + f", table, POISSON, by="group", monotone={"f": "increasing"})[1:]
+    pooled = jaxglm.fit_many("y ~ x", table, POISSON, by="group")[1:]
+    assert batch.converged.all() and np.isnan(batch.se[:, 2:]).all()
+    assert_allclose([batch.aic, batch.df_resid, batch.se[:, 1]], [pooled.aic, pooled.df_resid, pooled.se[:, 1]], 1e-6)
