@@ -54,7 +54,7 @@ def score_test(
 
     Raises:
         ValueError: For a penalised model, and for one eager model if the rows are not the fit's or a candidate is
-            not finite. In a batch or under a transformation those give NaN.
+            not finite. In a batch or under a transformation those give NaN, unless no labelled model has these rows.
     """
     refuse_penalised(smaller, "score test")
     refuse_constrained(smaller, "score test")
