@@ -33,17 +33,19 @@ class _Cumulants(NamedTuple):
     y: Array
     weights: Array
     """Over the dispersion."""
+    slopes: Array
+    """The loss's, at η."""
 
     def value(self, columns: Array, t: Array) -> Array:
         """K for columns (m, n), each at its own t."""
         move, family = t[:, None] * columns, self.family
         change = family.loss(self.eta + move, self.y) - family.loss(self.eta, self.y)
-        return dot(change - move * differentiate(family, self.eta, self.y).slope, self.weights)
+        return dot(change - move * self.slopes, self.weights)
 
     def derivatives(self, columns: Array, t: Array) -> tuple[Array, Array]:
         """K′ and K″."""
-        here, there = (differentiate(self.family, eta, self.y) for eta in (self.eta, self.eta + t[:, None] * columns))
-        return dot(columns * (there.slope - here.slope), self.weights), dot(columns**2 * there.curvature, self.weights)
+        there = differentiate(self.family, self.eta + t[:, None] * columns, self.y)
+        return dot(columns * (there.slope - self.slopes), self.weights), dot(columns**2 * there.curvature, self.weights)
 
     def saddlepoint(self, columns: Array, z: Array) -> Array:
         """The t at which K′ = z, for columns whose scores have variance 1. It is huge where z can't be reached."""
@@ -73,15 +75,15 @@ def log_two_tails(fitted: Fitted, columns: Array, z: Array) -> Array:
     own, anywhere = xp.largest(far, room(far.sum(), len(z))), fitted.present.argmax()
     eta, y = (where_rows(fitted.present, x, x[anywhere]) for x in (fitted.eta, fitted.data.y))
     family, natural = result.family.in_natural_form(eta)
-    cumulants = _Cumulants(family, natural, y, fitted.weighted(xp.ones_like(eta), repeated=True) / result.dispersion)
+    weights = fitted.weighted(xp.ones_like(eta), repeated=True) / result.dispersion
+    slopes, curvatures, *_ = differentiate(family, natural, y)
+    cumulants = _Cumulants(family, natural, y, weights, slopes)
     # Under another link, a column moves the natural parameter by so much for each unit of η.
     columns = columns[own] * (
         1 if natural is eta else ratio(mean_slopes(result.family, eta), mean_slopes(family, natural))
     )
     columns, reach = xp.where(far[own, None], columns, 1), xp.where(far, z, CENTRE)[own]
-    columns = (
-        columns * xp.rsqrt(dot(columns**2, cumulants.weights * differentiate(family, natural, y).curvature))[:, None]
-    )
+    columns = columns * xp.rsqrt(dot(columns**2, weights * curvatures))[:, None]
     tails = xp.logaddexp(*(_log_upper_tail(cumulants, sign * columns, reach, df_resid) for sign in (1, -1)))
     return xp.where(far, xp.set_at(plain, own, xp.minimum(tails, 0)), plain)
 

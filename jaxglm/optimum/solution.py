@@ -100,10 +100,9 @@ def solve(
         separation = no_separation(objective)._replace(gone=None)
 
     eta = limit.with_offset(objective.product(run.theta))
-    information_root = run.root
+    information_root, face = run.root, limit.face(run.theta, setup.free & ~separation.pinned)
     if not objective.family.canonical:
         information = limit.information(limit.where_live(eta, objective.baseline))
-        face = limit.face(run.theta, setup.free & ~separation.pinned)
         information_root = information.whiten(face, thorough, region and objective.scaling)[0].basis
     status = run.status
     if not objective.family.transparent:
@@ -118,7 +117,6 @@ def solve(
         status = xp.where(troubled, UNFINISHED, status)
     aliased = ~whitening.kept
     if region is not None:
-        face = limit.face(run.theta, setup.free & ~separation.pinned)
         # Separation or a tie can make a leader redundant, and with it all that follow it.
         open_ = face.extend((arrived(status) & face.free & ~run.root.any(0)).astype(theta.dtype)) != 0
         aliased = open_ | _undetermined(limit, run, units, gram, aliased)
