@@ -3,8 +3,10 @@
 import importlib
 from types import ModuleType
 
+from jaxglm.basics.estimate import Estimate
 from jaxglm.basics.status import FitWarning, Status
 from jaxglm.families import (
+    Beta,
     Binomial,
     CustomFamily,
     ExponentialFamily,
@@ -14,6 +16,7 @@ from jaxglm.families import (
     InverseGaussian,
     Multinomial,
     NegativeBinomial,
+    Ordinal,
     Poisson,
     QuasiBinomial,
     QuasiPoisson,
@@ -54,12 +57,14 @@ from jaxglm.solvers import LBFGS, GradientDescent, Newton, Solver, StochasticGra
 
 __all__ = [
     "LBFGS",
+    "Beta",
     "Binomial",
     "Contrast",
     "CrossValidation",
     "CustomFamily",
     "Differences",
     "ElasticNet",
+    "Estimate",
     "ExponentialFamily",
     "Family",
     "Firth",
@@ -74,6 +79,7 @@ __all__ = [
     "Multinomial",
     "NegativeBinomial",
     "Newton",
+    "Ordinal",
     "Overdispersion",
     "Penalty",
     "Poisson",

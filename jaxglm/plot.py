@@ -55,7 +55,7 @@ def diagnostics(
     result, rows = _one_model(result), {"weights": weights, "freq_weights": freq_weights, "offset": offset}
     influence, hat = (np.asarray(function(result, X, y, **rows)) for function in (cooks_distance, leverage))
     pearson, signed = (np.asarray(residuals(result, X, y, kind=kind, **rows)) for kind in ("pearson", "deviance"))
-    pearson = signed if np.isnan(pearson).all() else pearson
+    pearson = signed if pearson.ndim > 1 or np.isnan(pearson).all() else pearson
     eta = np.asarray(result.predict(X, offset=offset, kind="linear", unseen="nan"))
     run_off = result.diverging.any() & (np.abs(signed) < 1e-3) & (np.abs(eta) > 10)
     shown = np.flatnonzero((hat > 0) & np.isfinite(influence) & ~run_off)

@@ -13,7 +13,8 @@ from jaxglm.basics.pytree import Setting
 from jaxglm.basics.wording import listed
 from jaxglm.data.arguments import Data, is_table
 from jaxglm.data.labels import check_indexes
-from jaxglm.families import Binomial, Family, Gaussian, Multinomial
+from jaxglm.data.responses import read_response
+from jaxglm.families import Binomial, Family, Gaussian, Multinomial, Ordinal
 from jaxglm.fitting.single import fit
 from jaxglm.fitting.statistics import null_deviance
 from jaxglm.inference import deviance
@@ -211,15 +212,19 @@ class GLMClassifier(ClassifierMixin, _Estimator):
     Attributes:
         result_: The `FitResult`.
         classes_: The labels, sorted. A `Binomial` family models the second.
-        coef_: (1, p) for `Binomial`, or else (classes, p).
+        codes_: The family's code for each, which for `Ordinal` follows a categorical's own order.
+        coef_: (1, p) for `Binomial` and `Ordinal`, or else (classes, p).
         intercept_: (1,) or (classes,).
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """`sample_weight` are `fit`'s `weights`."""
-        X, y = self._read(X, y, sample_weight, offset)
+        ordered = read_response(y, self.family) if isinstance(self.family, Ordinal) else y
+        given, (X, y) = y, self._read(X, y, sample_weight, offset)
         check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
+        self.classes_, firsts, codes = np.unique(y, return_index=True, return_inverse=True)
+        codes = codes if ordered is given else np.ravel(ordered).astype(int)
+        self.codes_ = codes[firsts]
         count = len(self.classes_)
         if count < 2:
             raise ValueError("y holds only one class, and a classifier needs two.")
@@ -233,18 +238,21 @@ class GLMClassifier(ClassifierMixin, _Estimator):
     def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """The log-probability of each class, (n, classes)."""
         eta = self._predict(X, offset, "linear")
-        return self.result_.family._replace(dispersion=1.0).log_prob(eta[:, None], np.arange(len(self.classes_)))
+        return self.result_.family._replace(dispersion=1.0).log_prob(
+            eta[:, None], getattr(self, "codes_", np.arange(len(self.classes_)))
+        )
 
     def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """The probability of each class, (n, classes)."""
         return np.exp(self.predict_log_proba(X, offset))
 
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
-        """For two classes the log-odds of the second, (n,). For more, η."""
+        """For two classes the log-odds of the second, (n,). For more, η, or for `Ordinal` the log-probabilities."""
         check_is_fitted(self)
-        if len(self.classes_) > 2:
+        if len(self.classes_) > 2 and self.result_.family.eta_shape:
             return self._predict(X, offset, "linear")
-        return np.diff(self.predict_log_proba(X, offset))[:, 0]
+        chances = self.predict_log_proba(X, offset)
+        return chances if len(self.classes_) > 2 else np.diff(chances)[:, 0]
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The most probable class of each row."""

@@ -115,5 +115,21 @@ class Curvature(NamedTuple):
         return face.whiten(matrix, self.between if thorough else None, rounding), matrix
 
 
+class Joint(NamedTuple):
+    """A curvature of the coefficients, bordered by that of m numbers which all rows share."""
+
+    inner: Curvature
+    coupling: Array
+    """(Q, m)."""
+    own: Array
+    """(m, m)."""
+
+    def between(self, vectors: Array) -> Array:
+        """VᵀHV for V (Q + m, R)."""
+        top, bottom = vectors[: len(self.coupling)], vectors[len(self.coupling) :]
+        cross = dot(dot(top.T, self.coupling), bottom)
+        return self.inner.between(top) + cross + cross.T + dot(bottom.T, dot(self.own, bottom))
+
+
 def _apply(matrices: Array, rows: Array) -> Array:
     return matrices.reshape(-1, 1, 1) * rows if matrices.size == len(matrices) else dot(matrices, rows)

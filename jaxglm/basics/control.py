@@ -145,12 +145,12 @@ def if_needed(needed: Array, function: Callable[..., Array], *args: Any) -> Arra
     return with_value(lambda: whole, when(needed, lambda: function(*fixed), jnp.zeros_like(whole)))
 
 
-def where_needed(needed: Array, function: Callable[[Array], Array], x: Array) -> Array:
-    """An elementwise `function(x)` where it is `needed`, and zero elsewhere. The host computes only those."""
+def where_needed(needed: Array, function: Callable[..., Array], *arrays: Array) -> Array:
+    """An elementwise `function(*arrays)` where it is `needed`, and zero elsewhere. The host computes only those."""
     if not on_host(needed):
-        return jnp.where(needed, function(x), 0)
-    values = np.zeros(np.shape(x))
-    values[needed] = function(x[needed])
+        return jnp.where(needed, function(*arrays), 0)
+    values = np.zeros(np.shape(needed))
+    values[needed] = function(*(x[needed] if np.ndim(x) else x for x in arrays))
     return values
 
 

@@ -204,6 +204,6 @@ def terms_of(encoding: Encoding | None, count: int) -> Terms:
     return Terms.of_columns(column_names(None, count)) if encoding is None else encoding.terms
 
 
-def class_names(encoding: Encoding | None, eta_shape: tuple[int, ...]) -> tuple[str, ...]:
-    """For a vector η, a name for each element: the levels of a table's response, or else numbers."""
-    return (encoding and encoding.classes) or tuple(str(k) for size in eta_shape for k in range(size))
+def class_names(encoding: Encoding | None, shape: tuple[int, ...]) -> tuple[str, ...]:
+    """A name for each element of a vector η or mean: the levels of a table's response, or else numbers."""
+    return (shape and encoding and encoding.classes) or tuple(str(k) for size in shape for k in range(size))

@@ -46,7 +46,7 @@ def _find_faults(data: Data, family: Family, finite_X: Array) -> dict[str, Array
         faults["offset"] = weighted & ~finite_rows(data.offset)
         if data.offset.ndim == 1 and not family.y_shape:
             # An offset of −∞ means no exposure only if it sends the mean to zero.
-            vanishes = ~(xp.abs(family.row_mean(xp.asarray(-xp.inf, data.offset))) > 0)
+            vanishes = ~(xp.abs(family.row_mean(xp.asarray(-xp.inf, data.offset))) > 0).any()
             faults["offset"] = faults["offset"] & (present | ~vanishes)
             faults["exposure"] = weighted & ~present & (data.y is not None and data.y != 0)
     if data.y is not None:

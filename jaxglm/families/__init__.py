@@ -1,6 +1,7 @@
 """Families: the distribution of one row's response, given its linear predictor."""
 
 from jaxglm.families.base import Family
+from jaxglm.families.beta import Beta
 from jaxglm.families.binomial import Binomial, QuasiBinomial
 from jaxglm.families.custom import CustomFamily
 from jaxglm.families.exponential import ExponentialFamily
@@ -9,10 +10,12 @@ from jaxglm.families.gaussian import Gaussian
 from jaxglm.families.inverse_gaussian import InverseGaussian
 from jaxglm.families.multinomial import Multinomial
 from jaxglm.families.negative_binomial import NegativeBinomial
+from jaxglm.families.ordinal import Ordinal
 from jaxglm.families.poisson import Poisson, QuasiPoisson
 from jaxglm.families.tweedie import Tweedie
 
 __all__ = [
+    "Beta",
     "Binomial",
     "CustomFamily",
     "ExponentialFamily",
@@ -22,6 +25,7 @@ __all__ = [
     "InverseGaussian",
     "Multinomial",
     "NegativeBinomial",
+    "Ordinal",
     "Poisson",
     "QuasiBinomial",
     "QuasiPoisson",

@@ -11,6 +11,7 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import hold_unless, stop_gradient, with_value
 from jaxglm.basics.control import possibly
+from jaxglm.basics.estimate import Estimate
 from jaxglm.basics.kernels import over_rows
 from jaxglm.basics.mode import Mode
 from jaxglm.basics.placement import beside
@@ -53,8 +54,14 @@ class Family(Setting):
     multiplicative: Any = False
     #: Whether `Firth()` can correct it.
     suits_firth: Any = False
-    #: The name of a number that the fit is to estimate.
-    unknown: Any = None
+    #: The attribute that is estimated unless it is given, and the least value that it can have.
+    optional: ClassVar[str | None] = None
+    least: ClassVar[float] = -np.inf
+    #: Whether its estimated numbers are orthogonal to the coefficients, as a dispersion is, and are treated as one:
+    #: they leave the coefficients' errors and `df_resid` alone, and tests use t and F.
+    orthogonal: ClassVar[bool] = False
+    #: Whether its numbers include a level of η, in place of an intercept. The first of them is then that level.
+    replaces_intercept: ClassVar[bool] = False
     #: The shapes of one row's η and y. `None` until they are known.
     eta_shape: Any = ()
     y_shape: Any = ()
@@ -79,6 +86,45 @@ class Family(Setting):
     def given_dispersion(self) -> Any:
         return 1.0 if self.estimates_dispersion else self.dispersion
 
+    @property
+    def mean_shape(self) -> Any:
+        """That of one row's mean."""
+        return self.eta_shape
+
+    @property
+    def unknown(self) -> str | None:
+        """The name of an attribute that a fit is to estimate."""
+        return self.optional if self.optional and isinstance(getattr(self, self.optional), Estimate | None) else None
+
+    def left_out(self) -> dict[str, Estimate]:
+        """An estimate for the optional number, if it has neither that nor a value."""
+        return {self.optional: Estimate()} if self.optional and getattr(self, self.optional) is None else {}
+
+    def read_estimate(self, estimate: Estimate) -> tuple[Array, Array]:
+        """A valid value for one of its estimates, and its `limits`. A start of NaN is left to `guess_numbers`."""
+        if (limits := estimate.limits()).shape != (3,):
+            raise ValueError(f"The {self.optional} is one number, so {estimate!r} must have no axes.")
+        return np.ones(()), xp.maximum(limits, np.array([self.least, self.least, -np.inf]))
+
+    def guess_numbers(self, y: Array, weights: Array) -> Array:
+        """A start for its estimated numbers, (m,), given as for `guess`. It is NaN if the rows can't determine them."""
+        raise NotImplementedError
+
+    def why_undetermined(self, y: np.ndarray) -> str | None:
+        """The message for that, from the responses of the rows that count."""
+        return None
+
+    def off_bound(self, eta: Array, y: Array, weights: Array) -> Array | None:
+        """Where to go, (m,), after the fit at a start on a bound, if it knows better than a Newton step does."""
+        return None
+
+    def next_probe(self, last: Array, peak: Array, eta: Array, y: Array, live: Array) -> Array | None:
+        """For a likelihood with several peaks in φ: where to look after the `last` probe, which at first is NaN.
+
+        It is NaN when there is nowhere left. η and y are those of all rows, at the `peak` or the last probe.
+        """
+        return None
+
     def bind(self, y: jax.ShapeDtypeStruct) -> Self:
         """This family, ready for rows like `y`: shapes are known, and tracers in users' functions are leaves."""
         return self
@@ -86,6 +132,11 @@ class Family(Setting):
     def loss(self, eta: Array, y: Array) -> Array:
         """The negative log-likelihood at dispersion 1, up to terms without η. It is NaN outside η's domain."""
         raise NotImplementedError
+
+    def full_loss(self, eta: Array, y: Array) -> Array:
+        """The loss with all its terms, for its derivatives in the family's own numbers."""
+        one = xp.asarray(1, y)
+        return self.divergence(eta, y) - self.saturated(y, one, one)
 
     def supports(self, y: Array) -> Array:
         """Whether a finite y can occur."""
@@ -256,7 +307,7 @@ class Family(Setting):
             raise ValueError(f"This needs a value for {self.unknown}. Give one, or use the family of a fitted result.")
 
     def _call(self, function: Program, *values: Any, **key: Any) -> Any:
-        if function is not _mean:
+        if function is not _mean or not self.orthogonal:
             self.require_known()
         arrays = [as_array(value, name) for value, name in zip(values, ("eta", "y"))]
         unbound, key = beside(arrays, (self, key))

@@ -14,7 +14,8 @@ class CustomFamily(UserFamily):
             whether it was censored.
         mean: E[y] as a function of η. Without it, only `predict(kind="linear")` gives numbers.
         support: Says whether one y can occur. By default any finite y can.
-        args: Arrays handed on to `nll`, and to each other function that takes more than one argument.
+        args: Arrays handed on to `nll`, and to each other function that takes more than one argument. Any may be
+            an `Estimate`, for which `nll` must include every term that holds it.
 
     Examples:
         >>> import jax.numpy as jnp, jaxglm

@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
@@ -22,7 +23,8 @@ class ExponentialFamily(UserFamily):
         statistic: `T(y)`. The default is y itself.
         log_base: `log b(y)`. Without it the log-likelihood, AIC and BIC are NaN.
         support: Says whether one y can occur. By default any finite y can.
-        args: Arrays handed on to `log_partition`, and to each other function that takes more than y.
+        args: Arrays handed on to `log_partition`, and to each other function that takes more than y. Any may
+            be an `Estimate`, which needs `log_base`.
         dispersion: 1 by default. With another number or `"pearson"` the log-likelihood is NaN.
 
     Examples:
@@ -46,6 +48,11 @@ class ExponentialFamily(UserFamily):
         dispersion: Any = 1,
     ) -> None:
         super().__init__(dict(zip(self.signatures, (log_partition, statistic, log_base, support))), args, dispersion)
+        if self.unknown and (log_base is None or self.estimates_dispersion or np.any(self.dispersion != 1)):
+            raise ValueError(
+                "An Estimate is found from the whole likelihood, so it needs log_base, and the dispersion at 1. A "
+                "dispersion of your own can be one of the args."
+            )
 
     def _statistic(self, y: Array) -> Array:
         return self.evaluate("statistic", y) if "statistic" in self.functions else y

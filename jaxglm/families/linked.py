@@ -1,4 +1,4 @@
-"""The families whose mean is a link's function of one η."""
+"""The families that have a link."""
 
 from typing import Any, ClassVar, Self
 
@@ -7,24 +7,48 @@ import jax
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.control import possibly
+from jaxglm.basics.wording import listed
 from jaxglm.families.base import Family
 from jaxglm.links import LINKS, BaseLink, Identity, as_link
 
 
-class LinkedFamily(Family):
-    """A family with a link, and unless it says otherwise a positive mean."""
+class WithLink(Family):
+    """A family that has a link."""
 
     default_link: ClassVar[str] = "log"
-    canonical_link: ClassVar[str | None] = None
-    #: The links, besides the canonical one, under which the loss is convex in η.
-    convex_links: ClassVar[tuple[str, ...]] = ()
-
     concordant_link: ClassVar[str | None] = None
-    n_margins = 1
 
     def __init__(self, link: str | BaseLink | None = None, *, dispersion: Any = None) -> None:
         self.link = as_link(self.default_link if link is None else link)
         super().__init__(dispersion)
+
+    @property
+    def concordance(self) -> float | None:
+        return 1 if self.link.name == self.concordant_link else None
+
+    def argument(self, name: str) -> Any:
+        return self.link.name if name == "link" and self.link.name in LINKS else super().argument(name)
+
+    def bind(self, y: jax.ShapeDtypeStruct) -> Self:
+        return self._replace(link=self.link.hoist(y))
+
+    def depth(self, like: Array) -> float:
+        return self.link.depth(like)
+
+    def require_probabilities(self) -> None:
+        """Raise for a built-in link whose means are not all between 0 and 1."""
+        if self.link.name in LINKS and not (self.link.positive and self.link.below_one):
+            choices = listed(name for name, link in LINKS.items() if link.positive and link.below_one)
+            raise ValueError(f"{type(self).__name__} needs a link for probabilities, {choices}, not {self.link!r}.")
+
+
+class LinkedFamily(WithLink):
+    """A family whose mean is its link's function of η, and unless it says otherwise is positive."""
+
+    canonical_link: ClassVar[str | None] = None
+    #: The links, besides the canonical one, under which the loss is convex in η.
+    convex_links: ClassVar[tuple[str, ...]] = ()
+    n_margins = 1
 
     @property
     def canonical(self) -> bool:
@@ -33,10 +57,6 @@ class LinkedFamily(Family):
     @property
     def convex(self) -> bool:
         return self.canonical or self.link.name in self.convex_links
-
-    @property
-    def concordance(self) -> float | None:
-        return 1 if self.link.name == self.concordant_link else None
 
     @property
     def multiplicative(self) -> bool:
@@ -49,12 +69,6 @@ class LinkedFamily(Family):
     @property
     def has_barrier(self) -> bool:
         return self.bounded
-
-    def argument(self, name: str) -> Any:
-        return self.link.name if name == "link" and self.link.name in LINKS else super().argument(name)
-
-    def bind(self, y: jax.ShapeDtypeStruct) -> Self:
-        return self._replace(link=self.link.hoist(y))
 
     def interior(self, mean: Array) -> Array:
         """The average response, or where that is on the edge of the means, a mean inside."""
@@ -99,9 +113,6 @@ class LinkedFamily(Family):
         ends = self.link.limits(baseline)
         falls, rises = (xp.isfinite(end) & (xp.sign(end - self.link.mean(baseline)) * (y - end) >= 0) for end in ends)
         return xp.where(falls, -1, 1).astype(y.dtype)[:, None, None], (falls | rises)[:, None]
-
-    def depth(self, like: Array) -> float:
-        return self.link.depth(like)
 
     def barrier(self, eta: Array) -> Array:
         return self.link.barrier(eta)

@@ -5,11 +5,20 @@ import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.pytree import number
+from jaxglm.basics.estimate import estimable, known_or
+from jaxglm.basics.rowwise import weighted_sum, where_rows
 from jaxglm.basics.special import exp_excess, log1p_over, safe_log, scaled_softplus_pair, stirling, stirling_error
 from jaxglm.families.linked import LinkedFamily
 from jaxglm.families.poisson import COUNTS, draw_counts
 from jaxglm.links import BaseLink
+
+#: Large counts and small ones can favour different overdispersions, so after one peak larger values are probed. The
+#: probes start here and fall by `STRIDE`, until they near the peak or a times the largest count is below `LAST_PROBE`.
+#: There every row is all but Poisson, and the likelihood all but a straight line.
+FIRST_PROBE, LAST_PROBE, STRIDE = 4.0, 0.1, 5.0
+
+#: Two peaks are at least this factor apart, since each row's own likelihood is so broad in log a.
+APART = 10
 
 
 class NegativeBinomial(LinkedFamily):
@@ -25,18 +34,30 @@ class NegativeBinomial(LinkedFamily):
     concordant_link = "log"
     convex_links = ("log",)
     support = COUNTS
+    optional, least, orthogonal = "overdispersion", 0, True
 
     def __init__(self, overdispersion: Any = None, link: str | BaseLink = "log", *, dispersion: Any = 1) -> None:
-        self.overdispersion = number(overdispersion)
+        self.overdispersion = estimable(overdispersion)
         super().__init__(link, dispersion=dispersion)
 
     def rules(self) -> dict[str, Any]:
-        a = 0 if self.overdispersion is None else self.overdispersion
+        a = known_or(self.overdispersion, 0)
         return super().rules() | {"overdispersion must be finite and not negative": (a >= 0) & (a < np.inf)}
 
-    @property
-    def unknown(self) -> str | None:
-        return "overdispersion" if self.overdispersion is None else None
+    def guess_numbers(self, y: Array, weights: Array) -> Array:
+        return xp.zeros(1, y)
+
+    def off_bound(self, eta: Array, y: Array, weights: Array) -> Array:
+        # The moment estimate.
+        mean = self.link.mean(eta)
+        excess = weighted_sum(weights, (y - mean) ** 2 - y) / weighted_sum(weights, mean**2)
+        return xp.minimum(excess, FIRST_PROBE)[None]
+
+    def next_probe(self, last: Array, peak: Array, eta: Array, y: Array, live: Array) -> Array:
+        probe = xp.where(xp.isnan(last), FIRST_PROBE, last / STRIDE)
+        # Where every row's variance is mostly its overdispersion, the likelihood is concave in log a.
+        hopeful = (probe > APART * peak) & (peak * where_rows(live, self.link.mean(eta), xp.inf).min() < 1)
+        return xp.where(hopeful & (probe * STRIDE * where_rows(live, y, 0).max() > LAST_PROBE), probe, xp.nan)
 
     def loss(self, eta: Array, y: Array) -> Array:
         # It is log(1 + aμ)/a + y·log(a + 1/μ). Where y is 0, so may μ be.

@@ -81,12 +81,12 @@ class Tweedie(LinkedFamily):
         power, positive = self.power, xp.where(y == 0, 1, y)
         compound = (power > 1) & (power < 2)
 
-        def series(y: Array) -> Array:
+        def series(y: Array, dispersion: Array) -> Array:
             return _compound_at_its_mean(y, xp.where(compound, power, 1.5), dispersion)
 
         choices = [
             -stirling(y / dispersion),
-            where_needed(compound & (y != 0), series, positive),
+            where_needed(compound & (y != 0), series, positive, dispersion),
             gamma_at_its_mean(positive, 1 / dispersion),
             inverse_gaussian_at_its_mean(positive, dispersion),
         ]

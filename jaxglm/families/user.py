@@ -8,19 +8,16 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
-from jaxglm.algebra.cholesky import inverse_cholesky
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import stop_gradient
-from jaxglm.basics.control import map_first, scan, while_loop
+from jaxglm.basics.control import map_first, scan
+from jaxglm.basics.estimate import Estimate
 from jaxglm.basics.kernels import over_rows
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.pytree import Function
 from jaxglm.basics.reading import as_array
 from jaxglm.families.base import Family
-
-#: A loss that is still falling after this many Newton steps on its own row has no least value that can be found.
-SATURATION_STEPS = 200
+from jaxglm.families.saturation import searched_divergence
 
 
 def of_one_row(*kinds: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -57,6 +54,26 @@ class UserFamily(Family):
         if name in self.signatures:
             return self.functions[name].function if name in self.functions else None
         return super().argument(name)
+
+    @property
+    def unknown(self) -> str | None:
+        leaves = jax.tree.leaves(self.args, lambda leaf: isinstance(leaf, Estimate))
+        return "args" if any(isinstance(leaf, Estimate) for leaf in leaves) else None
+
+    def read_estimate(self, estimate: Estimate) -> tuple[Array, Array]:
+        start, low, high = xp.moveaxis(estimate.limits(), -1, 0)
+        if estimate.start is None:
+            ends = xp.where(low > -np.inf, low, high - 2), xp.where(high < np.inf, high, low + 2)
+            with np.errstate(invalid="ignore"):
+                start = xp.where((low < 1) & (high > 1), 1.0, sum(ends) / 2)
+        return start, xp.stack([start, low, high], -1)
+
+    def guess_numbers(self, y: Array, weights: Array) -> Array:
+        """They all have a start of their own."""
+        return xp.zeros(1, y)
+
+    def full_loss(self, eta: Array, y: Array) -> Array:
+        return self.row_cost(eta, y, xp.asarray(1, y))
 
     def evaluate(self, name: str, *row: Any) -> Array:
         """One of the user's functions, for one row."""
@@ -131,31 +148,7 @@ class UserFamily(Family):
         remaining, _ = scan(walk, (xp.ones_like(first), first == 0), distances)[0]
         return direction.reshape(1, 1), ((remaining >= 0) & (remaining < epsilon(y) ** 0.4)).reshape(1)
 
-    @of_one_row("eta", "y")
-    def divergence(self, eta: Array, y: Array) -> Array:
-        best, found = stop_gradient(self)._saturate(eta, stop_gradient(y))
-        return xp.where(found, self.loss(eta, y) - self.loss(best, y), xp.nan)
-
-    def _saturate(self, eta: Array, y: Array) -> tuple[Array, Array]:
-        """The η at which this row's loss is least, by damped Newton steps, and whether it was found."""
-
-        def step(state: Any) -> Any:
-            count, eta, length, gained, _ = state
-            value, slope = jax.value_and_grad(self.loss)(eta, y)
-            curvature = jax.hessian(self.loss)(eta, y).reshape(eta.size, eta.size)
-            curvature = xp.abs(curvature) if eta.size == 1 else curvature
-            floor = 16 * epsilon(y) * (xp.trace(curvature) + xp.abs(slope).sum()) + np.finfo(y.dtype).tiny
-            root = inverse_cholesky(curvature + floor * xp.eye(eta.size, y))
-            move = -length * dot(root, dot(slope.ravel(), root)).reshape(eta.shape)
-            gain = value - self.loss(eta + move, y)
-            better = xp.isfinite(gain) & (gain > 0)
-            done = xp.abs((slope * move).sum()) <= epsilon(y) * (xp.abs(value) + gained)
-            length = xp.where(better, xp.minimum(2 * length, 1), length / 8)
-            return count + 1, xp.where(better, eta + move, eta), length, gained + xp.where(better, gain, 0), done
-
-        initial = 0, eta, xp.asarray(1, y), xp.asarray(0, y), np.False_
-        _, best, _, _, found = while_loop(lambda state: (state[0] < SATURATION_STEPS) & ~state[4], step, initial)
-        return best, found
+    divergence = searched_divergence
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.functions[next(iter(self.signatures))]!r})"

@@ -141,8 +141,11 @@ def _bind(request: Request, spec: Spec) -> tuple[Request, Mode, dict[tuple[str, 
     """
     y_shape = request.data.y.shape[2:]
     if isinstance(request.family, UserFamily):
-        leaves = jax.tree.leaves(request.family.args, is_leaf=lambda leaf: leaf is None)
-        args: dict[tuple[str, ...], Any] = {("family", "args", str(i)): x for i, x in enumerate(leaves) if np.ndim(x)}
+        pairs = jax.tree.leaves_with_path(request.family.args, is_leaf=lambda leaf: leaf is None)
+        given = (
+            (i, x) for i, (path, x) in enumerate(pairs) if f"args{jax.tree_util.keystr(path)}" not in spec.estimated
+        )
+        args: dict[tuple[str, ...], Any] = {("family", "args", str(i)): x for i, x in given if np.ndim(x)}
         with suppress(TypeError, ValueError, IndexError):
             bound, mode = merge(request, {path: x[0] for path, x in args.items()}).bound(spec, y_shape)
             return merge(bound, args), mode, args

@@ -14,10 +14,9 @@ from jaxglm.basics.programs import Program
 from jaxglm.basics.status import Status
 from jaxglm.data import validity
 from jaxglm.data.encoding import Encoding
-from jaxglm.families import Family
 from jaxglm.fitting.request import Request
 from jaxglm.inference.estimates import Spec
-from jaxglm.objective.posing import Problem, pose
+from jaxglm.objective.posing import Problem
 from jaxglm.optimum.driver import CROWDED
 from jaxglm.optimum.effort import Effort
 from jaxglm.results.result import FitResult
@@ -48,34 +47,29 @@ class Call(NamedTuple):
         raise ValueError(mode.inspect(self._fault, request))
 
     def _fault(self, request: Request) -> str:
-        """Raises for a fault of the settings or data. What remains is the start."""
+        """Raises for a fault of the settings or data. What remains are the starts."""
         request = request.arranged(self.spec)
         for setting in request.settings.values():
             setting.check()
         validity.explain(request.data, request.family, self.encoding)
+        if self.spec.estimated:
+            y = np.asarray(request.data.y)[np.asarray(validity.present_rows(request.data))]
+            if reason := request.family.why_undetermined(y):
+                return reason
+        if request.start is None or np.isfinite(request.start).all():
+            return "The start of an Estimate must be finite and within its bounds, which must leave it a range."
         row = int(np.argmax(~np.isfinite(request.start).all(1)))
         return f"start is not finite in row {row}. Give finite values, or leave it out."
 
 
 def prepare(request: Request, spec: Spec, effort: Effort) -> tuple[Problem, Problem, Solver, Array | None]:
     """An arranged request's problem, and as constants for the solver: the problem, the solver and the start's θ."""
-    data, family, penalty, solver, start, constraints, start_eta = request
-    if family.unknown:
-        family = family._replace(**{family.unknown: xp.zeros((), data.y)})
-    problem = pose(data, family, penalty, spec.intercept, constraints)
-    fixed, solver, start = stop_gradient((problem, solver, start))
+    problem = request.posed(spec)
+    fixed, solver, start = stop_gradient((problem, request.solver, request.start))
     objective, valid = fixed.objective, fixed.valid & validity.holds(solver)
     if start is not None:
         valid = valid & xp.isfinite(start).all()
-        start = objective.scaling.from_params(objective.family.encode(start))
+        start = objective.scaling.from_params(objective.family.encode(xp.pad(start, int(spec.level), 0)))
     if not (effort.finishes or possibly(valid)):
         raise _Invalid
-    return problem, fixed._replace(valid=valid, start_eta=start_eta), solver, start
-
-
-def with_estimates(problem: Problem, found: Family, spec: Spec) -> Problem:
-    """The problem with what the solver estimated of its family."""
-    if not spec.estimated_overdispersion:
-        return problem
-    family = problem.objective.family._replace(overdispersion=vars(found)["overdispersion"])
-    return problem._replace(objective=problem.objective._replace(family=family))
+    return problem, fixed._replace(valid=valid, start_eta=request.start_eta), solver, start

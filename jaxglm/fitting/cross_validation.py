@@ -14,7 +14,7 @@ from jaxglm.basics.programs import USES
 from jaxglm.basics.progress import Progress, showing
 from jaxglm.basics.rowwise import where_rows
 from jaxglm.basics.status import arrived
-from jaxglm.basics.wording import warn
+from jaxglm.basics.wording import listed, warn
 from jaxglm.data.arguments import Data, is_table
 from jaxglm.data.labels import check_indexes
 from jaxglm.data.validity import present_rows
@@ -112,8 +112,11 @@ def fit_cv(
     request, spec, _, mode = path.call
     if mode.traced:
         raise ValueError("fit_cv runs eagerly. Under a transformation, call fit_path with each fold's weights.")
-    if spec.estimated_overdispersion:
-        raise ValueError("Deviances at different overdispersions can't be compared. Give NegativeBinomial a value.")
+    if spec.estimated:
+        raise ValueError(
+            f"Deviances at different estimates of {listed(spec.estimated)} can't be compared. Give the family its "
+            "numbers, or let REML choose the strength, as fit does with penalty=Ridge(Estimate())."
+        )
     data = mode.inspect(lambda request: request.arranged(spec).data, request)
     present = np.asarray(mode.inspect(present_rows, data))
     counts = np.ones(len(present), mode.dtype) if data.freq_weights is None else np.asarray(data.freq_weights)

@@ -23,6 +23,8 @@ class Errors(NamedTuple):
     error_probes: Any = None
     sandwich_root: Any = None
     df_clusters: Any = None
+    family_information_root: Any = None
+    family_sandwich_root: Any = None
 
 
 def errors_of(
@@ -36,30 +38,38 @@ def errors_of(
     df_resid: Array,
     clusters: Any,
 ) -> Errors:
-    """`problem` has the objective at its limit, and `root` is the inverse root of its expected Hessian.
+    """`problem` has the objective at its limit, and `root` is the inverse root of its expected Hessian, with
+    a row for each estimated number of the family at the end.
 
     `unknown` (P, K′) marks the parameters that have no error under any covariance.
     """
     objective, scaling = problem.objective, problem.objective.scaling
-    units = scaling.scale[:, None, None]
+    units, size = scaling.scale[:, None, None], solution.theta.size
 
     def decoded(vectors: Array) -> Array:
         """Vectors (Q, R) in θ's coordinates as (P, K′, R)."""
-        return objective.family.decode(vectors.reshape(*objective.shape, -1).swapaxes(1, 2)).swapaxes(1, 2)
+        return objective.family.decode(vectors[:size].reshape(*objective.shape, -1).swapaxes(1, 2)).swapaxes(1, 2)
+
+    def of_family(vectors: Array) -> Array | None:
+        return vectors[size:] if spec.estimated else None
 
     if spec.cov is None and spec.penalty is not None:
         return Errors()
-    information = decoded(root * safe_sqrt(ratio(1, problem.total_weight)))
+    scaled = root * safe_sqrt(ratio(1, problem.total_weight))
+    errors = Errors((information := decoded(scaled)) * units, family_information_root=of_family(scaled))
     if spec.cov is None:
-        return Errors(information * units)
-    open_, own = solution.limit_probes, (None, None)
+        return errors
+
+    open_ = solution.limit_probes
     if spec.cov == "model":
         known = xp.isfinite(dispersion)
         spread = information * safe_sqrt(xp.where(known, dispersion, 0))
     else:
         robust = sandwich(spec.cov, problem, eta, root, df_resid, clusters)
-        known, spread = robust.known, decoded(xp.where(robust.known, robust.root, 0))
-        own = spread * units, robust.df_clusters
+        known, spread = robust.known, decoded(own := xp.where(robust.known, robust.root, 0))
+        errors = errors._replace(
+            sandwich_root=spread * units, df_clusters=robust.df_clusters, family_sandwich_root=of_family(own)
+        )
         if robust.collapsed is not None:
             missed, whole = (norm(scaling.to_params(decoded(x))) for x in stop_gradient((robust.collapsed, root)))
             unknown = unknown | (missed > probes.slack(whole) * whole)
@@ -67,4 +77,5 @@ def errors_of(
     known = known & problem.valid & (solution.status != Status.BOUNDARY)
     se = xp.where(known & ~unknown, standard_error(spec, scaling.to_params(spread)), xp.nan)
     open_ = xp.where(problem.valid, decoded(open_) * units, 0)
-    return Errors(information * units, se.reshape(len(se), *objective.family.eta_shape), known, open_, *own)
+    se = se.reshape(len(se), *objective.family.eta_shape)
+    return errors._replace(standard_errors=se, has_errors=known, error_probes=open_)

@@ -76,7 +76,7 @@ def fit_alone(request: Request, spec: Spec) -> FitResult:
 
 def _rounded(results: FitResult, mode: Mode) -> FitResult:
     """The host's results in the mode's dtype, with what that takes off the statistic that tests compare."""
-    exact = results.log_likelihood if results.spec.estimated_overdispersion else results.deviance
+    exact = results.log_likelihood if results.spec.estimated else results.deviance
     finite = np.where(np.isfinite(exact), exact, 0)
     return mode.cast_floats(results._replace(remainder=finite - finite.astype(mode.dtype)))
 
@@ -128,7 +128,7 @@ class InTurn:
     def __init__(self, count: int, spec: Spec, mode: Mode, kept: Kept) -> None:
         self.spec, self.mode, self.kept = spec, mode, kept
         self.on_device = not mode.numpy and platform().own_memory
-        self.statuses, self.flags = np.empty(count, np.int32), np.empty((count, 2), bool)
+        self.statuses, self.flags = np.empty(count, np.int32), np.empty((count, messages.N_FLAGS), bool)
         self.stored: Any = None
 
     @property
@@ -183,7 +183,7 @@ class InTurn:
         else:
             with (self.mode if self.mode.compiled else self.mode.compiled_for()).scope():
                 output = _keep_chunk(results, kept=self.kept)
-        marks = jax.device_get({name: getattr(results, name) for name in ("status", "aliased", "fractional")})
+        marks = jax.device_get({name: getattr(results, name) for name in ("status", *messages.FLAGGED)})
         output = output if self.on_device else jax.device_get(output)
         return output, marks["status"], messages.flags(results._replace(**marks))
 

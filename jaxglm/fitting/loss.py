@@ -16,6 +16,7 @@ from jaxglm.basics.terms import Terms
 from jaxglm.data import validity
 from jaxglm.data.arguments import Data, bind, is_table
 from jaxglm.data.encoding import column_names
+from jaxglm.data.responses import read_response
 from jaxglm.families import Family
 from jaxglm.objective.posing import Problem, pose
 from jaxglm.penalties import Firth, Penalty, read_penalty
@@ -43,7 +44,8 @@ def loss(
         >>> float(jaxglm.loss([0, 0], [1, 2], [0, 1], jaxglm.Binomial()).round(6))  # log 2
         0.693147
     """
-    data = Data.read(X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
+    intercept = intercept and not getattr(family, "replaces_intercept", False)
+    data = Data.read(X, y=read_response(y, family), weights=weights, freq_weights=freq_weights, offset=offset)
     names = (is_table(X) and keys_of(X)) or column_names(None, data.X.n_columns)
     params, penalty = by_name(params, ("Intercept",) * bool(intercept) + names, "params"), read_penalty(penalty)
     if penalty is not None and penalty.needs_terms:
@@ -53,6 +55,8 @@ def loss(
     family.require_known()
     if penalty is not None:
         penalty.check_family(family)
+        if penalty.estimates_strength:
+            raise ValueError("This needs a value for alpha. Give one, or use the penalty of a fitted result.")
     data = data.cast(mode)
     value, valid = mode.run(_loss, mode.cast(params), data, family, penalty, intercept=bool(intercept))
     if not mode.traced and not valid:

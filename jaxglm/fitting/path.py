@@ -20,7 +20,7 @@ from jaxglm.basics.reading import as_array
 from jaxglm.basics.wording import warn
 from jaxglm.data.encoding import Encoding
 from jaxglm.families import Family
-from jaxglm.fitting.call import Call, prepare, with_estimates
+from jaxglm.fitting.call import Call, prepare
 from jaxglm.fitting.formulas import read_model
 from jaxglm.fitting.request import Request, read_call
 from jaxglm.fitting.statistics import build_result, null_deviance
@@ -101,6 +101,8 @@ class Path(NamedTuple):
     def read(cls, request: Request, spec: Spec, encoding: Encoding | None, alphas: Any) -> "Path":
         if request.penalty is None:
             raise ValueError("A path needs a penalty with a strength, such as Lasso() or Ridge(), not None.")
+        if spec.reml:
+            raise ValueError("A path sets the strengths itself. For REML's choice, pass the Estimate to fit.")
         request = request._replace(penalty=request.penalty.for_path())
         alphas = beside(request, as_array(100 if alphas is None else alphas, "alphas"))
         chosen = isinstance(alphas, np.ndarray) and alphas.ndim == 0 and alphas.dtype.kind in "iu"
@@ -127,7 +129,7 @@ def _fit_path(request: Request, alphas: Array | None, *, spec: Spec, effort: Eff
     request = request.arranged(spec)
     if request.penalty is not None and request.penalty.reaches_all and not spec.constrained:
         effort = effort._replace(unpenalised=1)
-    method = method_for(request.penalty, spec.estimated_overdispersion, spec.two_starts, effort)
+    method = method_for(request.penalty, spec.has_unknowns, spec.two_starts, effort)
     problem, fixed, solver, start = prepare(request, spec, effort)
     problem, objective = problem._replace(valid=fixed.valid), fixed.objective
     base, position = method.begin(fixed, solver, start)
@@ -141,12 +143,12 @@ def _fit_path(request: Request, alphas: Array | None, *, spec: Spec, effort: Eff
         )
         high, low = (xp.where((end > 0) & (end < xp.inf), end, usual) for end, usual in zip(ends, (1, 1e-4)))
         alphas = high * (low / high) ** xp.asarray(np.linspace(0, 1, count), high)
-    null = None if spec.estimated_overdispersion else null_deviance(problem)
+    null = None if spec.estimated else null_deviance(problem)
 
     def step(carry: Any, alpha: Array) -> Any:
         own = problem.scaled(alpha)
-        family, solution, *carry = method.advance(stop_gradient(own), solver, base, *carry)
-        result = build_result(with_estimates(own, family, spec), solution, method, spec, request.data.clusters, null)
+        solution, *carry = method.advance(stop_gradient(own), solver, base, *carry)
+        result = build_result(request, own, solution, method, spec, null)
         if on_host(alpha):
             report(1, "fit")
         return tuple(carry), result._replace(alphas=alpha)

@@ -70,6 +70,7 @@ def _intervals(fitted: Fitted, wanted: Array, level: Array) -> tuple[Array, Arra
     refitter = Refitter.of(fitted._replace(data=fitted.data._replace(X=fitted.data.X.uncentred())))
     full, objective = refitter.run(refitter.start_from(fitted.result)), refitter.problem.objective
     right, (size, width) = reproduces(full.result, fitted.result), objective.shape
+    wanted = xp.pad(wanted, front := int(full.result.spec.level), 0, False)
     known, critical = wanted & right & ~full.solution.aliased, critical_value(level, model_df(full.result))
 
     def end(task: Array) -> Array:
@@ -78,7 +79,7 @@ def _intervals(fitted: Fitted, wanted: Array, level: Array) -> tuple[Array, Arra
 
     ends = map_first(end, xp.arange(2 * size * width, critical)).reshape(size, width, 2)
     ends = objective.family.decode(ends.swapaxes(1, 2)).swapaxes(1, 2) * objective.scaling.scale[:, None, None]
-    return xp.where(known[:, None, None], ends, xp.nan).reshape(*fitted.result.params.shape, 2), right
+    return xp.where(known[:, None, None], ends, xp.nan)[front:].reshape(*fitted.result.params.shape, 2), right
 
 
 @custom_jvp

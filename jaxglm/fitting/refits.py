@@ -11,12 +11,14 @@ from jaxglm.basics.autodiff import stop_gradient
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.status import settled
 from jaxglm.data.arguments import Data
-from jaxglm.fitting.call import with_estimates
+from jaxglm.families.numbers import numbers_of
+from jaxglm.fitting.request import Request
 from jaxglm.fitting.statistics import build_result
 from jaxglm.inference.estimates import Estimates, Spec
 from jaxglm.inference.fitted import Fitted, on_rows
 from jaxglm.inference.likelihood_ratio import gain, lack_of_fit
-from jaxglm.objective.posing import Problem, pose
+from jaxglm.objective.posing import Problem
+from jaxglm.objective.unknowns import Unknowns
 from jaxglm.optimum.effort import Effort
 from jaxglm.optimum.methods import Method, method_for
 from jaxglm.optimum.solution import Solution
@@ -36,20 +38,27 @@ class Refit(NamedTuple):
 
 
 class Refitter(NamedTuple):
+    request: Request
     problem: Problem
     spec: Spec
     method: Method
 
     @classmethod
     def of(cls, fitted: Fitted) -> "Refitter":
-        spec, penalty = fitted.result.spec._replace(cov=None), Firth() if fitted.result.spec.penalty else None
-        method = method_for(penalty, spec.estimated_overdispersion, spec.two_starts, Effort(True))
-        return cls(pose(fitted.data, fitted.result.family, penalty, spec.intercept), spec, method)
+        result = fitted.result
+        spec, penalty = result.spec._replace(cov=None), Firth() if result.spec.penalty else None
+        # The rounds of the other methods end without a last step.
+        solver = Newton(tol=None if spec.estimated or penalty else TOLERANCE)
+        request = Request(fitted.data, result.family, penalty, solver, None, unknowns=_unknowns(result))
+        return cls(
+            request, request.posed(spec), spec, method_for(penalty, spec.has_unknowns, spec.two_starts, Effort(True))
+        )
 
     def start_from(self, result: Estimates) -> Array:
         """A result's θ, or NaN for none."""
         objective = self.problem.objective
-        theta = objective.scaling.from_params(objective.family.encode(result.params.reshape(len(result.params), -1)))
+        params = xp.pad(result.params.reshape(result.centred_params.shape), int(self.spec.level), 0)
+        theta = objective.scaling.from_params(objective.family.encode(params))
         return xp.where(result.diverging.any(), xp.nan, stop_gradient(theta))
 
     def run(self, start: Array, fitted: Array | None = None, held: Array | None = None) -> Refit:
@@ -59,17 +68,25 @@ class Refitter(NamedTuple):
             objective = objective._replace(
                 rows=objective.rows._replace(offset=objective.with_offset(objective.product(held)))
             )
-        # The rounds of the other methods end without a last step.
-        solver = Newton(tol=None if self.spec.estimated_overdispersion or self.spec.penalty else TOLERANCE)
-        problem = self.problem._replace(objective=objective)
-        family, solution = self.method.find(*stop_gradient((problem, solver, start)))
-        problem, no_null = with_estimates(problem, family, self.spec), xp.full((), xp.nan, start)
-        return Refit(build_result(problem, solution, self.method, self.spec, None, no_null), solution)
+        problem, no_null = self.problem._replace(objective=objective), xp.full((), xp.nan, start)
+        solution = self.method.find(*stop_gradient((problem, self.request.solver, start)))
+        return Refit(build_result(self.request, problem, solution, self.method, self.spec, no_null), solution)
+
+
+def _unknowns(result: Estimates) -> Unknowns | None:
+    """The numbers that were estimated. Those that share the coefficients' errors start from where they ended."""
+    places, limits = result.spec.estimated, result.family_limits
+    if result.joint:
+        ended = xp.where(
+            result.family_diverging.any() | result.family_at_bound, limits[:, 0], numbers_of(result.family, places)
+        )
+        limits = xp.set_at(limits, (slice(None), 0), stop_gradient(ended))
+    return Unknowns(places, limits) if places else None
 
 
 def reproduces(refit: Estimates, result: Estimates) -> Array:
     """Whether a result is the optimum of the rows on which it was fitted again."""
-    scale = xp.abs(lack_of_fit(result)) + epsilon(result.params) ** 0.5 * result.null_deviance
+    scale = xp.abs(lack_of_fit(result, result)) + epsilon(result.params) ** 0.5 * result.null_deviance
     near = ~(xp.abs(gain(refit, result)) > STRAY * result.dispersion + epsilon(result.params) ** 0.6 * scale)
     return near & settled(refit.status) & (xp.abs(refit.n_obs - result.n_obs) <= 1e-5 * result.n_obs)
 

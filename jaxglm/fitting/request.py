@@ -12,12 +12,17 @@ from jaxglm.basics.naming import by_name, keys_of
 from jaxglm.basics.placement import beside
 from jaxglm.basics.pytree import Setting
 from jaxglm.basics.reading import as_array, check_choice
+from jaxglm.basics.wording import listed
 from jaxglm.data.arguments import Data, bind, is_table
 from jaxglm.data.encoding import Encoding, class_names, terms_of
 from jaxglm.data.labels import Crossed, match_models, split_clusters
+from jaxglm.data.responses import read_response
 from jaxglm.families import Family
+from jaxglm.families.numbers import split_estimates
 from jaxglm.inference.estimates import Spec
 from jaxglm.inference.sandwich import KINDS
+from jaxglm.objective.posing import Problem, pose
+from jaxglm.objective.unknowns import Unknowns
 from jaxglm.optimum.effort import MAX_PARAMETERS
 from jaxglm.penalties import Constraints, Penalty, read_penalty
 from jaxglm.solvers import Newton, Solver
@@ -34,6 +39,10 @@ class Request(NamedTuple):
     constraints: Constraints | None = None
     start_eta: Any = None
     """As in a `Problem`."""
+    unknowns: Unknowns | None = None
+    """Those of the family, if it or the penalty has any."""
+    given_penalty: Penalty | None = None
+    """If it has a strength to estimate: as the user gave it, before its terms were placed among the columns."""
 
     def spec(self, intercept: bool, cov: str | None, drop_missing: bool) -> Spec:
         """What the result will say of how it was fitted."""
@@ -47,8 +56,11 @@ class Request(NamedTuple):
                 raise ValueError(
                     "An ℓ₁ penalty is fitted by proximal Newton steps. Leave solver out, or pass Newton()."
                 )
-            if self.family.unknown:
-                raise ValueError(f"Under an ℓ₁ penalty the {self.family.unknown} can't be estimated. Give it a value.")
+            if self.unknowns is not None:
+                named = listed(self.unknowns.places) or "another penalty's strength"
+                raise ValueError(f"Under an ℓ₁ penalty {named} can't be estimated. Give it a value, or use Ridge.")
+        if self.constraints is not None and self.given_penalty is not None:
+            raise ValueError("REML does not hold under bounds or monotone. Choose the strengths without them first.")
         if self.constraints is not None and not self.solver.second_order:
             raise ValueError("Constraints are met by Newton steps. Leave solver out, or pass Newton().")
         if cov == "auto":
@@ -56,10 +68,16 @@ class Request(NamedTuple):
         if (cov == "cluster") != (self.data.clusters is not None):
             raise ValueError('cov="cluster" and clusters= go together: pass both or neither.')
         given = tuple(name for name in ("weights", "freq_weights", "offset") if getattr(self.data, name) is not None)
-        penalty, estimates = None if self.penalty is None else self.penalty.kind, self.family.unknown is not None
+        penalty, estimates = None if self.penalty is None else self.penalty.kind, self.unknowns is not None
         two_starts = self.family.has_local_optima and not (self.solver.textbook or self.selects or estimates)
         flags = drop_missing, isinstance(self.data.clusters, Crossed), bool(two_starts), self.constraints is not None
-        return Spec(bool(intercept), cov, given, penalty, estimates, *flags)
+        places, reml = () if self.unknowns is None else self.unknowns.places, self.given_penalty is not None
+        level = self.family.replaces_intercept and bool(places)
+        return Spec(bool(intercept), cov, given, penalty, places, *flags, reml, level)
+
+    def posed(self, spec: Spec) -> Problem:
+        """The problem of an arranged request."""
+        return pose(self.data, self.family, self.penalty, spec.fits_intercept, self.constraints, self.unknowns)
 
     def bound(self, spec: Spec, y_shape: tuple[int, ...]) -> tuple["Request", Mode]:
         """The request with users' functions ready for rows whose y has this shape, and the mode in which it runs."""
@@ -96,7 +114,11 @@ class Request(NamedTuple):
     def sizes(self, spec: Spec) -> tuple[int, int, int]:
         """One model's rows, and the shape of its θ. The family must be bound."""
         n, p = self.data.X.n_rows, self.data.X.n_columns
-        return n, p + spec.intercept, math.prod(self.family.eta_shape) - (self.family.redundant and not self.selects)
+        return (
+            n,
+            p + spec.fits_intercept,
+            math.prod(self.family.eta_shape) - (self.family.redundant and not self.selects),
+        )
 
     def cast(self, mode: Mode) -> "Request":
         return self._replace(
@@ -119,7 +141,7 @@ class Request(NamedTuple):
         start, shape = self.start, (data.X.n_columns + spec.intercept, *self.family.eta_shape)
         if start is not None and start.shape != shape:
             raise ValueError(f"start has shape {start.shape}, but params will have shape {shape}, any intercept first.")
-        return self._replace(data=data, start=None if start is None else start.reshape(shape[0], -1))
+        return self._replace(data=data, start=None if start is None else start.reshape(shape[0], math.prod(shape[1:])))
 
     @property
     def settings(self) -> dict[tuple[str, ...], Setting]:
@@ -162,9 +184,15 @@ def read_call(
     if is_table(X):
         from jaxglm.data.tables import learn
 
-        X, rows, encoding = learn(X, rows, family, penalty, intercept, reference, missing == "drop")
+        spanned = intercept or family.replaces_intercept
+        X, rows, encoding = learn(X, rows, family, penalty, spanned, reference, missing == "drop")
     elif reference:
         raise ValueError("reference= names the levels of a table's columns, but X is not a table.")
+    else:
+        rows["y"] = read_response(y, family)
+    intercept, (family, places, limits) = intercept and not family.replaces_intercept, split_estimates(family)
+    given_penalty = penalty if penalty is not None and penalty.estimates_strength else None
+    unknowns = Unknowns(places, limits) if places or given_penalty is not None else None
     eta_shape = family.eta_shape or ()
     data = Data.read(X, class_names(encoding, eta_shape), **rows)
     if candidates is not None:
@@ -176,5 +204,6 @@ def read_call(
         start = by_name(start, ("Intercept",) * bool(intercept) + tuple(terms.names), "start", axis=-1 - len(eta_shape))
         penalty = penalty and penalty.by_position(terms)
         constraints = Constraints(bounds, monotone, terms) if constrained and terms.names else None
-    request = Request(data, *beside(data, (family, penalty, solver, as_array(start, "start"), constraints)))
+    settings = family, penalty, solver, as_array(start, "start"), constraints, None, unknowns, given_penalty
+    request = Request(data, *beside(data, settings))
     return request, request.spec(intercept, cov, missing == "drop"), encoding

@@ -11,7 +11,7 @@ from jaxglm.basics.progress import Passes, showing
 from jaxglm.basics.sizes import footprint
 from jaxglm.basics.wording import warn
 from jaxglm.families import Family
-from jaxglm.fitting.call import Call, prepare, with_estimates
+from jaxglm.fitting.call import Call, prepare
 from jaxglm.fitting.request import Request, read_call
 from jaxglm.fitting.statistics import build_result
 from jaxglm.inference.estimates import Spec
@@ -107,6 +107,6 @@ def fit_one(request: Request, *, spec: Spec, effort: Effort) -> FitResult:
 @partial(traced_once, static=("spec", "effort"))
 def _fit(request: Request, spec: Spec, effort: Effort) -> FitResult:
     problem, *constants = prepare(request, spec, effort)
-    method = method_for(request.penalty, spec.estimated_overdispersion, spec.two_starts, effort)
-    family, solution = in_chunks(method.find, footprint(*request.sizes(spec)), *constants)
-    return build_result(with_estimates(problem, family, spec), solution, method, spec, request.data.clusters)
+    method = method_for(request.penalty, spec.has_unknowns, spec.two_starts, effort)
+    solution = in_chunks(method.find, footprint(*request.sizes(spec)), *constants)
+    return build_result(request, problem, solution, method, spec)

@@ -1,7 +1,5 @@
 """From the solver's answer to a `FitResult` whose every field can be differentiated."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
@@ -15,6 +13,8 @@ from jaxglm.basics.precision import in_double
 from jaxglm.basics.rowwise import row_sums, where_rows
 from jaxglm.basics.status import Status, arrived
 from jaxglm.fitting.errors import errors_of
+from jaxglm.fitting.numbers import FIELDS, with_family_numbers
+from jaxglm.fitting.request import Request
 from jaxglm.inference.estimates import Spec
 from jaxglm.objective.checksums import checksum
 from jaxglm.objective.passes import Objective
@@ -30,17 +30,20 @@ MANY_ROWS = 8_192
 
 
 def build_result(
-    problem: Problem, solution: Solution, method: Method, spec: Spec, clusters: Any, null: Array | None = None
+    request: Request, problem: Problem, solution: Solution, method: Method, spec: Spec, null: Array | None = None
 ) -> FitResult:
-    """`null` is the null deviance, if it is already known."""
+    """`problem` is that of the arranged request, and `null` is the null deviance, if it is already known."""
     valid, numbers = solution.status != Status.INVALID_INPUT, (solution.theta, solution.root, solution.information_root)
     healthy = valid & xp.isfinite(sum(array.sum() for array in jax.tree.leaves(numbers)))
     # A model that failed must hand no NaN back to an X that it shares, so its numbers are zeroed and held constant.
     theta, root, information_root = select(healthy, numbers, jax.tree.map(xp.zeros_like, numbers))
     solution = solution._replace(theta=theta, root=root, information_root=information_root)
+    if (found := solution.found) is not None:
+        blank = jax.tree.map(xp.zeros_like, found)._replace(values=found.values)
+        problem, solution = problem.at(found.values), solution._replace(found=select(healthy, found, blank))
     problem = _differentiable(problem, solution, healthy)
     limit = problem.objective.at_limit(solution.gone, solution.freed)
-    family, theta, root, rank, held = method.attach(
+    family, theta, root, rank, held, strengths = method.attach(
         problem._replace(objective=limit._replace(barrier=solution.barrier)), solution
     )
     whole, limit, scaling = problem.objective._replace(family=family), limit._replace(family=family), limit.scaling
@@ -64,11 +67,11 @@ def build_result(
     remainder = xp.zeros_like(deviance)
     if _needs_double(problem, spec):
         rows = problem._replace(objective=whole._replace(design=None, scaling=None))  # type: ignore[arg-type]
-        if spec.estimated_overdispersion:
+        if spec.estimated:
             log_likelihood, remainder = in_double(_log_likelihood, log_likelihood, rows, eta, None, dispersion)
         else:
             deviance, remainder = in_double(_deviance, deviance, rows, eta)
-    n_parameters = rank + family.estimates_dispersion + spec.estimated_overdispersion
+    n_parameters = rank + family.estimates_dispersion + (len(spec.estimated) if family.orthogonal else 0)
 
     def shaped(array: Array) -> Array:
         return array.reshape(len(array), *family.eta_shape)
@@ -80,14 +83,20 @@ def build_result(
     aliased, at_bound = (xp.broadcast_to(marks[:, None] & valid, final.shape) for marks in (solution.aliased, held))
 
     if null is None:
-        only_intercept = len(theta) == 1 and spec.intercept and spec.penalty != "Firth" and whole.fitted is None
-        own = only_intercept and whole.rows.offset is not None
-        null = xp.where(arrived(solution.status), deviance, xp.nan) if own else null_deviance(problem)
+        null = null_deviance(problem, xp.where(arrived(solution.status), deviance, xp.nan), spec.penalty)
     unknown = aliased | at_bound | solution.diverging
     errors = errors_of(
-        problem._replace(objective=limit), solution, unknown, spec, inner, root, dispersion, df_resid, clusters
+        problem._replace(objective=limit),
+        solution,
+        unknown,
+        spec,
+        inner,
+        root,
+        dispersion,
+        df_resid,
+        request.data.clusters,
     )
-    return FitResult(
+    result = FitResult(
         spec=spec,
         encoding=None,
         model_labels=None,
@@ -114,7 +123,15 @@ def build_result(
         alphas=None,
         checksum=None if spec.penalty else checksum(problem),
         **errors._asdict(),
+        **dict.fromkeys(FIELDS),
     )
+    if spec.reml:
+        assert request.given_penalty is not None and strengths is not None
+        result = result._replace(tuned_penalty=request.given_penalty.with_strengths(iter(unless_invalid(strengths))))
+    if found is None or not spec.estimated:
+        return result
+    assert request.unknowns is not None
+    return with_family_numbers(result, found, xp.asarray(request.unknowns.limits, deviance), valid)
 
 
 def _needs_double(problem: Problem, spec: Spec) -> bool:
@@ -171,11 +188,15 @@ def _log_likelihood(problem: Problem, eta: Array, deviances: Array | None, dispe
     )
 
 
-def null_deviance(problem: Problem) -> Array:
+def null_deviance(problem: Problem, deviance: Array | None = None, penalty: str | None = None) -> Array:
+    """That of an intercept and the offset alone. `deviance` is the fit's own, under this penalty."""
     objective: Objective = problem.objective
     rows, family = objective.rows, objective.family
     if not objective.scaling.intercept:
         return _deviance(problem, objective.offset)
+    alone = objective.shape[0] == 1 and objective.fitted is None and penalty != "Firth"
+    if alone and deviance is not None and rows.offset is not None:
+        return deviance
     formula = family.null_model(rows.y, rows.weights) if rows.offset is None else None
     if formula is None:
         present = objective._replace(rows=rows._replace(live=rows.live & (rows.weights > 0)))

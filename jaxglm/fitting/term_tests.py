@@ -78,7 +78,7 @@ def _smaller_fits(fitted: Fitted, kept: Array) -> tuple[Any, ...]:
 
     def without(kept: Array) -> tuple[Models, Array, Array]:
         # The minimum of the full model's quadratic approximation, with these coefficients at zero.
-        marked = xp.broadcast_to(kept[:, None], solution.theta.shape)
+        marked = xp.broadcast_to(xp.pad(kept, int(full.spec.level), 0, True)[:, None], solution.theta.shape)
         gone = ~marked.ravel() & (covariance.diagonal() > 0)
         root = xp.where(gone, inverse_cholesky(only(covariance, gone)), 0)
         own = refitter.run((theta - dot(covariance, dot(root, dot(theta, root)))).reshape(marked.shape), marked).result

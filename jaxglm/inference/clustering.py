@@ -25,12 +25,14 @@ def clustered(problem: Problem, eta: Array, scores: Array, root: Array, clusters
     """The root of the covariance of θ, its degrees of freedom, and the directions (Q, R) in which it collapses.
 
     Two ways give the sum of their covariances less that of their intersection (Cameron, Gelbach and Miller 2011). The
-    root then has 2Q columns, of which the last Q are the root of what is subtracted.
+    root then has 2Q columns, of which the last Q are the root of what is subtracted. The `scores` in η may be
+    followed by those in numbers of the family, which then have rows in the roots too.
     """
     ways = [xp.numbered(labels) for labels in jax.tree.leaves(clusters)]
     meats, counts = zip(*(_meat(problem, scores, root, labels) for labels in ways))
     parts = [sum(meats), *([_meat(problem, scores, root, _intersection(*ways))[0]] if len(ways) == 2 else [])]
-    objective, eta, fixed = stop_gradient((problem.objective, eta, root))
+    size = math.prod(problem.objective.shape)
+    objective, eta, fixed = stop_gradient((problem.objective, eta, root[:size, :size]))
     information, kept = objective.information(eta), fixed.any(0)
     # The solver's root is that of its last point but one.
     fixed = dot(fixed, inverse_cholesky(only(information.between(fixed), kept)))
@@ -62,26 +64,28 @@ def _within_one_cluster(information: Curvature, root: Array, labels: Array) -> A
 
 def _meat(problem: Problem, scores: Array, root: Array, labels: Array) -> tuple[Array, Array]:
     """The whitened meat from each cluster's total score, times G/(G − 1); and G."""
-    (n, width), design = scores.shape, problem.objective.design
+    n, width, design = len(scores), problem.objective.shape[1], problem.objective.design
     count = (xp.segment_sum(problem.weights * problem.counts, labels, n) > 0).sum(dtype=root.dtype)
     arguments, size = (design, scores, root, labels), design.block_size(width * len(root))
-    whole = partial(_squared_totals, n, *arguments)
+    whole = partial(_squared_totals, n, width, *arguments)
     # Reverse mode through the loop would build an array as large as the design for every block.
-    meat = whole() if n <= size else with_value(whole, _squared_totals(size, *stop_gradient(arguments)))
+    meat = whole() if n <= size else with_value(whole, _squared_totals(size, width, *stop_gradient(arguments)))
     return meat * ratio(count, count - 1), count
 
 
-def _squared_totals(size: int, design: Design, scores: Array, root: Array, labels: Array) -> Array:
+def _squared_totals(size: int, width: int, design: Design, scores: Array, root: Array, labels: Array) -> Array:
     """Σ ttᵀ over the clusters' whitened totals t. The rows go by cluster, `size` at a time."""
-    n, width = scores.shape
-    order, columns = xp.argsort(labels), root.reshape(-1, width * len(root))
+    n, count = len(scores), design.n_columns * width
+    order, columns = xp.argsort(labels), root[:count].reshape(-1, width * len(root))
 
     def add_block(carry: tuple[Array, Array, Array], places: Array) -> Any:
         # The block's last cluster may go on in the next, so its total is handed on.
         meat, unfinished, previous = carry
         rows = order[xp.minimum(places, n - 1)]
         whitened = design.map_rows(lambda array: array[rows]).matvec(columns).reshape(size, width, -1)
-        own = (xp.where((places < n)[:, None], scores[rows], 0)[:, :, None] * whitened).sum(1)
+        taken = xp.where((places < n)[:, None], scores[rows], 0)
+        own = (taken[:, :width, None] * whitened).sum(1)
+        own = own + dot(taken[:, width:], root[count:]) if len(root) > count else own
         local = labels[rows] - previous
         totals = xp.add_at(xp.segment_sum(own, local, room(local[-1] + 1, size + 1)), 0, unfinished)
         finished = xp.set_at(totals, local[-1], 0)

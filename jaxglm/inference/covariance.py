@@ -20,9 +20,16 @@ def cov_root(result: Estimates) -> Array:
     return result.information_root * safe_sqrt(xp.nan_to_num(result.dispersion))
 
 
+def family_root(result: Estimates) -> Array:
+    """The rows (m, Q) that the family's estimated numbers add to it."""
+    if result.family_sandwich_root is not None:
+        return result.family_sandwich_root
+    return result.family_information_root * safe_sqrt(xp.nan_to_num(result.dispersion))
+
+
 def params_root(result: Estimates) -> Array:
     """S with SSᵀ the covariance of the flattened `params`."""
-    return uncentred(result, cov_root(result)).reshape(result.params.size, -1)
+    return (root := uncentred(result, cov_root(result))).reshape(result.params.size, root.shape[-1])
 
 
 def signs(spec: Spec, root: Array) -> Array:

@@ -1,5 +1,6 @@
 """Which predictions and combinations of the parameters the data determine, as a result's probes tell."""
 
+import math
 from typing import Any
 
 import jax
@@ -18,13 +19,14 @@ from jaxglm.inference.estimates import Estimates
 
 def apply_to_rows(result: Estimates, X: Design, coefficients: Array) -> Array:
     """Each row's product, (n, ...), with coefficients (P, ...) whose intercept is at the result's centre."""
-    if not result.spec.intercept:
-        return X.centred(result.centre).matvec(coefficients)
-    return X.centred(result.centre[:, 1:]).matvec(coefficients[1:]) + coefficients[0]
+    X = X.centred(result.centre[:, int(result.spec.intercept) :])
+    return X.matvec(coefficients) if len(coefficients) == X.n_columns else X.matvec(coefficients[1:]) + coefficients[0]
 
 
 def uncentred(result: Estimates, coefficients: Array) -> Array:
     """Such coefficients (P, K′, R) with the intercept at zero, as `params` has it."""
+    if not result.spec.intercept:
+        return coefficients[int(len(coefficients) > len(result.params)) :]
     return xp.add_at(coefficients, 0, -(result.centre.sum(0)[:, None, None] * coefficients).sum(0))
 
 
@@ -49,10 +51,12 @@ def refuse_outside(result: Estimates, outside: Any, remedy: str) -> None:
         )
 
 
-def row_drifts(result: Estimates, X: Design) -> Array:
+def row_drifts(result: Estimates, X: Design, kind: str) -> Array:
     """(n, K′, 2): how each row's η moves along the directions that have no standard error. Up to 1 is not at all."""
     result, X = stop_gradient((result, X))
     own, shape = result.error_probes, (X.n_rows, *result.error_probes.shape[1:])
+    # The mean can stand still while η runs off together with a level in the family.
+    own = own[1:] if result.spec.level and kind == "linear" else own
     return when(
         own.any(), lambda: apply_to_rows(result, X, own.reshape(len(own), -1)).reshape(shape), xp.zeros(shape, X.like)
     )
@@ -70,7 +74,9 @@ def _uses(weights: Array, marks: Array) -> Array:
 
 def _stacked(result: Estimates, weights: Array) -> tuple[Estimates, Array]:
     size = len(result.params)
-    return stop_gradient((result, weights.reshape(-1, size, result.params.size // size)))
+    return stop_gradient(
+        (result, weights.reshape(math.prod(weights.shape[:-1]), size, math.prod(result.family.eta_shape)))
+    )
 
 
 def in_span(result: Estimates, weights: Array) -> Array:

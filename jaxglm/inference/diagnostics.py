@@ -14,7 +14,7 @@ from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.reading import check_choice
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.fitted import Fitted, on_rows
-from jaxglm.inference.predicting import read_rows, row_roots
+from jaxglm.inference.predicting import read_rows
 
 
 def _rows(result: Estimates, X: Any, y: Any, weights: Any, freq_weights: Any, offset: Any) -> Any:
@@ -35,7 +35,7 @@ def residuals(
     """R's `"deviance"`, `"pearson"`, `"response"` or `"working"` residuals, (n,).
 
     For a vector η the response and Pearson residuals have a column for each class, the deviance residuals have no
-    sign, and there are no working residuals.
+    sign, and there are no working residuals. `Ordinal` has those columns too.
     """
     check_choice("kind", kind, ("deviance", "pearson", "response", "working"))
     if kind == "working" and result.family.eta_shape:
@@ -53,12 +53,14 @@ def _residuals(fitted: Fitted, kind: str) -> Array:
     if kind == "pearson":
         variance = fitted.each(lambda eta, y: family.row_variance(eta))
         return fitted.weighted(
-            ratio(response, safe_sqrt(variance.diagonal(0, 1, 2) if family.eta_shape else variance)), 0.5
+            ratio(response, safe_sqrt(variance.diagonal(0, 1, 2) if family.mean_shape else variance)), 0.5
         )
     sign = (
         1
         if family.eta_shape
-        else xp.sign(-slopes if family.y_shape else xp.where(xp.isnan(response), -slopes, response))
+        else xp.sign(
+            -slopes if family.y_shape or family.mean_shape else xp.where(xp.isnan(response), -slopes, response)
+        )
     )
     return fitted.weighted(sign * safe_sqrt(xp.maximum(fitted.each(family.row_deviance), 0)), 0.5)
 
@@ -79,17 +81,20 @@ def _deviance(fitted: Fitted) -> Array:
 def leverage(
     result: Estimates, X: Any, y: Any = None, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
 ) -> Any:
-    """The hat values wᵢxᵢᵀ(XᵀWX)⁻¹xᵢ, (n,), where XᵀWX is the fit's. For a vector η, the trace of each row's block."""
+    """The hat values wᵢxᵢᵀ(XᵀWX)⁻¹xᵢ, (n,), where XᵀWX is the fit's.
+
+    For a vector η, or beside estimated numbers of the family, it is the trace of each row's block.
+    """
     result.require_information()
     return on_rows(_leverage, result, _rows(result, X, y, weights, freq_weights, offset))
 
 
+def _covariances(fitted: Fitted) -> Array:
+    return fitted.roots(lambda roots: dot(roots, roots.swapaxes(1, 2)))
+
+
 def _leverage(fitted: Fitted) -> Array:
-    result, information = fitted.result, fitted.each(fitted.result.family.row_information)
-    covariances = row_roots(
-        result, fitted.data.X, result.information_root, lambda roots: dot(roots, roots.swapaxes(1, 2))
-    )
-    return fitted.weighted((information.reshape(covariances.shape) * covariances).sum((1, 2)))
+    return fitted.weighted((fitted.expansion()[1] * _covariances(fitted)).sum((1, 2)))
 
 
 def cooks_distance(
@@ -103,8 +108,9 @@ def cooks_distance(
 
 
 def _cooks_distance(fitted: Fitted) -> Array:
-    result, hat = fitted.result, _leverage(fitted)
-    family = result.family
-    pearson = fitted.weighted(ratio(fitted.each(family.row_slope) ** 2, fitted.each(family.row_information)))
-    distance = pearson * hat / (1 - hat) ** 2 / (result.dispersion * (~result.aliased & ~result.at_bound).sum())
+    result, (slopes, information), covariances = fitted.result, fitted.expansion(), _covariances(fitted)
+    hat = fitted.weighted((information * covariances).sum((1, 2)))
+    pull = fitted.weighted((slopes[:, :, None] * covariances * slopes[:, None, :]).sum((1, 2)), 2)
+    count = (~result.aliased & ~result.at_bound).sum() + ((~result.family_aliased).sum() if result.joint else 0)
+    distance = pull / (1 - hat) ** 2 / (result.dispersion * count)
     return xp.where(xp.abs(1 - hat) > epsilon(result.params) ** 0.5, distance, xp.nan)

@@ -12,6 +12,8 @@ from jaxglm.basics.terms import Terms, find_label
 from jaxglm.data.encoding import Encoding, class_names, column_names, terms_of
 from jaxglm.data.labels import ModelLabels, take_models
 from jaxglm.families import Family
+from jaxglm.families.numbers import leaves_by_place
+from jaxglm.penalties.by_term import ByTerm
 
 
 class Spec(NamedTuple):
@@ -22,13 +24,26 @@ class Spec(NamedTuple):
     given: tuple[str, ...]
     """Which of weights, freq_weights and offset the fit had."""
     penalty: str | None = None
-    estimated_overdispersion: bool = False
+    estimated: tuple[str, ...] = ()
+    """The places in the family of the numbers that were estimated."""
     drop_missing: bool = False
     two_way: bool = False
     """Whether the rows were clustered in two ways. The last half of the sandwich's root is then subtracted."""
     two_starts: bool = False
     """Whether R's start was tried too."""
     constrained: bool = False
+    reml: bool = False
+    """Whether strengths of the penalty were estimated."""
+    level: bool = False
+    """Whether the family's numbers include a level of η. The fit then has an intercept, which they take over."""
+
+    @property
+    def fits_intercept(self) -> bool:
+        return self.intercept or self.level
+
+    @property
+    def has_unknowns(self) -> bool:
+        return bool(self.estimated) or self.reml
 
     @property
     def shrunk(self) -> bool:
@@ -69,19 +84,31 @@ class Estimates(Node):
     information_root: Any
     sandwich_root: Any
     # Probes in those coordinates, as in `algebra/probes.py`: (P, 2) for what aliasing leaves undetermined, and
-    # (P, K′, 2) for what has no standard error, since it diverges or rests on a single cluster.
+    # (P, K′, 2) for what has no standard error, since it diverges or rests on a single cluster. Where the family
+    # has taken over the intercept, they keep its row.
     span_probes: Any
     error_probes: Any
     # Whether anything has a standard error. It is `None`, as `error_probes` is, without a covariance.
     has_errors: Any
     # The number of clusters less one, or `None`.
     df_clusters: Any
-    # What float32 rounded off the deviance, or where the overdispersion was estimated, off the log-likelihood.
+    # What float32 rounded off the deviance, or where numbers of the family were estimated, off the log-likelihood.
     remainder: Any
     # Whether some proportion implies a fractional number of successes.
     fractional: Any
     # See `objective/checksums.py`. It is `None` under a penalty.
     checksum: Any
+    # The rest is `None` unless such things were estimated. For the family's m numbers: their `Estimate.limits`, three
+    # masks, their errors, and their rows (m, Q) of the two roots, whose last m columns are there for their sake.
+    family_limits: Any
+    family_aliased: Any
+    family_at_bound: Any
+    family_diverging: Any
+    family_errors: Any
+    family_information_root: Any
+    family_sandwich_root: Any
+    # The penalty as it was given, with the strengths that were found.
+    tuned_penalty: Any
 
     def __init__(self, **fields: Any) -> None:
         vars(self).update(fields)
@@ -110,8 +137,11 @@ class Estimates(Node):
     @property
     def intercept(self) -> Any:
         """The intercept, which is zero in a model without one."""
-        first = self._parameters(0)
-        return first if self.spec.intercept else xp.zeros_like(first)
+        return (
+            self._parameters(0)
+            if self.spec.intercept
+            else xp.zeros((*self.batch_shape, *self.family.eta_shape), self.params)
+        )
 
     @property
     def coef(self) -> Any:
@@ -147,8 +177,32 @@ class Estimates(Node):
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """For a vector η, a name for each column of `params`: the levels of a table's response, or else numbers."""
-        return class_names(self.encoding, self.family.eta_shape)
+        """A name for each column of a prediction: the levels of a table's response, or else numbers."""
+        return class_names(self.encoding, self.family.mean_shape)
+
+    @property
+    def joint(self) -> bool:
+        """Whether numbers of the family are parameters like the coefficients, and share their covariance."""
+        return bool(self.spec.estimated) and not self.family.orthogonal
+
+    @property
+    def family_names(self) -> tuple[str, ...]:
+        """A name for each of the family's numbers that was estimated."""
+        leaves, depth = leaves_by_place(self.family)[0], len(self.batch_shape)
+        indices = ((place, index) for place in self.spec.estimated for index in np.ndindex(leaves[place].shape[depth:]))
+        return tuple(place + "".join(f"[{i}]" for i in index) for place, index in indices)
+
+    @property
+    def family_se(self) -> Any:
+        """Their standard errors, (m,). NaN where aliased, at a bound or diverging."""
+        self.require_cov()
+        return xp.zeros((*self.batch_shape, 0), self.params) if self.family_errors is None else self.family_errors
+
+    @property
+    def penalty(self) -> Any:
+        """If REML chose any strength, the penalty or dict of penalties with its choices. Otherwise `None`."""
+        own = self.tuned_penalty
+        return dict(zip(own.keys, own.summands)) if isinstance(own, ByTerm) else own
 
     @property
     def converged(self) -> Any:

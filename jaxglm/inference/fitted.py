@@ -13,10 +13,11 @@ from jaxglm.basics.mode import Mode
 from jaxglm.basics.rowwise import by_row, where_rows
 from jaxglm.data import validity
 from jaxglm.data.arguments import Data
+from jaxglm.families.numbers import row_terms
 from jaxglm.inference.determined import outside_span, refuse_outside
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import per_model
-from jaxglm.inference.predicting import linear_predictor
+from jaxglm.inference.predicting import linear_predictor, row_roots
 
 
 class Fitted(NamedTuple):
@@ -30,6 +31,28 @@ class Fitted(NamedTuple):
     def each(self, function: Callable[[Array, Array], Array]) -> Array:
         """One of the family's functions of (η, y), for every row."""
         return map_in_cache(lambda rows: function(*rows), (self.eta, self.data.y))
+
+    def expansion(self) -> tuple[Array, Array]:
+        """Each row's slopes (n, S) and information (n, S, S), in η and then in any numbers that share its errors."""
+        result, n = self.result, len(self.eta)
+        slopes = self.each(result.family.row_slope).reshape(n, -1)
+        information = self.each(result.family.row_information).reshape(n, slopes.shape[1], -1)
+        if not result.joint:
+            return slopes, information
+        own = row_terms(result.family, result.spec.estimated, self.eta, self.data.y)
+        top = xp.concatenate([information, own.coupling], 2)
+        bottom = xp.concatenate([own.coupling.swapaxes(1, 2), own.own], 2)
+        return xp.concatenate([slopes, own.score], 1), xp.concatenate([top, bottom], 1)
+
+    def roots(self, reduce: Callable[[Array], Array]) -> Array:
+        """`reduce` of the roots (n, S, Q) of the inverse information about the same, a block of rows at a time."""
+        result = self.result
+
+        def extended(roots: Array) -> Array:
+            own = result.family_information_root
+            return reduce(xp.concatenate([roots, xp.broadcast_to(own, (len(roots), *own.shape))], 1))
+
+        return row_roots(result, self.data.X, result.information_root, extended if result.joint else reduce)
 
     def weighted(self, values: Array, power: float = 1, repeated: bool = False) -> Array:
         """Values times a power of the prior weights, and if `repeated` the frequency weights.

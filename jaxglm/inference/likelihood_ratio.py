@@ -60,24 +60,26 @@ def _kind(result: Estimates) -> tuple[object, ...]:
     family = result.family
     # Two copies of a user's function can't be told from two different functions.
     opaque = isinstance(family, UserFamily) or getattr(getattr(family, "link", None), "name", None) == "custom"
-    return type(family) if opaque else jax.tree.structure(family), result.spec.estimated_overdispersion
+    return type(family) if opaque else jax.tree.structure(family), family.orthogonal and result.spec.estimated
 
 
-def lack_of_fit(result: Estimates) -> Array:
-    """The deviance, or where that depends on an estimated overdispersion, −2 log L."""
-    return -2 * result.log_likelihood if result.spec.estimated_overdispersion else result.deviance
+def lack_of_fit(result: Estimates, other: Estimates) -> Array:
+    """The deviance, or where that depends on numbers that were estimated in either model, −2 log L."""
+    return -2 * result.log_likelihood if result.spec.estimated or other.spec.estimated else result.deviance
 
 
 def gain(larger: Estimates, smaller: Estimates) -> Array:
     """The fall in the `lack_of_fit`, with the digits that float32 rounded off."""
-    remainder = (smaller.remainder - larger.remainder) * (-2 if larger.spec.estimated_overdispersion else 1)
-    return (lack_of_fit(smaller) - lack_of_fit(larger)) + remainder
+    scale = {(False, False): 1, (True, True): -2}.get((bool(larger.spec.estimated), bool(smaller.spec.estimated)), 0)
+    return (lack_of_fit(smaller, larger) - lack_of_fit(larger, smaller)) + (
+        smaller.remainder - larger.remainder
+    ) * scale
 
 
 def chi_squared(larger: Estimates, gained: Array) -> Array:
     """A `gain` as the statistic times its degrees of freedom."""
     gained = xp.maximum(gained, 0)
-    if larger.spec.estimated_overdispersion:
+    if larger.spec.estimated and larger.family.orthogonal:
         # In a linear model 2·Δlog L = n·log(1 + q·F/df_resid).
         gained = xp.expm1(gained / larger.n_obs) * larger.df_resid
     return gained / larger.dispersion
@@ -87,14 +89,17 @@ def extra_parameters(larger: Estimates, smaller: Estimates) -> Array:
     count = ((~larger.aliased).sum() - (~smaller.aliased).sum()).astype(larger.params.dtype)
     # A reference class has no parameters of its own.
     coding = larger.family.coding
-    return count if coding is None else xp.round(count * coding.shape[1] / len(coding))
+    count = count if coding is None else xp.round(count * coding.shape[1] / len(coding))
+    for result, sign in (larger, 1), (smaller, -1):
+        count = count + sign * (~result.family_aliased).sum(dtype=count.dtype) if result.joint else count
+    return count
 
 
 def _compare(larger: Estimates, smaller: Estimates, dtype: np.dtype) -> tuple[Test, Array]:
     pairs, df_resid = zip(*map(jax.tree.leaves, (smaller.family, larger.family))), model_df(larger)
-    df, gained, worse = extra_parameters(larger, smaller), gain(larger, smaller), lack_of_fit(smaller)
+    df, gained, worse = extra_parameters(larger, smaller), gain(larger, smaller), lack_of_fit(smaller, larger)
     eps, same_family = float(np.finfo(dtype).eps), np.True_
-    if not larger.spec.estimated_overdispersion:
+    if not (larger.spec.estimated or smaller.spec.estimated):
         same_family = xp.asarray([xp.allclose(a, b, 4 * eps, 0) for a, b in pairs], worse, bool).all()
     checks = [
         *checksums.compare(smaller.checksum, larger.checksum, dtype),

@@ -13,7 +13,9 @@ from jaxglm.basics.kernels import over_rows
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.rowwise import by_row, where_rows
 from jaxglm.data.arguments import Data, is_table
+from jaxglm.data.encoding import class_names
 from jaxglm.families import Family
+from jaxglm.families.numbers import Places, slopes_in_numbers
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.fitted import Fitted, on_any_rows, on_rows
 from jaxglm.inference.predicting import read_rows, require_given
@@ -59,7 +61,7 @@ def margins(
     varied = Varied.read(result.encoding, subject, X, arrays, result.spec.drop_missing, extrapolate)
     name, levels, (design, arrays) = subject.name, varied.levels, varied.as_given()
     require_given(result, arrays)
-    data = Data.read(design, result.classes, **arrays)
+    data = Data.read(design, class_names(result.encoding, result.family.eta_shape), **arrays)
     if levels is None:
         design, places, shift = varied.slopes()
         slope = Data.read(design, offset=shift)
@@ -76,9 +78,8 @@ def margins(
 
 
 def _average_mean(fitted: Fitted) -> tuple[Array, Array]:
-    (means, _), (slopes, _) = _kernel(fitted, xp.zeros_like(fitted.eta))
-    gradient = _with_intercept(fitted, slopes)
-    return _average(fitted, means).sum(0), gradient.reshape(len(gradient), -1)
+    (means, _), (slopes, _), (own, _) = _kernel(fitted, xp.zeros_like(fitted.eta))
+    return _average(fitted, means).sum(0), _with_numbers(fitted, _with_intercept(fitted, slopes), own)
 
 
 def _average_slope(fitted: Fitted, slope: Data, places: Array) -> tuple[Array, Array]:
@@ -87,26 +88,36 @@ def _average_slope(fitted: Fitted, slope: Data, places: Array) -> tuple[Array, A
     coefficients = xp.nan_to_num(fitted.result.params)[places]
     rate = design.matvec(coefficients / by_row(scale, coefficients))
     rate = where_rows(fitted.present, rate if slope.offset is None else rate + by_row(slope.offset, rate), 0)
-    (means, values), (slopes, bends) = _kernel(fitted, rate)
+    (means, values), (slopes, bends), (_, own) = _kernel(fitted, rate)
     values = xp.where(xp.isnan(means), xp.nan, values)
     gradient = xp.add_at(
         _with_intercept(fitted, bends), (slice(None), places), _gradient(fitted, design, scale, slopes)
     )
-    return _average(fitted, values).sum(0), gradient.reshape(len(gradient), -1)
+    return _average(fitted, values).sum(0), _with_numbers(fitted, gradient, own)
 
 
-def _mean_along(family: Family, eta: Array, rate: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    """A row's mean and its slope while η changes at this rate, and the derivatives of both in η."""
+def _with_numbers(fitted: Fitted, gradient: Array, slopes: Array | None) -> Array:
+    """A gradient in `params`, flattened, and then that of the average of the rows' slopes in the family's numbers."""
+    gradient = gradient.reshape(len(gradient), -1)
+    if slopes is None:
+        return gradient
+    return xp.concatenate([gradient, _average(fitted, slopes).sum(0).reshape(len(gradient), -1)], 1)
 
-    def both(eta: Array) -> tuple[Any, Any]:
-        return (pair := jax.jvp(family.row_mean, (eta,), (rate,))), pair
 
-    return jax.jacfwd(both, has_aux=True)(eta)[::-1]
+def _mean_along(family: Family, eta: Array, rate: Array, places: Places) -> tuple[Any, Any, Any]:
+    """A row's mean and its slope while η changes at this rate, and the derivatives of both in η and in any numbers."""
+
+    def both(family: Family, eta: Array) -> tuple[Array, Array]:
+        return jax.jvp(family.row_mean, (eta,), (rate,))
+
+    own = slopes_in_numbers(both, family, places, eta) if places else (None, None)
+    return both(family, eta), jax.jacfwd(both, 1)(family, eta), own
 
 
 def _kernel(fitted: Fitted, rate: Array) -> Any:
-    rank = len(fitted.result.family.eta_shape)
-    return over_rows(_mean_along, fitted.result.family, (where_rows(fitted.present, fitted.eta, 1), rate), (rank, rank))
+    result, rows = fitted.result, (where_rows(fitted.present, fitted.eta, 1), rate)
+    places = result.spec.estimated if result.joint else ()
+    return over_rows(_mean_along, result.family, rows, [len(result.family.eta_shape)] * 2, places)
 
 
 def _average(fitted: Fitted, values: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxglm.algebra.designs import Dense, Design, for_host
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.blocks import map_blocks
 from jaxglm.basics.control import possibly
 from jaxglm.basics.placement import beside
 from jaxglm.basics.precision import dot
@@ -17,11 +18,14 @@ from jaxglm.basics.reading import check_choice
 from jaxglm.basics.rowwise import where_rows
 from jaxglm.basics.wording import listed
 from jaxglm.data.arguments import Data, is_table
+from jaxglm.data.encoding import class_names
 from jaxglm.data.grouping import Grouping, grouping_columns
 from jaxglm.data.labels import check_indexes, check_models, index_of
+from jaxglm.data.responses import read_response
 from jaxglm.data.validity import present_rows
 from jaxglm.families.derivatives import mean_slopes
-from jaxglm.inference.covariance import cov_root, standard_error
+from jaxglm.families.numbers import mean_slopes_in_numbers
+from jaxglm.inference.covariance import cov_root, family_root, standard_error
 from jaxglm.inference.determined import apply_to_rows, outside_span, refuse_outside, row_drifts
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import check_columns, per_model
@@ -41,8 +45,10 @@ def read_rows(result: Estimates, X: Any, unseen: str = "raise", extrapolate: str
     elif result.encoding is not None and not result.encoding.plain and not isinstance(X, Design):
         columns = ", ".join(result.encoding.columns)
         raise ValueError(f"The model encodes a table's columns, so X must be a table or a dict with these: {columns}.")
+    elif "y" in arrays:
+        arrays["y"] = read_response(arrays["y"], result.family)
     require_given(result, arrays)
-    return Data.read(X, result.classes, **arrays)
+    return Data.read(X, class_names(result.encoding, result.family.eta_shape), **arrays)
 
 
 def require_given(result: Estimates, arrays: dict[str, Any]) -> None:
@@ -114,7 +120,8 @@ def _by_group(
         raise ValueError(f'No model was fitted to the group {listed(unknown)}. Pass unseen="nan" to give its rows NaN.')
     result, data = jax.device_get((result._replace(model_labels=None), data))
     data = data._replace(X=for_host(data.X)).arranged(result.family)
-    values, rule = np.full((data.X.n_rows, *result.family.eta_shape), np.nan), "nan" if unseen == "raise" else unseen
+    shape = result.family.mean_shape if kind == "mean" else result.family.eta_shape
+    values, rule = np.full((data.X.n_rows, *shape), np.nan), "nan" if unseen == "raise" else unseen
     for label, rows in zip(groups.labels.tolist(), groups.rows(len(values))):
         if label in places:
             values[rows] = _where_determined(function, result[places[label]], data.take(rows), rule, "", kind=kind)
@@ -154,18 +161,28 @@ def predict_se(result: Estimates, X: Any, offset: Any, kind: str, unseen: str, e
 
 def _predict_se(result: Estimates, data: Data, kind: str) -> Array:
     eta, family, root = linear_predictor(result, data), result.family, cov_root(result)
-    drifts, error = row_drifts(result, data.X), partial(standard_error, result.spec)
+    drifts, error = row_drifts(result, data.X, kind), partial(standard_error, result.spec)
     unknown = (xp.abs(drifts) > 1).any(2)
-    if kind == "mean" and family.eta_shape:
-        slopes = mean_slopes(family, eta)
-        se = error(dot(slopes, row_roots(result, data.X, root, lambda roots: roots)))
-        # A probability has a limit between 0 and 1 if its odds stand still, whatever the vanishing classes do.
-        still = (xp.abs(dot(slopes, drifts)) < slopes.diagonal(0, 1, 2)[:, :, None]).all(2)
-        unknown = unknown.any(1, keepdims=True) & ~still
-    else:
+    if kind == "linear" or not (family.mean_shape or result.joint):
         se = row_roots(result, data.X, root, error).reshape(eta.shape)
-        se = se if kind == "linear" else se * xp.abs(mean_slopes(family, eta))
-    return xp.where(result.has_errors & ~unknown.reshape(se.shape), se, xp.nan)
+        se, unknown = se if kind == "linear" else se * xp.abs(mean_slopes(family, eta)), unknown.reshape(se.shape)
+        return xp.where(result.has_errors & ~unknown, se, xp.nan)
+    slopes = mean_slopes(family, eta).reshape(len(eta), -1, root.shape[1])
+
+    def of_rows(rows: Array) -> Array:
+        block = data.X if len(rows) == len(eta) else data.X.map_rows(lambda array: array[rows])
+        roots = dot(slopes[rows], row_roots(result, block, root, lambda roots: roots))
+        if result.joint:
+            own = mean_slopes_in_numbers(family, result.spec.estimated, eta[rows])
+            roots = roots + dot(own.reshape(*roots.shape[:2], -1), family_root(result))
+        return error(roots)
+
+    se = map_blocks(of_rows, xp.arange(len(eta), eta), data.X.block_size(slopes[0].size * root.shape[2]))
+    unknown = unknown.any(1, keepdims=True)
+    if family.eta_shape:
+        # A probability has a limit between 0 and 1 if its odds stand still, whatever the vanishing classes do.
+        unknown = unknown & ~(xp.abs(dot(slopes, drifts)) < slopes.diagonal(0, 1, 2)[:, :, None]).all(2)
+    return xp.where(result.has_errors & ~unknown, se, xp.nan).reshape(len(eta), *family.mean_shape)
 
 
 def simulate(result: Estimates, key: Any, X: Any, weights: Any, offset: Any) -> Any:
@@ -186,6 +203,7 @@ def row_roots(result: Estimates, X: Design, root: Array, reduce: Callable[[Array
     """`reduce` of the roots (n, K′, Q) of the covariance of each row's η, a block of rows at a time."""
 
     def of_block(shared: tuple[Estimates, Array], block: Design) -> Array:
-        return reduce(apply_to_rows(shared[0], block, shared[1].reshape(len(root), -1)).reshape(-1, *root.shape[1:]))
+        return reduce(apply_to_rows(shared[0], block, shared[1].reshape(len(root), width)).reshape(-1, *root.shape[1:]))
 
-    return X.each_block(of_block, (result, root), root[0].size)
+    width = root.shape[1] * root.shape[2]
+    return X.each_block(of_block, (result, root), width)

@@ -3,12 +3,14 @@
 from typing import Any, NamedTuple
 
 from jaxglm.algebra.cholesky import psd_root
-from jaxglm.algebra.curvature import Curvature
+from jaxglm.algebra.curvature import Curvature, Joint
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import ratio
 from jaxglm.basics.precision import dot, epsilon
+from jaxglm.families.numbers import RowTerms, row_terms
 from jaxglm.inference.clustering import clustered
+from jaxglm.objective.passes import Objective
 from jaxglm.objective.posing import Problem
 
 KINDS = ("model", "HC0", "HC1", "HC2", "HC3", "cluster")
@@ -25,24 +27,42 @@ class Sandwich(NamedTuple):
 
 
 def sandwich(kind: str, problem: Problem, eta: Array, root: Array, df_resid: Array, clusters: Any) -> Sandwich:
-    """`root` is the inverse root of the expected Hessian of the weighted mean loss."""
-    total = problem.total_weight
-    objective, counts = problem.objective, problem.counts
+    """`root` is the inverse root of the expected Hessian of the weighted mean loss, in θ and any m numbers after it."""
+    objective, counts, (size, width) = problem.objective, problem.counts, problem.objective.shape
+    terms = None
+    if len(root) > size * width:
+        assert problem.unknowns is not None
+        terms = row_terms(objective.family, problem.unknowns.places, eta, objective.rows.y)
     # The score of one observation, on the scale of the mean loss.
-    share = ratio(problem.weights, total)
-    scores = xp.where(objective.rows.live[:, None], objective.slopes(eta).reshape(len(eta), -1), 0) * share[:, None]
+    share, scores = ratio(problem.weights, problem.total_weight), objective.slopes(eta).reshape(len(eta), -1)
+    scores = objective.where_live(scores if terms is None else xp.concatenate([scores, terms.score], 1), 0)
+    scores = scores * share[:, None]
     if kind == "cluster":
         own, df, collapsed = clustered(problem, eta, scores * counts[:, None], root, clusters)
         return Sandwich(own, df > 0, df, collapsed)
+
     known, inflation = df_resid > 0, xp.ones_like(counts)
     if kind == "HC1":
-        inflation = inflation * ratio(problem.n_obs * objective.shape[1], df_resid)
+        inflation = inflation * ratio(problem.n_obs * width, df_resid)
     elif kind != "HC0":
-        information = xp.where(objective.rows.live, objective.per_row(objective.family.row_information, eta), 0)
-        slack = 1 - share * information * objective.design.squared_norms(root)
+        slack = 1 - share * objective.where_live(_influence(objective, eta, root, terms), 0)
         # A row of leverage 1 has no residual to inflate.
         free = (slack > epsilon(slack) ** 0.5) | (counts == 0)
         known = known & free.all()
         inflation = xp.where(free & (counts > 0), slack, 1) ** (-1 if kind == "HC2" else -2)
-    meat = Curvature(objective.design, (counts * inflation)[:, None, None] * scores[:, :, None] * scores[:, None, :])
+    weighted, own = (counts * inflation)[:, None] * scores, scores[:, width:]
+    meat: Any = Curvature(objective.design, weighted[:, :width, None] * scores[:, None, :width])
+    if terms is not None:
+        coupling = objective.design.rmatvec((weighted[:, :width, None] * own[:, None, :]).reshape(len(own), -1))
+        meat = Joint(meat, coupling.reshape(size * width, -1), dot(weighted[:, width:].T, own))
     return Sandwich(dot(root, psd_root(meat.between(root))), known)
+
+
+def _influence(objective: Objective, eta: Array, root: Array, terms: RowTerms | None) -> Array:
+    """Each row's leverage, per unit of its weight in the objective."""
+    top, bottom = root[: objective.shape[0]], root[objective.shape[0] :]
+    own = objective.per_row(objective.family.row_information, eta) * objective.design.squared_norms(top)
+    if terms is None or objective.family.orthogonal:
+        return own
+    across = objective.design.matvec(dot(top, bottom.T))
+    return own + 2 * (terms.coupling[:, 0] * across).sum(1) + (terms.own * dot(bottom, bottom.T)).sum((1, 2))

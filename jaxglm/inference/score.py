@@ -12,7 +12,6 @@ from jaxglm.basics.precision import contract, dot, einsum, epsilon
 from jaxglm.basics.rowwise import where_rows
 from jaxglm.basics.status import settled
 from jaxglm.inference.fitted import Fitted
-from jaxglm.inference.predicting import row_roots
 from jaxglm.inference.saddlepoint import log_two_tails
 from jaxglm.inference.tests import Test, model_df, refer
 
@@ -28,11 +27,10 @@ def score_candidates(fitted: Fitted, extra: Array, saddlepoint: bool) -> tuple[T
     if extra.ndim not in (1, 2) or len(extra) != n:
         raise ValueError(f"extra has shape {extra.shape}, but X has {n} rows, so it must have shape ({n}, candidates).")
     family, present = result.family, fitted.present
-    roots = where_rows(present, row_roots(result, fitted.data.X, result.information_root, lambda roots: roots), 0)
-    size, free = roots.shape[1], family.coding
-    coding = xp.asarray(np.eye(size) if free is None else free, roots)
-    slopes = fitted.weighted(fitted.each(family.row_slope), repeated=True).reshape(n, size)
-    information = fitted.weighted(fitted.each(family.row_information), repeated=True).reshape(n, size, size)
+    roots = where_rows(present, fitted.roots(lambda roots: roots), 0)
+    slopes, information = (fitted.weighted(values, repeated=True) for values in fitted.expansion())
+    free = np.eye(fitted.eta[0].size) if family.coding is None else family.coding
+    coding = xp.asarray(xp.pad(free, 0, roots.shape[1] - len(free)), roots)
     stray = einsum("nk,nkq->q", slopes, roots)
     information = dot(coding.T, information)
     slopes, shared, own = dot(slopes, coding), dot(information, roots), dot(information, coding)
@@ -43,7 +41,7 @@ def score_candidates(fitted: Fitted, extra: Array, saddlepoint: bool) -> tuple[T
     def of_block(index: Array) -> tuple[Array, Array, Array | None]:
         columns = where_rows(present, candidates[:, index].astype(dtype), 0)
         finite = xp.isfinite(columns).all(0)
-        if result.spec.intercept:
+        if result.spec.fits_intercept:
             columns = where_rows(present, columns - dot(shares / shares.sum(), columns), 0)
         columns = columns / xp.abs(columns).max(0)
         overlap, total = contract(columns, shared, 0, 0), contract(columns**2, own, 0, 0)

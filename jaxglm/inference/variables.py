@@ -34,4 +34,5 @@ def as_contrast(result: Estimates, name: str, values: list[Any] | None, estimate
 
 
 def _determined(result: Estimates, estimate: Array, gradient: Array) -> Any:
-    return propagate(result, unless_failed(result, xp.where(in_span(result, gradient), estimate, xp.nan)), gradient)
+    spanned = in_span(result, gradient[..., : result.params.size])
+    return propagate(result, unless_failed(result, xp.where(spanned, estimate, xp.nan)), gradient)

@@ -20,7 +20,7 @@ from jaxglm.basics.reading import as_array
 from jaxglm.basics.rowwise import by_row
 from jaxglm.basics.wording import listed
 from jaxglm.data.labels import ModelLabels, model_column
-from jaxglm.inference.covariance import params_root, signs, standard_error
+from jaxglm.inference.covariance import family_root, params_root, signs, standard_error
 from jaxglm.inference.determined import has_error
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import per_model
@@ -53,12 +53,17 @@ def _elementwise(program: Program, estimate: Any, *others: Any, **static: Any) -
     return mode.run(program, *mode.cast((estimate, *others)), **static)
 
 
-def conf_int(result: Estimates, level: Any) -> Any:
-    return _elementwise(_interval, result.params, result.se, wald_df(result), beside(result.params, read_level(level)))
+def intervals(estimate: Any, se: Any, df_resid: Any, level: Any) -> Any:
+    return _elementwise(_interval, estimate, se, df_resid, beside(estimate, read_level(level)))
 
 
-def pvalues(result: Estimates, log: bool) -> Any:
-    return _elementwise(_pvalues, result.params, result.se, wald_df(result), log=log)
+def pvalues(estimate: Any, se: Any, df_resid: Any, log: bool) -> Any:
+    return _elementwise(_pvalues, estimate, se, df_resid, log=log)
+
+
+def of_params(result: Estimates) -> tuple[Any, Any, Any]:
+    """The first three arguments of those two, for a result's parameters."""
+    return result.params, result.se, wald_df(result)
 
 
 def _read_combinations(result: Estimates, values: Any, name: str) -> Any:
@@ -138,7 +143,7 @@ class Contrast(_Numbers):
 
     def conf_int(self, level: Any = 0.95) -> Any:
         """The interval's ends, in a last axis of length 2."""
-        return _elementwise(_interval, self.estimate, self.se, self.df_resid, beside(self.se, read_level(level)))
+        return intervals(self.estimate, self.se, self.df_resid, level)
 
     def to_frame(self, *, exponentiate: bool = False, level: float = 0.95, backend: str | None = None) -> Any:
         """A dataframe with a row for each estimate of each model. The options are those of `FitResult.to_frame`."""
@@ -165,10 +170,15 @@ def labelled(numbers: Any, result: Estimates, names: Iterable[Any], *curve: Any)
 
 
 def propagate(result: Estimates, estimate: Array, gradient: Array) -> Any:
-    """The numbers of a contrast, for functions of one model's `params` that have this gradient (..., P·K′)."""
+    """The numbers of a contrast, for functions of one model's `params` that have this gradient (..., P·K′).
+
+    It may go on with the gradient in the family's estimated numbers.
+    """
     se, df_resid = xp.full_like(estimate, xp.nan), wald_df(result)
     if result.spec.cov is not None:
-        root, known = _spread(result, gradient, params_root(result))
+        own, rest = gradient[..., : result.params.size], gradient[..., result.params.size :]
+        root, known = _spread(result, own, params_root(result))
+        root = root + dot(rest, family_root(result)) if rest.shape[-1] else root
         se = xp.where(known & ~xp.isnan(estimate), standard_error(result.spec, root), xp.nan)
     log_pvalue = log_two_sided(estimate / se, df_resid)
     df = xp.full_like(se, xp.inf if df_resid is None else df_resid)

@@ -8,11 +8,14 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import ratio, stop_gradient
 from jaxglm.basics.control import possibly, select
+from jaxglm.basics.estimate import is_inside
 from jaxglm.basics.rowwise import everywhere, opaque, where_rows
 from jaxglm.data.arguments import Data
 from jaxglm.data.validity import faultless, finite_rows, holds, present_rows
 from jaxglm.families import Family
+from jaxglm.families.numbers import numbers_of, with_numbers
 from jaxglm.objective.passes import Objective, Rows
+from jaxglm.objective.unknowns import Unknowns
 from jaxglm.penalties import Constraints, Penalty
 
 
@@ -32,6 +35,12 @@ class Problem(NamedTuple):
     """An ℓ₁ penalty's `Shrinkage`. The objective then has no penalty of its own."""
     start_eta: Array | None = None
     """η at the start, where that is the optimum of a neighbouring model."""
+    unknowns: Unknowns | None = None
+
+    def at(self, values: Array) -> "Problem":
+        """The problem at these values of its unknowns."""
+        assert self.unknowns is not None
+        return self._replace(objective=self.unknowns.put(self.objective, values))
 
     def penalty_value(self, theta: Array) -> Array:
         if (shrinkage := self.shrinkage) is None:
@@ -48,7 +57,12 @@ class Problem(NamedTuple):
 
 
 def pose(
-    data: Data, family: Family, penalty: Penalty | None, intercept: bool, constraints: Constraints | None = None
+    data: Data,
+    family: Family,
+    penalty: Penalty | None,
+    intercept: bool,
+    constraints: Constraints | None = None,
+    unknowns: Unknowns | None = None,
 ) -> Problem:
     """Clean arranged data, so that no invalid or absent row can put a NaN in another model's values or derivatives.
 
@@ -70,6 +84,9 @@ def pose(
             y = where_rows(intact, y, stop_gradient(where_rows(present, y, -xp.inf).max(0)))
     offset = None if data.offset is None else where_rows(exposed, data.offset, 0)
 
+    if unknowns is not None and unknowns.places:
+        family, unknowns, determined = _at_start(family, unknowns, y, shares)
+        valid = valid & determined
     matrix = shrinkage = None
     family = family.coded("reference" if penalty is None else penalty.coding)
     if penalty is not None:
@@ -77,6 +94,8 @@ def pose(
         harmless = select(holds(penalty), penalty, jax.tree.map(xp.zeros_like, penalty))
         if penalty.selects:
             shrinkage = harmless.shrinkage(design, scaling, shares)
+        elif unknowns is not None and penalty.estimates_strength:
+            unknowns = unknowns.with_strengths(harmless, design, scaling, shares)
         else:
             matrix = harmless.quadratic(design, scaling, shares)
     baseline = stop_gradient(family).guess(*stop_gradient((y, shares)))
@@ -85,7 +104,18 @@ def pose(
     valid = valid & holds(family) & holds(penalty) & holds(constraints)
     intact = None if unweighted else intact & exposed & finite_X
     total, n_obs = (weights * counts).sum(), where_rows(weights > 0, counts, 0).sum()
-    return Problem(objective, valid, weights, counts, total, n_obs, intact, shrinkage)
+    return Problem(objective, valid, weights, counts, total, n_obs, intact, shrinkage, unknowns=unknowns)
+
+
+def _at_start(family: Family, unknowns: Unknowns, y: Array, shares: Array) -> tuple[Family, Unknowns, Array]:
+    """The family and its unknowns with a start for each, and whether those are valid."""
+    start, low, high = stop_gradient(xp.asarray(unknowns.limits, y)).T
+    guess = stop_gradient(family).guess_numbers(*stop_gradient((y, shares)))
+    limits = xp.stack([xp.where(xp.isnan(start), xp.clip(guess, low, high), start), low, high], 1)
+    valid = (is_inside(limits) & xp.isfinite(guess)).all()
+    start = xp.where(valid, limits[:, 0], stop_gradient(numbers_of(family, unknowns.places))).astype(y.dtype)
+    unknowns = unknowns._replace(limits=xp.set_at(limits, (slice(None), 0), start))
+    return with_numbers(family, unknowns.places, start), unknowns, valid
 
 
 def _weights(data: Data, exposed: Array) -> tuple[Array, Array, Array]:

@@ -24,6 +24,21 @@ from jaxglm.optimum.warm_start import draw_sample, stride_of, warm_start
 from jaxglm.solvers.base import Solver
 
 
+class Found(NamedTuple):
+    """What a search found of a problem's unknowns. All but the first two are of the family's m numbers alone."""
+
+    values: Array
+    free: Array
+    """Those at a minimum that the data determine."""
+    aliased: Array
+    at_bound: Array
+    diverging: Array
+    follow: Array
+    """(Q, m): the rate at which θ follows each."""
+    root: Array
+    """(m, m): the inverse root of their information, once θ is fitted too."""
+
+
 class Solution(NamedTuple):
     """Under separation, all but `escape` describe the limit, with one coefficient pinned for each open direction."""
 
@@ -51,6 +66,7 @@ class Solution(NamedTuple):
     """(P, 2): probes for the directions that aliasing leaves open."""
     limit_probes: Array
     """(Q, 2): those for the directions that separation does."""
+    found: Found | None = None
 
 
 def blank(

@@ -1,6 +1,6 @@
 """What a penalty tells the objective."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +9,8 @@ from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import safe_sqrt
+from jaxglm.basics.control import room
+from jaxglm.basics.estimate import Estimate, estimable, known_or
 from jaxglm.basics.naming import keys_of, places
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.pytree import Setting, number, unlabelled
@@ -55,6 +57,27 @@ class Penalty(Setting):
         """The name of the library's penalty that it is, or derives from."""
         own = [kind for kind in type(self).__mro__ if kind.__module__.startswith("jaxglm.") and kind is not Penalty]
         return (own[0] if issubclass(own[0], Penalty) else type(self)).__name__
+
+    @property
+    def summands(self) -> list["Penalty"]:
+        """The penalties that it is the sum of, each on columns of its own."""
+        return [self]
+
+    @property
+    def estimates_strength(self) -> bool:
+        return any(isinstance(getattr(part, "alpha", None), Estimate) for part in self.summands)
+
+    def with_strengths(self, strengths: Iterator[Array]) -> Self:
+        """This penalty with the next of these for each strength that is estimated."""
+        return self._replace(alpha=next(strengths)) if self.estimates_strength else self
+
+    def rank(self, matrix: Array) -> Array:
+        """That of its `quadratic`."""
+        touched = xp.diagonal(matrix) > 0
+        index = xp.largest(touched, room(touched.sum(), len(matrix)))
+        sizes = xp.sqrt(xp.where(touched, xp.diagonal(matrix), 1))[index]
+        values = xp.eigvalsh(matrix[index][:, index] / sizes / sizes[:, None])
+        return (values > epsilon(matrix) ** 0.8 * values.max()).sum(dtype=matrix.dtype)
 
     def whole_terms(self, sizes: Mapping[str, int]) -> set[str]:
         """The labels of the terms that keep all their levels, given how many columns each would then have."""
@@ -106,6 +129,15 @@ class Penalty(Setting):
         return None
 
 
+def read_strength(alpha: Any) -> Any:
+    """The alpha of a quadratic penalty."""
+    if isinstance(alpha, Estimate):
+        limits = alpha.limits()
+        if limits.shape != (3,) or (isinstance(limits, np.ndarray) and (limits[[0, 2]] <= 0).any()):
+            raise ValueError(f"A strength is one positive number, which {alpha!r} does not stand for.")
+    return estimable(alpha)
+
+
 class ColumnPenalty(Penalty):
     """A penalty that is a sum over the coefficients."""
 
@@ -116,7 +148,7 @@ class ColumnPenalty(Penalty):
     def __init__(self, alpha: Any = 1.0, *, factors: Any = None, standardize: bool = False) -> None:
         self.labels = keys_of(factors)
         self.factors = number(list(factors.values())).T if isinstance(factors, Mapping) else unlabelled(number(factors))
-        self.alpha, self.standardize = number(alpha), bool(standardize)
+        self.alpha, self.standardize = (number if self.selects else read_strength)(alpha), bool(standardize)
         self.check()
 
     def argument(self, name: str) -> Any:
@@ -150,7 +182,7 @@ class ColumnPenalty(Penalty):
         return self.factors is None and not self.standardize
 
     def rules(self) -> dict[str, Any]:
-        numbers = {"alpha": self.alpha, "factors": 1 if self.factors is None else self.factors}
+        numbers = {"alpha": known_or(self.alpha, 1), "factors": known_or(self.factors, 1)}
         return {f"{name} must be finite and not negative": (x >= 0) & (x < np.inf) for name, x in numbers.items()}
 
     def check_columns(self, n_columns: int) -> None:

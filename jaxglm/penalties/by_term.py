@@ -1,7 +1,7 @@
 """What a dict of penalties becomes."""
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
 from typing import Any, Self
 
@@ -26,6 +26,13 @@ class ByTerm(Penalty):
     @property
     def parts(self) -> dict[str, Penalty]:
         return {name: getattr(self, name) for name in map("part{}".format, range(len(self.keys)))}
+
+    @property
+    def summands(self) -> list[Penalty]:
+        return list(self.parts.values())
+
+    def with_strengths(self, strengths: Iterator[Array]) -> Self:
+        return self._replace(**{name: part.with_strengths(strengths) for name, part in self.parts.items()})
 
     def _labelled(self, labels: Mapping[str, Any]) -> dict[str, Penalty]:
         return dict(zip(find_labels(self.keys, labels, "penalty"), self.parts.values()))

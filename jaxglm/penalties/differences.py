@@ -1,8 +1,9 @@
 import operator
 from typing import Any, Self
 
-from jaxglm.basics.pytree import number
+from jaxglm.basics.arrays import Array
 from jaxglm.basics.terms import Term, Terms
+from jaxglm.penalties.base import read_strength
 from jaxglm.penalties.quadratic import Quadratic, difference_matrix
 
 
@@ -13,7 +14,7 @@ class Differences(Quadratic):
     keeps its reference level, which fixes the constant that differences leave open (Eilers and Marx 1996).
 
     Args:
-        alpha: The strength.
+        alpha: The strength, or `Estimate()` to have REML choose it.
         order: With 1 it draws the term towards a constant, and with 2 towards a straight line.
 
     Examples:
@@ -24,10 +25,12 @@ class Differences(Quadratic):
         array([1., 4., 1.])
     """
 
-    static, needs_terms = ("labels", "order"), True
+    static, needs_terms = ("labels", "order", "count"), True
+    #: How many differences there are, once its term is known.
+    count = 0
 
     def __init__(self, alpha: Any = 1.0, order: int = 1) -> None:
-        self.alpha, self.order, self.matrix = number(alpha), operator.index(order), None
+        self.alpha, self.order, self.matrix = read_strength(alpha), operator.index(order), None
         if self.order < 1:
             raise ValueError(
                 f"order must be at least 1, not {order}. To shrink the coefficients themselves, use Ridge."
@@ -54,4 +57,8 @@ class Differences(Quadratic):
     def _over(self, size: int) -> Self:
         if size <= self.order:
             raise ValueError(f"Differences of order {self.order} need more than {size} levels or coefficients.")
-        return self._replace(matrix=difference_matrix(size, self.order))
+        return self._replace(matrix=difference_matrix(size, self.order), count=size - self.order)
+
+    def rank(self, matrix: Array) -> Array:
+        # Its eigenvalues span too many powers of ten to be counted.
+        return matrix.any().astype(matrix.dtype) * self.count

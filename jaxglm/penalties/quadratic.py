@@ -5,18 +5,19 @@ import numpy as np
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
+from jaxglm.basics.estimate import known_or
 from jaxglm.basics.naming import keys_of, places
 from jaxglm.basics.precision import dot
 from jaxglm.basics.pytree import number
 from jaxglm.basics.terms import Term, Terms
-from jaxglm.penalties.base import Penalty
+from jaxglm.penalties.base import Penalty, read_strength
 
 
 class Quadratic(Penalty):
     """Adds alpha/2·βᵀMβ, for smooth filters and splines.
 
     Args:
-        alpha: The strength.
+        alpha: The strength, or `Estimate()` to have REML choose it.
         matrix: M, (p, p), symmetric and positive semidefinite, with no row for the intercept. See `difference_matrix`.
             A pandas table is matched by name, and the columns that it leaves out are unpenalised. For one term it has
             a row for each of the term's columns, or for each level of a factor.
@@ -27,7 +28,7 @@ class Quadratic(Penalty):
     labels: tuple[str, ...] | None = None
 
     def __init__(self, alpha: Any = 1.0, matrix: Any = None) -> None:
-        self.alpha, self.matrix, self.labels = number(alpha), number(matrix), keys_of(matrix)
+        self.alpha, self.matrix, self.labels = read_strength(alpha), number(matrix), keys_of(matrix)
         if (
             self.labels
             and hasattr(matrix, "loc")
@@ -70,8 +71,9 @@ class Quadratic(Penalty):
         return own._replace(matrix=matrix)
 
     def rules(self) -> dict[str, Any]:
+        alpha = known_or(self.alpha, 1)
         return {
-            "alpha must be finite and not negative": (self.alpha >= 0) & (self.alpha < np.inf),
+            "alpha must be finite and not negative": (alpha >= 0) & (alpha < np.inf),
             "matrix must be finite": self.matrix is None or abs(self.matrix) < np.inf,
         }
 

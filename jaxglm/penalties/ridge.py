@@ -8,7 +8,7 @@ class Ridge(ColumnPenalty):
     """Adds alpha/2·Σ fⱼβⱼ².
 
     Args:
-        alpha: The strength.
+        alpha: The strength, or `Estimate()` to have REML choose it.
         factors: f, one for each column of X, or a dict or series by name, where those left out are 1. They are used
             as given, and 0 leaves a column unpenalised.
         standardize: Penalise each coefficient times its column's weighted standard deviation, as glmnet does.
@@ -20,3 +20,6 @@ class Ridge(ColumnPenalty):
 
     def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> Array:
         return xp.diag(self.shrinkage(design, scaling, weights).l2)
+
+    def rank(self, matrix: Array) -> Array:
+        return (xp.diagonal(matrix) > 0).sum(dtype=matrix.dtype)

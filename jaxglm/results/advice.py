@@ -13,13 +13,22 @@ from jaxglm.inference.estimates import Estimates, Spec
 #: At most so many combinations of reference levels are tried.
 MAX_CHOICES = 10_000
 
+#: What is said of the family's estimated numbers, by the mask that marks them.
+FOR_NUMBERS = {
+    "aliased": "Undetermined: {}. The data can't tell its effect from that of other parameters, or it has none, so its "
+    "value is arbitrary and it has no standard error. Give it a value.",
+    "at_bound": "At its bound: {}. It has no standard error, and the others are those with it held there.",
+    "diverging": "Diverging in the family: {}. The likelihood rises for as far as it goes.",
+}
+
 
 def for_status(status: Status, spec: Spec, family: Family, constant: bool = False) -> str:
     """The cause and the remedy. `constant` says that the intercept alone fits every row perfectly."""
     if status == Status.SEPARATED:
+        cause = "a number of the family runs off, or " * (bool(spec.estimated) and not family.orthogonal)
         return (
-            "no finite estimate exists, because some rows can be fitted perfectly. The other parameters have their "
-            f"limiting values. {_unseparate(spec, family, constant)}"
+            f"no finite estimate exists, because {cause}some rows can be fitted perfectly. The other parameters have "
+            f"their limiting values. {_unseparate(spec, family, constant)}"
         )
     if status == Status.STALLED:
         return f"no step lowers the loss, yet the point is not a checked optimum. {_unstall(spec, family)}"
@@ -40,6 +49,8 @@ def _unseparate(spec: Spec, family: Family, constant: bool) -> str:
         return (
             "Every row has the same outcome, so check y." + " penalty=Firth() is finite even so." * family.suits_firth
         )
+    if spec.estimated and not family.transparent:
+        return "For finite estimates give each Estimate bounds, and for the coefficients use penalty=Ridge()."
     if spec.shrunk:
         return "For finite estimates let the penalty reach the columns that diverge, and drop any class without rows."
     return f"For finite estimates use penalty={'Firth() or ' * family.suits_firth}Ridge()."
@@ -53,6 +64,8 @@ def _unstall(spec: Spec, family: Family) -> str:
         remedies.append("If the solver has a fixed learning rate, lower it.")
     if not family.transparent:
         remedies.append("Check that the family's function is smooth and bounded below.")
+    if spec.estimated and not family.transparent:
+        remedies.append("Give each Estimate a start at which it is defined, and the bounds within which it stays so.")
     if family.bounded:
         remedies.append("The loss is undefined for some η, so try a start at which it is defined in every row.")
     return " ".join(remedies)

@@ -1,5 +1,6 @@
 """A result's coefficients as a dataframe."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -41,11 +42,11 @@ def _lines(result: Estimates, references: bool) -> list[_Line]:
 def to_frame(result: Estimates, exponentiate: bool, references: bool, level: float, backend: str | None) -> Any:
     result = jax.device_get(result)
     lines, classes, count = _lines(result, references), estimated_classes(result), np.size(result.status)
-    places = np.array([line.place for line in lines])
+    places, width = np.array([line.place for line in lines], int), math.prod(result.family.eta_shape)
 
     def flat(values: np.ndarray, of_reference: Any) -> np.ndarray:
         """From the shape of `params` to one for each model, class and line."""
-        values = values.reshape(count, len(result.names), -1)[:, places][:, :, classes].swapaxes(1, 2)
+        values = values.reshape(count, len(result.names), width)[:, places][:, :, classes].swapaxes(1, 2)
         return np.where(places < 0, of_reference, values).ravel()
 
     def each(values: Any, axis: int) -> np.ndarray:
@@ -64,13 +65,13 @@ def to_frame(result: Estimates, exponentiate: bool, references: bool, level: flo
         transform = np.exp if exponentiate else np.asarray
         columns["estimate"] = estimate = transform(flat(result.params, 0))
         if result.spec.cov is not None:
-            ends = wald.conf_int(result, level)
+            ends = wald.intervals(*wald.of_params(result), level)
             columns |= {
                 "lower": transform(flat(ends[..., 0], np.nan)),
                 "upper": transform(flat(ends[..., 1], np.nan)),
                 "se": flat(result.se, np.nan) * (estimate if exponentiate else 1),
                 "statistic": flat(result.params / result.se, np.nan),
-                "pvalue": flat(wald.pvalues(result, log=False), np.nan),
+                "pvalue": flat(wald.pvalues(*wald.of_params(result), log=False), np.nan),
             }
     columns["note"] = flat(notes(result), "reference")
     columns |= {title: each([getattr(line, title) for line in lines], 2) for title in ("variable", "level")}

@@ -17,6 +17,9 @@ from jaxglm.results import advice
 #: A message names at most this many parameters.
 MAX_NAMED = 12
 
+#: The fields that `flags` reads, and how many flags there are.
+FLAGGED, N_FLAGS = ("aliased", "fractional", "family_aliased", "family_at_bound"), 3
+
 FRACTIONAL = (
     "y times the weights is not a whole number of successes in some rows. Pass the trials as weights, or for "
     "fractions that are not counts use QuasiBinomial(), since the binomial's standard errors don't hold for them."
@@ -35,8 +38,11 @@ def tally(statuses: Any) -> dict[Status, int]:
 
 
 def flags(result: Estimates) -> Any:
-    """(..., 2): whether each model has aliased columns, and whether it has fractional successes."""
-    return xp.stack([result.aliased.reshape(*result.fractional.shape, -1).any(-1), result.fractional], -1)
+    """(..., `N_FLAGS`): whether each model has aliased columns, fractional successes, and numbers without errors."""
+    aliased, numbers = result.aliased.reshape(*result.fractional.shape, -1).any(-1), xp.zeros_like(result.fractional)
+    if result.joint:
+        numbers = (result.family_aliased | result.family_at_bound).any(-1)
+    return xp.stack([aliased, result.fractional, numbers], -1)
 
 
 def describe_batch(statuses: Any, flagged: Any, spec: Spec, family: Family, labels: Any) -> str:
@@ -54,9 +60,14 @@ def describe_batch(statuses: Any, flagged: Any, spec: Spec, family: Family, labe
         if count:
             verdict = f"{'is' if count == 1 else 'are'} {status.name}{named}"
             lines.append(f"{models} {verdict}: {advice.for_status(status, spec, family)}")
-    (aliased, models, named), (fractional, others, also_named) = some(flagged[..., 0]), some(flagged[..., 1])
-    lines += [f"{models} have aliased columns{named}, which `aliased` marks."] * bool(aliased)
-    lines += [f"In {others}{also_named} {FRACTIONAL}"] * bool(fractional)
+    sentences = (
+        "{} have aliased columns{}, which `aliased` marks.",
+        "In {}{} " + FRACTIONAL,
+        "In {}{} a number of the family is undetermined or at a bound: see `family_aliased` and `family_at_bound`.",
+    )
+    for i, sentence in enumerate(sentences):
+        count, *words = some(flagged[..., i])
+        lines += [sentence.format(*words)] * bool(count)
     return "\n".join(lines)
 
 
@@ -77,6 +88,10 @@ def describe(result: Estimates) -> str:
             f"Aliased: {_named(result, result.aliased)}. Each is a combination of earlier columns, so it gets "
             f"coefficient 0{', or one that the constraints allow' * spec.constrained}. {advice.for_aliasing(spec)}"
         )
+    if result.joint:
+        for name, sentence in advice.FOR_NUMBERS.items():
+            if marked := [x for x, flag in zip(result.family_names, getattr(result, f"family_{name}")) if flag]:
+                lines.append(sentence.format(", ".join(marked)))
     if result.fractional:
         lines.append(FRACTIONAL)
     return " ".join(filter(None, lines))
@@ -89,9 +104,8 @@ def brief(result: Estimates) -> str:
     family = type(result.family).__name__
     if result.batch_shape:
         counts = ", ".join(f"{count:,} {status.name}" for status, count in tally(result.status).items())
-        return (
-            f"FitResult({family}, {np.size(result.status):,} models: {counts}, params of shape {result.params.shape})"
-        )
+        models = f"{np.size(result.status):,} model" + "s" * (np.size(result.status) != 1)
+        return f"FitResult({family}, {models}: {counts}, params of shape {result.params.shape})"
     params = np.array2string(np.asarray(result.params), precision=4, threshold=12, edgeitems=2, prefix="  params=")
     return (
         f"FitResult({result.family!r}, {Status(int(result.status)).name} after {result.n_iter} steps,\n"

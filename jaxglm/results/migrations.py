@@ -57,5 +57,19 @@ def _encoding_from_2(encoding: State) -> State:
     return encoding | {"blocks": blocks, "labels": labels, "trials": None, "dtypes": {}, "context": context}
 
 
+def _from_3(state: State) -> State:
+    """Format 3 could estimate only the negative binomial's overdispersion, and kept no error for it."""
+    spec, like = dict(state["spec"]), state["arrays"]["deviance"]
+    spec["estimated"] = ("overdispersion",) * spec.pop("estimated_overdispersion")
+    names = "limits", "aliased", "at_bound", "diverging", "errors", "information_root", "sandwich_root"
+    added: State = dict.fromkeys(f"family_{name}" for name in names)
+    if spec["estimated"]:
+        own = np.asarray(state["family"]["settings"]["overdispersion"])[..., None]
+        added |= {"family_aliased": own < 0, "family_at_bound": own == 0, "family_diverging": own < 0}
+        added["family_limits"] = np.broadcast_to(np.array([np.nan, 0, np.inf], like.dtype), (*own.shape, 3))
+        added["family_errors"] = None if spec["cov"] is None else own * np.nan
+    return state | {"spec": spec, "arrays": state["arrays"] | added, "penalty": None}
+
+
 #: The first takes format 1 to format 2, and so on.
-STEPS = _from_1, _from_2
+STEPS = _from_1, _from_2, _from_3

@@ -28,7 +28,10 @@ class FitResult(Estimates):
         dispersion: The family's, or Pearson's estimate.
         n_obs: The number of rows with a positive weight, each counted `freq_weights` times.
         alphas: On a path, the strength of the penalty. Otherwise `None`.
-        family: The family, with any estimated overdispersion.
+        family: The family, with any numbers that were estimated. `family_names` and `family_se` describe those.
+        family_aliased: Marks those that the data don't determine. Without any, it is `None`, as the next two are.
+        family_at_bound: Marks those that are at a bound.
+        family_diverging: Marks those that have no finite estimate.
     """
 
     def check(self) -> "FitResult":
@@ -45,16 +48,16 @@ class FitResult(Estimates):
     @property
     def pvalues(self) -> Any:
         """Two-sided Wald p-values: from t under clusters or an estimated (over)dispersion, or else the normal."""
-        return wald.pvalues(self, log=False)
+        return wald.pvalues(*wald.of_params(self), log=False)
 
     @property
     def log_pvalues(self) -> Any:
         """Their natural logarithms, which stay accurate where `pvalues` underflow."""
-        return wald.pvalues(self, log=True)
+        return wald.pvalues(*wald.of_params(self), log=True)
 
     def conf_int(self, level: Any = 0.95) -> Any:
         """Wald intervals: `params`' shape with a last axis for the two ends."""
-        return wald.conf_int(self, level)
+        return wald.intervals(*wald.of_params(self), level)
 
     def summary(self, level: float = 0.95) -> Any:
         """The table of coefficients, to print or to show in a notebook. For a batch, their spread over the models."""
@@ -88,7 +91,7 @@ class FitResult(Estimates):
         extrapolate: str = "raise",
         by: Any = None,
     ) -> Any:
-        """The mean for each row of X, or with `kind="linear"` its η: (n,), or (n, K) for a vector η.
+        """The mean for each row of X, or with `kind="linear"` its η: (n,), or (n, K) for K classes.
 
         A model fitted to a table takes a table. It matches the columns by name.
 

@@ -8,12 +8,14 @@ from typing import Any
 
 import jax
 
-from jaxglm.basics.pytree import Function
+from jaxglm.basics.pytree import Function, Setting
 from jaxglm.data.encoding import Encoding
 from jaxglm.data.labels import ModelLabels
 from jaxglm.families import Family
 from jaxglm.inference.estimates import Estimates, Spec
 from jaxglm.links import LINKS, BaseLink, Link
+from jaxglm.penalties import Penalty
+from jaxglm.penalties.by_term import ByTerm
 from jaxglm.results import migrations
 
 FORMAT = len(migrations.STEPS) + 1
@@ -21,11 +23,14 @@ FORMAT = len(migrations.STEPS) + 1
 
 def flatten(result: Estimates) -> dict[str, Any]:
     fields = dict(vars(jax.device_get(result)))
-    spec, family, encoding, _ = (fields.pop(name) for name in ("spec", "family", "encoding", "model_labels"))
+    spec, family, encoding, penalty, _ = map(
+        fields.pop, ("spec", "family", "encoding", "tuned_penalty", "model_labels")
+    )
     return {
         "format": FORMAT,
         "spec": spec._asdict(),
         "family": _flatten_family(family),
+        "penalty": penalty and _flatten_penalty(penalty),
         "encoding": encoding and encoding.flatten(),
         "labels": result.labels,
         "arrays": fields,
@@ -40,11 +45,12 @@ def fields_of(state: dict[str, Any]) -> dict[str, Any]:
         state = step(state)
     family, encoding = _restore_family(state["family"]), state["encoding"] and Encoding.restore(state["encoding"])
     names = {"encoding": encoding, "model_labels": ModelLabels.of(state["labels"])}
+    names["tuned_penalty"] = state["penalty"] and _restore_penalty(state["penalty"])
     return {"spec": Spec(**state["spec"]), "family": family, **names, **state["arrays"]}
 
 
 def _flatten_family(family: Family) -> dict[str, Any]:
-    settings, kind = dict(vars(family)), type(family)
+    settings = dict(vars(family))
     link: BaseLink | None = settings.get("link")
     if isinstance(link, Link):
         settings["link"] = link.inverse.function, link.inverse.captured
@@ -52,18 +58,39 @@ def _flatten_family(family: Family) -> dict[str, Any]:
         settings["link"] = link.name
     if "functions" in settings:
         settings["functions"] = {name: (f.function, f.captured) for name, f in settings["functions"].items()}
-    return {"class": kind.__name__ if kind.__module__.startswith("jaxglm.") else kind, "settings": settings}
+    return _saved(family, settings)
 
 
 def _restore_family(state: dict[str, Any]) -> Family:
-    kind, settings = state["class"], dict(state["settings"])
+    settings = dict(state["settings"])
     if isinstance(link := settings.get("link"), str):
         settings["link"] = LINKS[link]()
     elif link is not None:
         settings["link"] = Link(link[0])._replace(inverse=Function(*link))
     if "functions" in settings:
         settings["functions"] = {name: Function(*parts) for name, parts in settings["functions"].items()}
+    return _rebuilt(state["class"], settings)
+
+
+def _flatten_penalty(penalty: Penalty) -> Any:
+    if isinstance(penalty, ByTerm):
+        return [(key, _flatten_penalty(part)) for key, part in zip(penalty.keys, penalty.summands)]
+    return _saved(penalty, dict(vars(penalty)))
+
+
+def _restore_penalty(state: Any) -> Penalty:
+    if isinstance(state, list):
+        return ByTerm({key: _restore_penalty(part) for key, part in state})
+    return _rebuilt(state["class"], state["settings"])
+
+
+def _saved(setting: Setting, settings: dict[str, Any]) -> dict[str, Any]:
+    kind = type(setting)
+    return {"class": kind.__name__ if kind.__module__.startswith("jaxglm.") else kind, "settings": settings}
+
+
+def _rebuilt(kind: Any, settings: dict[str, Any]) -> Any:
     # Not through the constructor, whose checks would refuse the numbers of a model that was invalid.
-    family = object.__new__(getattr(importlib.import_module("jaxglm"), kind) if isinstance(kind, str) else kind)
-    vars(family).update(settings)
-    return family
+    setting = object.__new__(getattr(importlib.import_module("jaxglm"), kind) if isinstance(kind, str) else kind)
+    vars(setting).update(settings)
+    return setting

@@ -5,12 +5,14 @@ import math
 import textwrap
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxglm.basics.rowwise import by_row
 from jaxglm.basics.status import Status, arrived, settled
+from jaxglm.families.numbers import numbers_of
 from jaxglm.inference import wald
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.tests import wald_df
@@ -99,12 +101,12 @@ def _title(result: Estimates) -> str:
     if hasattr(family, "link"):
         parts.append(f"{family.link.name} link")
     if not result.batch_shape:
-        numbers = {name: getattr(family, name) for name in ("power", "overdispersion") if hasattr(family, name)}
-        parts += [f"{name} {_number(value)}" for name, value in numbers.items()]
-    if spec.estimated_overdispersion:
-        parts[-1] += " (estimated)" if not result.batch_shape else ", estimated overdispersion"
+        given = [x for x in ("power", "overdispersion", "precision") if hasattr(family, x)]
+        parts += [f"{x} {_number(getattr(family, x))}" + " (estimated)" * (x in spec.estimated) for x in given]
+    elif spec.estimated:
+        parts.append(f"estimated {' and '.join(spec.estimated)}")
     if spec.penalty:
-        parts.append(f"{spec.penalty} penalty")
+        parts.append(f"{spec.penalty} penalty" + " by REML" * spec.reml)
     if spec.constrained:
         parts.append("constrained")
     if spec.cov not in ("model", None):
@@ -117,26 +119,59 @@ def tabulate(result: Estimates, level: float) -> Summary:
     return _of_batch(result, level) if result.batch_shape else _of_one(result, level)
 
 
+def _parameters(result: Estimates) -> tuple[Any, ...]:
+    """The labels of the coefficients and of the numbers beside them; and their values, errors and notes, (B, lines)."""
+    (labels, places), count = terms(result), np.size(result.status)
+    errors = np.full_like(result.params, np.nan) if result.spec.cov is None else result.se
+    columns = [x.reshape(count, result.params.size // count)[:, places] for x in (result.params, errors, notes(result))]
+    if result.joint:
+        values = numbers_of(result.family, result.spec.estimated, result.batch_shape)
+        marks = {
+            name: getattr(result, f"family_{name.replace(' ', '_')}") for name in ("aliased", "diverging", "at bound")
+        }
+        own = (
+            values,
+            values * np.nan if result.spec.cov is None else result.family_se,
+            np.select(list(marks.values()), list(marks), ""),
+        )
+        labels, columns = (
+            labels + list(result.family_names),
+            [np.c_[a, b.reshape(count, -1)] for a, b in zip(columns, own)],
+        )
+    return labels, *columns
+
+
+def _strengths(result: Estimates) -> list[str]:
+    """A line on those that REML chose, which in a batch are medians."""
+    own = result.penalty if isinstance(result.penalty, dict) else {"all terms": result.penalty}
+    listing = ", ".join(f"{key} {np.median(part.alpha):.5g}" for key, part in own.items() if hasattr(part, "alpha"))
+    return [f"{'Median strengths' if result.batch_shape else 'Strengths'}: {listing}"] if result.spec.reml else []
+
+
 def _of_one(result: Estimates, level: float) -> Summary:
-    labels, places = terms(result)
-    columns = {"estimate": map(_number, result.params.ravel()[places])}
+    labels, *lines = _parameters(result)
+    estimates, errors, remarks = (values[0] for values in lines)
+    columns = {"estimate": map(_number, estimates)}
     if result.spec.cov is not None:
-        letter, ends = "z" if wald_df(result) is None else "t", wald.conf_int(result, level).reshape(-1, 2)[places]
+        df_resid = wald_df(result)
+        letter, ends = "z" if df_resid is None else "t", wald.intervals(estimates, errors, df_resid, level)
         with np.errstate(divide="ignore", invalid="ignore"):
-            statistics = (result.params / result.se).ravel()[places]
+            statistics = estimates / errors
         columns |= {
-            "std. error": map(_number, result.se.ravel()[places]),
+            "std. error": map(_number, errors),
             letter: map(_statistic, statistics),
-            f"P(>|{letter}|)": map(pvalue_text, wald.pvalues(result, log=True).ravel()[places]),
+            f"P(>|{letter}|)": map(pvalue_text, wald.pvalues(estimates, errors, df_resid, log=True)),
             f"{50 * (1 - level):g}%": map(_number, ends[:, 0]),
             f"{50 * (1 + level):g}%": map(_number, ends[:, 1]),
         }
-    table = [["", *columns, ""], *map(list, zip(labels, *columns.values(), map(str, notes(result).ravel()[places])))]
+    table = [["", *columns, ""], *map(list, zip(labels, *columns.values(), map(str, remarks)))]
+
     how = "estimated" if result.family.estimates_dispersion else "fixed"
     footing = [
         f"Deviance {result.deviance:.7g} on {result.df_resid:,.10g} degrees of freedom; "
         f"null deviance {result.null_deviance:.7g}",
         f"Dispersion {result.dispersion:.5g} ({how})",
+        *_strengths(result),
     ]
     if not np.isnan(result.log_likelihood):
         footing.append(f"Log-likelihood {result.log_likelihood:.7g}, AIC {result.aic:.7g}, BIC {result.bic:.7g}")
@@ -146,24 +181,20 @@ def _of_one(result: Estimates, level: float) -> Summary:
 
 def _of_batch(result: Estimates, level: float) -> Summary:
     """Each term's spread over the models, leaving out those in which it is aliased, diverging or not converged."""
-    labels, places = terms(result)
-    count = result.status.size
-
-    def flat(values: np.ndarray) -> np.ndarray:
-        return values.reshape(count, -1)[:, places]
-
-    counted = arrived(result.status).reshape(count, 1) & ~flat(result.aliased | result.diverging)
+    (labels, estimates, errors, remarks), count = _parameters(result), result.status.size
+    counted = arrived(result.status).reshape(count, 1) & ~np.isin(remarks, ["aliased", "diverging"])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        spread = np.nanquantile(np.where(counted, flat(result.params), np.nan), [0.05, 0.5, 0.95], axis=0)
+        spread = np.nanquantile(np.where(counted, estimates, np.nan), [0.05, 0.5, 0.95], axis=0)
         columns = {"models": [f"{n:,}" for n in counted.sum(0)]}
         columns |= {title: list(map(_number, values)) for title, values in zip(("5%", "median", "95%"), spread)}
         if result.spec.cov is not None:
-            columns["median std. error"] = list(
-                map(_number, np.nanmedian(np.where(counted, flat(result.se), np.nan), 0))
-            )
-            columns[f"P < {1 - level:.3g}"] = [
-                f"{n:,}" for n in (counted & (flat(wald.pvalues(result, log=False)) < 1 - level)).sum(0)
-            ]
+            pvalues = wald.pvalues(estimates, errors, jax.tree.map(np.ravel, wald_df(result)), log=False)
+            columns["median std. error"] = list(map(_number, np.nanmedian(np.where(counted, errors, np.nan), 0)))
+            columns[f"P < {1 - level:.3g}"] = [f"{n:,}" for n in (counted & (pvalues < 1 - level)).sum(0)]
     table = [["", *columns, ""], *([*row, ""] for row in zip(labels, *columns.values()))]
     statuses = ", ".join(f"{n:,} {status.name}" for status, n in messages.tally(result.status).items())
-    return Summary([_title(result), f"{count:,} models: {statuses}"], table, messages.describe(result).splitlines())
+    return Summary(
+        [_title(result), f"{count:,} models: {statuses}"],
+        table,
+        _strengths(result) + messages.describe(result).splitlines(),
+    )

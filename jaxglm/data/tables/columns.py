@@ -28,6 +28,8 @@ class Factor(NamedTuple):
     """In a categorical's own order, or else sorted."""
     declared: bool = False
     """Whether the user said that it is categorical."""
+    order: tuple[str, ...] | None = None
+    """The labels in an order that the user gave them, if there is one."""
 
     @property
     def numeric(self) -> bool:
@@ -82,14 +84,17 @@ def read_column(series: Any) -> Column:
     declared = dtype in (nw.Categorical, nw.Enum)
     if series.implementation.is_polars():
         # Polars orders a Categorical by its text, and only an Enum has an order of its own.
-        own_order = pd.CategoricalDtype(dtype.categories) if isinstance(dtype, nw.Enum) else object
+        own_order = pd.CategoricalDtype(dtype.categories, ordered=True) if isinstance(dtype, nw.Enum) else object
         native = pd.Series(series.to_list(), dtype=own_order)
     elif declared and not isinstance(getattr(native, "dtype", None), pd.CategoricalDtype):
         native = series.to_arrow().to_pandas()
     elif not isinstance(native, pd.Series):
         native = pd.Series(series.to_list(), dtype=object)
     if isinstance(native.dtype, pd.CategoricalDtype):
-        return Factor(native.cat.codes.to_numpy(np.int32), native.cat.categories.tolist(), True)
+        factor = Factor(native.cat.codes.to_numpy(np.int32), native.cat.categories.tolist(), True)
+        # Categories that nobody put in order are sorted in pandas, and in Arrow stand as they first occur.
+        chosen = series.implementation.is_pandas() and not native.cat.categories.is_monotonic_increasing
+        return factor._replace(order=tuple(factor.labels)) if native.cat.ordered or chosen else factor
     codes, distinct = pd.factorize(native)
     values = distinct.tolist()
     keys = values if len(set(map(type, values))) == 1 else [(isinstance(value, str), value) for value in values]

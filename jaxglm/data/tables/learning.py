@@ -14,8 +14,9 @@ from jaxglm.data.tables.applying import encode, locate
 from jaxglm.data.tables.columns import Factor, Values, as_predictor, label, point_out_spellings, refuse_numbers_as_text
 from jaxglm.data.tables.formulaic_internals import contrast_matrix
 from jaxglm.data.tables.models import Model, as_model
+from jaxglm.data.tables.responses import read_classes
 from jaxglm.data.tables.rows import RowReader
-from jaxglm.families import Binomial, Family, Multinomial
+from jaxglm.families import Binomial, Family
 from jaxglm.penalties import Penalty
 
 REMEDY = 'Correct it, or leave such rows out, as jaxglm.fit and its kin do with missing="drop".'
@@ -37,6 +38,7 @@ def learn(
     Only the rows that count are learnt from, so the fit is that of the table without the others.
     """
     model = as_model(X, arguments, intercept)
+    model.intercept = intercept
     if model.table.n_rows == 0:
         raise ValueError("The table has no rows.")
     if model.trials is not None and not isinstance(family, Binomial):
@@ -70,7 +72,7 @@ def learn(
         for block in own
     )
     found = {role: x if isinstance(x, Variable) else None for role, x in arguments.items() if x is not None}
-    classes = _classes(rows, family, counted)
+    classes = read_classes(rows.arrays["y"], rows.names.get("y", "y"), family, counted)
     # New tables are not clustered, and the categories of clusters may be as many as the rows.
     read = [*predictors.values(), *model.offsets, *(x for role, x in found.items() if x and role != "clusters")]
     dtypes = {name: model.table.dtypes[name] for variable in read for name in variable.columns}
@@ -182,27 +184,3 @@ def _part(variable: Variable, values: Values, reduced: bool) -> Part:
             return Part(variable.name, names, tuple(range(len(names))), contrasts=matrix)
     kept = tuple(i for i in range(len(labels)) if not reduced or i != (variable.reference or 0))
     return Part(variable.name, tuple(labels[i] for i in kept), kept, "T." if reduced and variable.levels else "")
-
-
-def _classes(rows: RowReader, family: Family, counted: np.ndarray) -> tuple[str, ...] | None:
-    """The levels of a categorical response. Only `Multinomial` takes one, since it treats them all alike."""
-    y, name = rows.arrays["y"], rows.names.get("y", "y")
-    if not isinstance(y, Factor) or (y.numeric and not (y.declared and isinstance(family, Multinomial))):
-        return None
-    refuse_numbers_as_text(y, name)
-    classes = y.seen(counted)
-    if len(classes) < 2:
-        raise ValueError(f"The response {name!r} holds only the level {listed(classes)}, so there is nothing to model.")
-    if not isinstance(family, Multinomial):
-        quoted = name if name.isidentifier() else f"`{name}`"
-        raise ValueError(
-            f"The response {name!r} holds the levels {listed(classes)}, not numbers. To model one of them, compare "
-            f"with it, as I({quoted} == {classes[-1]!r}) does in a formula. For all, use Multinomial({len(classes)})."
-        )
-    point_out_spellings(y, name)
-    if len(classes) != family.n_classes:
-        raise ValueError(
-            f"The response {name!r} has {len(classes)} levels, {listed(classes)}, but the family is {family!r}. "
-            f"Use Multinomial({len(classes)})."
-        )
-    return classes

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
 
 from jaxglm.basics.placement import beside
 from jaxglm.basics.wording import first_of
@@ -105,8 +106,10 @@ class RowReader:
         return self.arrays.get(role)
 
     def _values(self, role: str, value: Any) -> Any:
+        value = pd.Series(value) if role == "y" and isinstance(value, pd.Categorical) else value
         if isinstance(value, Variable):
-            name, column = value.name, self.evaluate(value, self.weighted, self.complete).column
+            name, (column, levels, *_) = value.name, self.evaluate(value, self.weighted, self.complete)
+            column = column._replace(order=levels) if levels and isinstance(column, Factor) else column
         elif nw.dependencies.is_into_series(value) and len(value) == self.table.n_rows:
             name, column = str(nw.from_native(value, series_only=True).name or role), read_column(value)
             self._note(name, column := conformed(column, dtype_of(column), name))

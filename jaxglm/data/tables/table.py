@@ -108,7 +108,7 @@ def conformed(column: Column, dtype: Dtype, name: str) -> Column:
     places, renumbered = {key: i for i, key in enumerate(values)}, np.full(len(used) + 1, -1, np.int32)
     renumbered[list(own)] = [places[label(value)] for value in own.values()]
     unchanged = np.array_equal(renumbered[:-1], np.arange(len(used)))
-    factor = Factor(factor.codes if unchanged else renumbered[factor.codes], list(values.values()))
+    factor = Factor(factor.codes if unchanged else renumbered[factor.codes], list(values.values()), order=factor.order)
     if dtype.categories is not None:
         # An unknown category has no code that other tables would agree on.
         return factor._replace(declared=len(values) <= len(categories))

@@ -124,7 +124,7 @@ def cut(
     if len(names) != last + 1:
         raise ValueError(f"It has {last + 1} intervals, but {len(names)} labels.")
     places, distinct = pd.factorize(pd.Series(names))
-    return pd.Series(pd.Categorical.from_codes(np.append(places, -1)[codes], distinct))
+    return pd.Series(pd.Categorical.from_codes(np.append(places, -1)[codes], distinct, ordered=True))
 
 
 def _equal_breaks(x: np.ndarray, count: Any) -> np.ndarray:

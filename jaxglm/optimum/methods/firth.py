@@ -18,7 +18,7 @@ from jaxglm.basics.autodiff import custom_jvp, partial_jvp, ratio, stop_gradient
 from jaxglm.basics.control import map_first, while_loop
 from jaxglm.basics.precision import dot
 from jaxglm.basics.status import Status
-from jaxglm.families import Binomial, Family
+from jaxglm.families import Binomial
 from jaxglm.objective.passes import Objective
 from jaxglm.objective.posing import Problem
 from jaxglm.optimum import implicit
@@ -78,7 +78,7 @@ def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 class FirthMethod(Method):
-    def search(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Family, Solution]:
+    def search(self, problem: Problem, solver: Solver, start: Array | None) -> Solution:
         objective, tol = problem.objective, solver.tolerance(problem.objective.baseline)
 
         def solve_with(shares: Array, theta: Array) -> Solution:
@@ -123,8 +123,8 @@ class FirthMethod(Method):
             information = objective.information(objective.where_live(solution.eta, objective.baseline))
             face = objective.face(solution.theta, ~solution.aliased)
             solution = solution._replace(information_root=information.whiten(face, self.effort.thorough)[0].basis)
-        return objective.family, solution._replace(status=xp.where(done, solution.status, Status.MAX_ITER))
+        return solution._replace(status=xp.where(done, solution.status, Status.MAX_ITER))
 
-    def optimum(self, problem: Problem, solution: Solution) -> tuple[Family, Array]:
+    def optimum(self, problem: Problem, solution: Solution) -> Array:
         data = problem.objective, problem.total_weight
-        return data[0].family, _optimum(data, solution.theta, solution.root, solution.aliased)
+        return _optimum(data, solution.theta, solution.root, solution.aliased)

@@ -123,7 +123,7 @@ class LassoMethod(Method):
         solution = first._replace(theta=theta, eta=eta, status=status, n_iter=xp.maximum(steps, 1), escape=escape)
         guess = 2 * point.theta - position.point.theta
         guess = xp.where(guess * point.theta > 0, guess, 0) if objective.region is None else point.theta
-        return objective.family, solution, Position(point, guess), scratch
+        return solution, Position(point, guess), scratch
 
     @property
     def capacity(self) -> int:

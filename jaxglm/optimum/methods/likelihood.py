@@ -24,17 +24,20 @@ class Attached(NamedTuple):
     family: Family
     theta: Array
     information_root: Any
+    """(Q + m, Q + m), with any m numbers of the family last."""
     rank: Array
     """The effective number of coefficients."""
     at_bound: Array
     """(P,)."""
+    strengths: Array | None = None
+    """Those that were estimated."""
 
 
 def degrees_of_freedom(rank: Array, penalty: Array | None, information_root: Array) -> Array:
     """The trace of the hat matrix."""
     if penalty is None:
         return rank
-    stacked = information_root.reshape(len(penalty), -1, len(information_root))
+    stacked = information_root.reshape(len(penalty), -1, information_root.shape[1])
     own = penalty.diagonal()
 
     def coupled(matrix: Array, stacked: Array) -> Array:
@@ -84,29 +87,29 @@ class Method:
         return None
 
     def advance(self, problem: Problem, solver: Solver, base: Any, position: Any, scratch: Any) -> Any:
-        """The family with whatever was estimated of it, the solution, and the new position and scratch."""
-        family, solution = self.search(problem, solver, position)
-        return family, solution, solution.theta, None
+        """The solution, and the new position and scratch."""
+        solution = self.search(problem, solver, position)
+        return solution, solution.theta, None
 
-    def search(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Family, Solution]:
+    def search(self, problem: Problem, solver: Solver, start: Array | None) -> Solution:
         objective, near = problem.objective, problem.start_eta is not None
         if near and objective.family.concordance and solver.second_order and objective.region is None:
             objective = objective._replace(design=objective.design.cached(objective.shape[1]))
             start = from_neighbour(objective, start, problem.start_eta, solver.tolerance(objective.baseline))
-        return objective.family, solve(objective, solver, start, problem.valid, self.effort.thorough, near=near)
+        return solve(objective, solver, start, problem.valid, self.effort.thorough, near=near)
 
-    def find(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Family, Solution]:
+    def find(self, problem: Problem, solver: Solver, start: Array | None) -> Solution:
         base, position = self.begin(problem, solver, start)
-        return self.advance(problem, solver, base, position, self.scratch(base))[:2]
+        return self.advance(problem, solver, base, position, self.scratch(base))[0]
 
-    def optimum(self, problem: Problem, solution: Solution) -> tuple[Family, Array]:
-        return problem.objective.family, implicit.optimum(problem.objective, solution.theta, solution.root)
+    def optimum(self, problem: Problem, solution: Solution) -> Array:
+        return implicit.optimum(problem.objective, solution.theta, solution.root)
 
     def attach(self, problem: Problem, solution: Solution) -> Attached:
         """`problem` has the objective at its limit, with no live rows if the model failed."""
         shifted, shift = following_bounds(problem.objective, solution.theta)
-        family, theta = self.optimum(problem._replace(objective=shifted), solution)
-        objective = problem.objective._replace(family=family, barrier=None)
+        theta = self.optimum(problem._replace(objective=shifted), solution)
+        objective = problem.objective._replace(barrier=None)
         theta = hold_unless(problem.valid, theta + shift)
         root = solution.information_root
         if not on_host(root):
@@ -114,4 +117,4 @@ class Method:
             root = hold_unless(problem.valid, implicit.inverse_root(information, root))
         held = at_bound(objective, solution)
         rank = (~solution.aliased & ~held).sum(dtype=theta.dtype) * theta.shape[1]
-        return Attached(family, theta, root, degrees_of_freedom(rank, objective.penalty, root), held)
+        return Attached(objective.family, theta, root, degrees_of_freedom(rank, objective.penalty, root), held)

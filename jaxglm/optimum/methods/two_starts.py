@@ -14,7 +14,6 @@ from jaxglm.basics.arrays import Array
 from jaxglm.basics.control import possibly, select, when, while_loop
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.status import Status, arrived
-from jaxglm.families import Family
 from jaxglm.objective.passes import Objective
 from jaxglm.objective.posing import Problem
 from jaxglm.optimum.driver import UNFINISHED
@@ -80,7 +79,7 @@ def _scoring_end(problem: Problem, first: Solution, level: Array) -> Array:
 
 
 class TwoStartsMethod(Method):
-    def search(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Family, Solution]:
+    def search(self, problem: Problem, solver: Solver, start: Array | None) -> Solution:
         objective = problem.objective
 
         def solve_from(_: None, theta: Array) -> Solution:
@@ -100,4 +99,4 @@ class TwoStartsMethod(Method):
 
         empty = blank(solve_from, objective, start, None)._replace(status=np.int32(Status.STALLED))
         initial = np.True_, empty.theta, empty, xp.zeros_like(objective.baseline), np.True_
-        return objective.family, while_loop(lambda state: state[4], attempt, initial)[2]
+        return while_loop(lambda state: state[4], attempt, initial)[2]

@@ -1,0 +1,115 @@
+"""The numbers of a family that a fit estimates, as one vector φ, and each row's derivatives in them.
+
+Their `places` are their paths in the family, such as `"precision"` or `"args[0]"`.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.estimate import Estimate
+from jaxglm.basics.kernels import over_rows
+from jaxglm.basics.sizes import LONG_KERNEL, SHORT_KERNEL, kernel_rows
+from jaxglm.families.base import Family
+from jaxglm.families.derivatives import differentiate
+
+Places = tuple[str, ...]
+
+
+def leaves_by_place(family: Family) -> tuple[dict[str, Any], Any]:
+    """Its numbers and estimates, and the structure that they fill."""
+    pairs, structure = jax.tree.flatten_with_path(family, lambda leaf: isinstance(leaf, Estimate))
+    return {jax.tree_util.keystr(path)[1:]: leaf for path, leaf in pairs}, structure
+
+
+def split_estimates(family: Family) -> tuple[Family, Places, Array | None]:
+    """The family with a valid number for each estimate, their places, and their `Estimate.limits`, (m, 3)."""
+    if not family.unknown:
+        return family, (), None
+    leaves, structure = leaves_by_place(family._replace(**family.left_out()))
+    places = tuple(place for place, leaf in leaves.items() if isinstance(leaf, Estimate))
+    values, limits = zip(*(family.read_estimate(leaves[place]) for place in places))
+    family = structure.unflatten((leaves | dict(zip(places, values))).values())
+    return family, places, xp.concatenate([own.reshape(-1, 3) for own in limits])
+
+
+def numbers_of(family: Family, places: Places, batch_shape: tuple[int, ...] = ()) -> Array:
+    """φ, (..., m)."""
+    leaves = leaves_by_place(family)[0]
+    return xp.concatenate([leaves[place].reshape(*batch_shape, -1) for place in places], -1)
+
+
+def with_numbers(family: Family, places: Places, values: Array) -> Family:
+    """The family with φ at the start of `values`."""
+    (leaves, structure), first = leaves_by_place(family), 0
+    for place in places:
+        shape = np.shape(leaves[place])
+        leaves[place], first = values[first : first + math.prod(shape)].reshape(shape), first + math.prod(shape)
+    return structure.unflatten(leaves.values())
+
+
+class RowTerms(NamedTuple):
+    """Each row's `full_loss` and its derivatives. Those in η are in its K free coordinates."""
+
+    value: Array
+    slope: Array
+    """(..., K), in η."""
+    score: Array
+    """(..., m), in φ."""
+    own: Array
+    """(..., m, m), twice in φ."""
+    coupling: Array
+    """(..., K, m), in both."""
+
+
+def row_terms(family: Family, places: Places, eta: Array, y: Array) -> RowTerms:
+    ranks, count = (len(family.eta_shape), len(family.y_shape)), len(numbers_of(family, places))
+    length = kernel_rows(LONG_KERNEL // 4, 2 * count)
+    return over_rows(_row_terms, family, (eta, y), ranks, places, lengths=(length,))
+
+
+def _row_terms(family: Family, eta: Array, y: Array, places: Places) -> RowTerms:
+    def first(numbers: Array) -> tuple[Any, Any]:
+        own = with_numbers(family, places, numbers)
+        slope = own.restrict(jax.grad(own.loss)(eta, y)).reshape(-1)
+        value, score = jax.value_and_grad(lambda x: with_numbers(family, places, x).full_loss(eta, y))(numbers)
+        return (score, slope), (value, slope, score)
+
+    second, values = jax.jacfwd(first, has_aux=True)(numbers_of(family, places))
+    return RowTerms(*values, *second)
+
+
+def curvature_changes(family: Family, places: Places, eta: Array, y: Array, moves: Array, change: Array) -> Array:
+    """The rate at which each row's curvature changes, while its η `moves` and the first m of `change` move φ."""
+    rank, change = len(family.eta_shape), change[: len(numbers_of(family, places)) if places else 0]
+    ranks, lengths = (rank, len(family.y_shape), rank), (4 * SHORT_KERNEL,)
+    return over_rows(_curvature_change, (family, change), (eta, y, moves), ranks, places, lengths=lengths)
+
+
+def _curvature_change(shared: tuple[Family, Array], eta: Array, y: Array, move: Array, places: Places) -> Array:
+    family, change = shared
+
+    def curvature(eta: Array, numbers: Array) -> Array:
+        return differentiate(with_numbers(family, places, numbers), eta, y).curvature
+
+    return jax.jvp(curvature, (eta, numbers_of(family, places) if places else change), (move, change))[1]
+
+
+def slopes_in_numbers(function: Any, family: Family, places: Places, *arguments: Any) -> Any:
+    """The derivatives of `function(family, *arguments)` in φ, in a last axis. It is JAX's alone."""
+    return jax.jacfwd(lambda numbers: function(with_numbers(family, places, numbers), *arguments))(
+        numbers_of(family, places)
+    )
+
+
+def mean_slopes_in_numbers(family: Family, places: Places, eta: Array) -> Array:
+    """∂μ/∂φ in each row, (..., *mean_shape, m)."""
+    return over_rows(_mean_slopes, family, (eta,), (len(family.eta_shape),), places)
+
+
+def _mean_slopes(family: Family, eta: Array, places: Places) -> Array:
+    return slopes_in_numbers(type(family).row_mean, family, places, eta)

@@ -1,0 +1,91 @@
+"""A Newton step for the unknowns, within their bounds.
+
+A number with one bound moves on the logarithm of its distance from it, and one with two on its logit. Those are its
+coordinate u. The others, and the logarithms of strengths, are their own.
+"""
+
+from typing import NamedTuple
+
+from jaxglm.algebra.cholesky import eliminate
+from jaxglm.basics import arrays as xp
+from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import ratio
+from jaxglm.basics.precision import dot, epsilon
+from jaxglm.optimum.unknowns.profile import Local
+
+#: A Newton step changes no logarithm or logit by more than this, and no other number by more than this or its own size.
+MAX_STEP = 4.0
+
+
+class Box(NamedTuple):
+    low: Array
+    high: Array
+    logarithms: Array
+    """Which of the numbers are logarithms already."""
+
+    def nearness(self, x: Array) -> tuple[Array, Array]:
+        """The reciprocals of the distances to the two bounds. Both are 0 where u is x itself, as it is on a bound."""
+        curved = ~self.logarithms & (x > self.low) & (x < self.high)
+        return tuple(xp.where(curved, ratio(1, distance), 0) for distance in (x - self.low, self.high - x))  # type: ignore[return-value]
+
+    def rate(self, x: Array) -> Array:
+        """dx/du."""
+        total = sum(self.nearness(x))
+        return xp.where(total > 0, ratio(1, total), 1)
+
+    def moved(self, x: Array, step: Array) -> Array:
+        """x after a step in u."""
+        below, above = self.nearness(x)
+        growth = xp.expm1(xp.where(below + above > 0, step, 0))
+        return xp.clip(x + xp.where(below + above > 0, ratio(growth, below + above + growth * above), step), *self[:2])
+
+    def reach(self, x: Array) -> Array:
+        """The longest Newton step in u. A longer one could land where the criterion is too flat to show the way."""
+        return xp.where(self.logarithms | (sum(self.nearness(x)) > 0), MAX_STEP, xp.maximum(MAX_STEP, xp.abs(x)))
+
+    def is_stride(self, x: Array, step: Array) -> Array:
+        """Whether each step is as long as those of a number that runs off."""
+        return xp.abs(step) > xp.where(self.logarithms | (sum(self.nearness(x)) > 0), 1, xp.abs(x)) / 100
+
+    def ahead(self, step: Array) -> Array:
+        """The bound that each number heads for."""
+        return xp.where(step > 0, self.high, self.low)
+
+
+def factorise(matrix: Array, free: Array, floors: Array) -> tuple[Array, Array, Array]:
+    """`eliminate` in the `free` coordinates, passing over pivots whose size is within the floors of their terms."""
+    matrix = xp.where(free & free[:, None], matrix, 0)
+    return eliminate(matrix, lambda j, pivot, vector: free[j] & (xp.abs(pivot) > dot(floors, vector**2)))
+
+
+class Step(NamedTuple):
+    step: Array
+    """In u."""
+    decrement: Array
+    """The squared Newton decrement."""
+    definite: Array
+    """Whether no direction curves downwards."""
+    material: Array
+    """The numbers that have more than a small share in the step."""
+    free: Array
+
+
+def newton_step(local: Local, x: Array, box: Box, held: Array, negligible: Array, noise: Array) -> Step:
+    """The step with each pivot's absolute value, which goes downhill. `noise` is the share of a curvature that is."""
+    gradient, rate = local.gradient, box.rate(x)
+    free = ~held & ~((x <= box.low) & (gradient >= 0)) & ~((x >= box.high) & (gradient <= 0))
+    below, above = box.nearness(x)
+    hessian = (local.hessian + xp.diag(gradient * (below - above))) * rate * rate[:, None]
+    gradient, floors = xp.where(free, gradient * rate, 0), xp.where(free, noise * local.sizes * rate**2, 0)
+    vectors, pivots, kept = factorise(hessian, free, floors)
+    slopes = dot(gradient, vectors)
+    # Where the criterion is straight, the last floor bounds the step.
+    floor = xp.maximum(dot(floors, vectors**2), epsilon(x) ** 0.5 * slopes**2 / (1 + xp.abs(local.value)))
+    curvatures, downwards = xp.maximum(xp.abs(pivots), floor), kept & (pivots < 0)
+    amounts = -ratio(slopes, curvatures)
+    decrement = -dot(amounts, slopes)
+    # On a saddle the gradient shows no way down, but the curvature does.
+    escape = xp.where(slopes > 0, -0.1, 0.1) * ratio(1, xp.sqrt(curvatures))
+    step = xp.where(free, dot(vectors, xp.where(downwards & (decrement < negligible), escape, amounts)), 0)
+    material = step**2 * xp.abs(xp.diagonal(hessian)) > decrement / 100
+    return Step(step / xp.maximum((xp.abs(step) / box.reach(x)).max(), 1), decrement, ~downwards.any(), material, free)
