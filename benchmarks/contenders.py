@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import batches, tariffs
+from benchmarks import batches, estimated, tariffs
 from benchmarks.timing import Later, in_r
 
 TOLERANCES = [10.0**-k for k in range(2, 13)]
@@ -242,6 +242,11 @@ def r_drop1(model, data, tol):
 
 
 CONTENDERS = {
+    "jaxglm ordinal": Contender("jaxglm", estimated.jaxglm_ordinal, [None]),
+    "statsmodels OrderedModel": Contender("statsmodels", estimated.ordered_model, TOLERANCES[3:]),
+    "polr": Contender("R:MASS", estimated.polr, [1e-8, 1e-10, 1e-12, 1e-14]),
+    "jaxglm REML": Contender("jaxglm", estimated.jaxglm_reml, [None]),
+    "bam": Contender("R:mgcv", estimated.bam, [None]),
     "jaxglm genes": Contender("jaxglm", batches.jaxglm_genes, [None]),
     "edgeR": Contender("R:edgeR", batches.edger, [None]),
     "jaxglm scan": Contender("jaxglm", batches.jaxglm_scan, [None]),

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import batches, formulas, policies, tariffs
+from benchmarks import batches, estimated, formulas, policies, tariffs
 from benchmarks.contenders import CONTENDERS
 from benchmarks.timing import SelfTimed
 
@@ -22,10 +22,15 @@ ACCURACY = {"float64": 1e-3, "float32": 0.05}
 CHECKED_MODELS = 500
 
 
+def accuracy(model, dtype):
+    # bam's criterion holds the working weights fixed, and no setting of it comes nearer to REML than this.
+    return 0.01 if model == "reml" else ACCURACY[dtype]
+
+
 def distance(model, data, params):
     X, y, params = data["X"], data["y"], np.asarray(params, float)
-    if model in batches.DISTANCES:
-        return batches.DISTANCES[model](params, **data)
+    if own := (batches.DISTANCES | estimated.DISTANCES).get(model):
+        return own(params, **data)
     if model in ("monotone", "drop1"):
         return (tariffs.monotone_distance if model == "monotone" else tariffs.drop1_distance)(params, X)
     if "alpha" in data:
@@ -74,7 +79,12 @@ def calibrate(contender, model, path, dtype):
     """The loosest tolerance at which the contender is accurate enough, or else its tightest."""
     data, (_, prepare, tolerances) = load(path), CONTENDERS[contender]
     return next(
-        (t for t in tolerances if distance(model, data, prepare(model, data, t)()) <= ACCURACY[dtype]), tolerances[-1]
+        (
+            t
+            for t in tolerances
+            if distance(model, data, timed(prepare(model, data, t)).params) <= accuracy(model, dtype)
+        ),
+        tolerances[-1],
     )
 
 
@@ -88,7 +98,7 @@ def measure(contender, model, path, dtype, tol, seconds):
         times.append(timed(call).warm)
     peak, error = peak_megabytes(), distance(model, data, params)
     figures = {"warm s": min(times), "first call s": first, "peak MB": peak, "in the calls MB": peak - before}
-    figures |= {"distance": error, "accurate": error <= ACCURACY[dtype], "tol": tol}
+    figures |= {"distance": error, "accurate": error <= accuracy(model, dtype), "tol": tol}
     if "alpha" in data and sys.platform == "linux":
         figures |= {
             "in a warm call MB": warm_megabytes(call),

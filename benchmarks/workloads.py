@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 from scipy import special
 
-from benchmarks import batches, policies, tariffs
+from benchmarks import batches, estimated, policies, tariffs
 
 
 @dataclass(frozen=True)
@@ -233,6 +233,24 @@ def standard(shrink=1):
         ),
         Workload(
             "drop1", f"{terms} with its drop1, from pandas", "drop1", rated, "jaxglm drop1", ("R drop1",), None, 5
+        ),
+        Workload(
+            "ordinal",
+            f"ordinal, {200_000 // shrink:,} × 20, 5 classes",
+            "ordinal",
+            partial(estimated.ratings, 200_000 // shrink, 20),
+            "jaxglm ordinal",
+            ("statsmodels OrderedModel", "polr"),
+            first_target=5,
+        ),
+        Workload(
+            "reml",
+            f"{160_000 // shrink:,} policies with a random intercept of {max(600 // shrink, 30)} levels and a smooth",
+            "reml",
+            partial(estimated.credibility, 160_000 // shrink, max(600 // shrink, 30)),
+            "jaxglm REML",
+            ("bam",),
+            first_target=2,
         ),
         Workload(
             "genes",

@@ -184,13 +184,28 @@ def stirling_series(reciprocal: Array) -> Array:
     return reciprocal * polynomial([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188], reciprocal**2)
 
 
+def _log_factorial_slope(x: Array) -> Array:
+    """From Stirling's series further up, less the terms between."""
+    top, between = x + STIRLING_FROM, (1 / (x[..., None] + 1 + xp.arange(STIRLING_FROM, x, x.dtype))).sum(-1)
+    return xp.log(top) + 0.5 / top + derivative(lambda top: stirling_series(1 / top))(top) - between
+
+
+@custom_jvp
+def _log_factorial(x: Array) -> Array:
+    """log Γ(x + 1) below `STIRLING_FROM`. JAX's own derivatives take many times as long to compile and to run."""
+    return xp.lgamma(x + 1)
+
+
+_log_factorial.defjvps(lambda tangent, _, x: _log_factorial_slope(x) * tangent)
+
+
 @traced_once
 def stirling(x: Array) -> Array:
     """log Γ(x + 1) − x·log x + x, which grows only as ½·log 2πx."""
     large, log_x = x >= STIRLING_FROM, safe_log(x)
     small = xp.where(large, 1, x)
     series = (LOG_2PI + log_x) / 2 + stirling_series(1 / xp.where(large, x, STIRLING_FROM))
-    return xp.where(large, series, xp.lgamma(small + 1) - small * log_x + small)
+    return xp.where(large, series, _log_factorial(small) - small * log_x + small)
 
 
 @traced_once

@@ -65,12 +65,17 @@ class Ordinal(WithLink):
 
     def loss(self, eta: Array, y: Array) -> Array:
         first, last, k = y <= 0, y >= self.n_classes - 1, xp.nan_to_num(y).astype(np.int32)
-        lower, upper = (self.thresholds[xp.clip(i, 0, self.n_classes - 2)] - eta for i in (k - 1, k))
-        (below_lower, above_lower), (below_upper, above_upper) = self.link.logs(lower), self.link.logs(upper)
-        # The probability is a difference of two tails. It is taken on the side where they are small.
-        high = last | (~first & (lower > 0))
-        gap = xp.where(first | last, -1, xp.where(high, above_upper - above_lower, below_lower - below_upper))
-        return -xp.where(high, above_lower, below_upper) - xp.where(first | last, 0, log1mexp(gap))
+        ends = [self.thresholds[xp.clip(i, 0, self.n_classes - 2)] for i in (k - 1, k)]
+        (below_lower, above_lower), (below_upper, above_upper) = (self.link.logs(end - eta) for end in ends)
+        if self.link.name == "logit":
+            # The probability is a product, whose last factor is free of η.
+            tail, gap = xp.where(first, 0, above_lower) + xp.where(last, 0, below_upper), ends[0] - ends[1]
+        else:
+            # It is a difference of two tails, which is taken on the side where they are small.
+            high = last | (~first & (ends[0] > eta))
+            tail = xp.where(high, above_lower, below_upper)
+            gap = xp.where(high, above_upper - above_lower, below_lower - below_upper)
+        return -tail - xp.where(first | last, 0, log1mexp(xp.where(first | last, -1, gap)))
 
     divergence = full_loss = loss
 

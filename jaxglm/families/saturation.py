@@ -17,6 +17,8 @@ from jaxglm.families.base import Family
 #: A loss that is still falling after this many Newton steps on its own row has no least value that can be found.
 SATURATION_STEPS = 200
 
+MAX_STRETCH = 8
+
 
 def searched_divergence(family: Family, eta: Array, y: Array) -> Array:
     """`Family.divergence`, by a search from each row's η. It is NaN where that fails."""
@@ -41,8 +43,11 @@ def _saturate(family: Family, eta: Array, y: Array) -> tuple[Array, Array]:
         move = -length * dot(root, dot(slope.ravel(), root)).reshape(eta.shape)
         gain = value - family.loss(eta + move, y)
         better = xp.isfinite(gain) & (gain > 0)
-        done = xp.abs((slope * move).sum()) <= epsilon(y) * (xp.abs(value) + gained)
-        length = xp.where(better, xp.minimum(2 * length, 1), length / 8)
+        predicted = xp.abs((slope * move).sum())
+        done = predicted <= epsilon(y) * (xp.abs(value) + gained)
+        # Down an exponential slope a step gains more than a parabola's half, and the next may be longer.
+        longest = xp.where(gain * length > 0.6 * predicted, MAX_STRETCH, 1)
+        length = xp.where(better, xp.minimum(2 * length, longest), xp.minimum(length / 8, 1))
         return count + 1, xp.where(better, eta + move, eta), length, gained + xp.where(better, gain, 0), done
 
     initial = 0, eta, xp.asarray(1, y), xp.asarray(0, y), np.False_

@@ -31,7 +31,6 @@ def sandwich(kind: str, problem: Problem, eta: Array, root: Array, df_resid: Arr
     objective, counts, (size, width) = problem.objective, problem.counts, problem.objective.shape
     terms = None
     if len(root) > size * width:
-        assert problem.unknowns is not None
         terms = row_terms(objective.family, problem.unknowns.places, eta, objective.rows.y)
     # The score of one observation, on the scale of the mean loss.
     share, scores = ratio(problem.weights, problem.total_weight), objective.slopes(eta).reshape(len(eta), -1)

@@ -35,11 +35,11 @@ class Problem(NamedTuple):
     """An ℓ₁ penalty's `Shrinkage`. The objective then has no penalty of its own."""
     start_eta: Array | None = None
     """η at the start, where that is the optimum of a neighbouring model."""
-    unknowns: Unknowns | None = None
+    unknowns: Any = None
+    """Its `Unknowns`, if it has any."""
 
     def at(self, values: Array) -> "Problem":
         """The problem at these values of its unknowns."""
-        assert self.unknowns is not None
         return self._replace(objective=self.unknowns.put(self.objective, values))
 
     def penalty_value(self, theta: Array) -> Array:

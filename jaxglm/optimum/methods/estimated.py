@@ -5,54 +5,28 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxglm.algebra import probes
 from jaxglm.algebra.cholesky import only
 from jaxglm.algebra.curvature import Joint
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.autodiff import custom_jvp, hold_unless, partial_jvp
 from jaxglm.basics.precision import dot
-from jaxglm.basics.status import Status, settled
 from jaxglm.objective.posing import Problem
 from jaxglm.optimum import implicit
-from jaxglm.optimum.driver import first_status
 from jaxglm.optimum.methods.likelihood import Attached, Method, degrees_of_freedom, following_bounds, predictor_at
-from jaxglm.optimum.solution import Found, Solution
+from jaxglm.optimum.solution import Solution
 from jaxglm.optimum.unknowns.profile import number_sums
-from jaxglm.optimum.unknowns.search import Search, State, Trial, criterion
-from jaxglm.optimum.unknowns.steps import factorise
+from jaxglm.optimum.unknowns.search import criterion, search
 from jaxglm.solvers import Solver
 
 
 class EstimatedMethod(Method):
     def search(self, problem: Problem, solver: Solver, start: Array | None) -> Solution:
-        search, state = Search.run(problem, solver, start, self.effort.thorough)
-        point, solution, objective = state.point, state.solution, search.problem.objective
-        # The last step is taken too. It only corrects the last digits, so it needs no round of its own.
-        polishes = (
-            (state.status == Status.CONVERGED) & settled(solution.status) & (point.step.decrement <= search.small)
-        )
-        pace = xp.where(polishes & (xp.abs(point.step.step) < 0.01), 1, xp.zeros_like(point.values))
-        values, theta = search.place(point, Trial(pace, pace < 0, pace + xp.nan, polishes))
-        theta = xp.where(polishes, theta, solution.theta)
-        solution = solution._replace(theta=theta, eta=solution.eta + objective.product(theta - solution.theta))
-        found = _verdict(search, state, xp.where(polishes, values, point.values))
-        status = first_status(
-            (state.status != Status.CONVERGED, state.status),
-            (found.diverging.any() & settled(solution.status), Status.SEPARATED),
-            otherwise=solution.status,
-        )
-        solution = solution._replace(status=status, found=found)
-        if objective.family.orthogonal:
-            return solution
-        drift = xp.where(found.diverging.any(), state.drift, 0)
-        moved = objective.scaling.to_params(objective.family.decode(drift)) != 0
-        open_ = solution.limit_probes + probes.mix(drift.reshape(-1, 1), objective.scaling)
-        return solution._replace(diverging=solution.diverging | moved, limit_probes=open_)
+        return search(problem, solver, start, self.effort.thorough)
 
     def attach(self, problem: Problem, solution: Solution) -> Attached:
         found, unknowns = solution.found, problem.unknowns
-        assert found is not None and unknowns is not None
+        assert found is not None
         shifted = problem._replace(objective=following_bounds(problem.objective, solution.theta)[0])
         values = hold_unless(problem.valid, _optimum(shifted, solution.theta, solution.root, found.free, found.values))
         problem = problem.at(values)
@@ -77,25 +51,6 @@ class EstimatedMethod(Method):
         # The intercept has been counted for a number that it stands in for.
         free = free + (~found.aliased).sum(dtype=root.dtype) - objective.family.replaces_intercept
         return attached._replace(information_root=root, rank=degrees_of_freedom(free, objective.penalty, root[:size]))
-
-
-def _verdict(search: Search, state: State, values: Array) -> Found:
-    local, box, count = state.point.local, search.box, search.n_numbers
-    toward = xp.isfinite(box.ahead(state.running))
-    at_bound = ((values <= box.low) | (values >= box.high) | ((state.running != 0) & toward)) & ~search.held
-    diverging = (state.running != 0) & ~toward
-    free = ~(at_bound | diverging | search.held)
-    # Along a curved valley, what is left of the gradient leaves as much curvature.
-    noise = search.noise + 10 * xp.sqrt(xp.minimum(state.point.step.decrement, search.small)) * (
-        not search.problem.objective.family.transparent
-    )
-    _, pivots, kept = factorise(local.hessian, free, noise * local.sizes)
-    free, aliased = kept & (pivots > 0), free & ~kept & (state.status == Status.CONVERGED)
-    root = xp.zeros((0, 0), values)
-    if count:
-        vectors, pivots, kept = factorise(local.information, free[:count], 0 * local.sizes[:count])
-        root = xp.where(kept & (pivots > 0), vectors * xp.rsqrt(pivots), 0)
-    return Found(values, free, aliased[:count], at_bound[:count], diverging[:count], local.follow[:, :count], root)
 
 
 @custom_jvp

@@ -71,7 +71,6 @@ class Local(NamedTuple):
 def profile(problem: Problem, values: Array, theta: Array, eta: Array, root: Array) -> Local:
     """For a problem at these values, whose optimum has this θ, η and inverse root of its Hessian."""
     objective, unknowns = problem.objective, problem.unknowns
-    assert unknowns is not None
     count = unknowns.n_numbers
     if count:
         value, size, gradient, own, coupling = number_sums(objective, unknowns.places, count, eta)

@@ -25,6 +25,9 @@ from jaxglm.optimum.unknowns.profile import Local
 #: A strength stays within this factor of the one at which its penalty curves as much as the data do.
 FARTHEST = 1e13
 
+#: It starts within e to this power of that one.
+FARTHEST_START = 8
+
 #: A penalty that couples columns cancels in what it leaves alone, so it may only take this share of the digits.
 LOST_SHARE = 0.58
 
@@ -34,7 +37,6 @@ DISPERSION_STEPS = 8
 def strength_limits(problem: Problem) -> Array:
     """The unknowns' limits, with a start for each strength, and bounds within which the arithmetic holds."""
     objective, unknowns = problem.objective, problem.unknowns
-    assert unknowns is not None
     curvatures = objective.design.squares(objective.rows.weights) * at_baseline(objective)[0].curvature
     limits = [*unknowns.limits[: unknowns.n_numbers]]
     for part, (start, low, high) in zip(unknowns.parts, unknowns.limits[unknowns.n_numbers :]):
@@ -43,14 +45,15 @@ def strength_limits(problem: Problem) -> Array:
         even = xp.where((even > 0) & (even < xp.inf), even, 1)
         most = xp.where((part != xp.diag(own)).any(), epsilon(own) ** -LOST_SHARE, FARTHEST)
         ends = [xp.clip(xp.log(even) + xp.log(factor), low, high) for factor in (1 / FARTHEST, most)]
-        limits.append(xp.stack([xp.clip(xp.where(xp.isnan(start), xp.log(even), start), *ends), *ends]))
+        # Far out the criterion is too flat to show the way back.
+        start = xp.log(even) + xp.clip(xp.nan_to_num(start - xp.log(even)), -FARTHEST_START, FARTHEST_START)
+        limits.append(xp.stack([xp.clip(start, *ends), *ends]))
     return xp.stack(limits).astype(curvatures.dtype)
 
 
 def restricted(problem: Problem, values: Array, eta: Array, root: Array, local: Local, tol: Array) -> Local:
     """The criterion over the number of observations, from the `profile` there. The root is within `tol` of exact."""
     objective, unknowns = problem.objective, problem.unknowns
-    assert unknowns is not None
     count, width, kept = unknowns.n_numbers, objective.shape[1], root.any(0)
     ranks, inverse = unknowns.ranks * width, dot(root, root.T)
     shares = [s * _times_penalty(inverse, part) for s, part in zip(unknowns.strengths(values), unknowns.parts)]

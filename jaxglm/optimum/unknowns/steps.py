@@ -23,10 +23,14 @@ class Box(NamedTuple):
     logarithms: Array
     """Which of the numbers are logarithms already."""
 
-    def nearness(self, x: Array) -> tuple[Array, Array]:
+    def nearness(self, x: Array) -> list[Array]:
         """The reciprocals of the distances to the two bounds. Both are 0 where u is x itself, as it is on a bound."""
         curved = ~self.logarithms & (x > self.low) & (x < self.high)
-        return tuple(xp.where(curved, ratio(1, distance), 0) for distance in (x - self.low, self.high - x))  # type: ignore[return-value]
+        return [xp.where(curved, ratio(1, distance), 0) for distance in (x - self.low, self.high - x)]
+
+    def is_pure(self, x: Array) -> Array:
+        """Whether each u is a logarithm or a logit, and so has no units."""
+        return self.logarithms | (sum(self.nearness(x)) > 0)
 
     def rate(self, x: Array) -> Array:
         """dx/du."""
@@ -41,11 +45,11 @@ class Box(NamedTuple):
 
     def reach(self, x: Array) -> Array:
         """The longest Newton step in u. A longer one could land where the criterion is too flat to show the way."""
-        return xp.where(self.logarithms | (sum(self.nearness(x)) > 0), MAX_STEP, xp.maximum(MAX_STEP, xp.abs(x)))
+        return xp.where(self.is_pure(x), MAX_STEP, xp.maximum(MAX_STEP, xp.abs(x)))
 
     def is_stride(self, x: Array, step: Array) -> Array:
         """Whether each step is as long as those of a number that runs off."""
-        return xp.abs(step) > xp.where(self.logarithms | (sum(self.nearness(x)) > 0), 1, xp.abs(x)) / 100
+        return xp.abs(step) > xp.where(self.is_pure(x), 1, xp.abs(x)) / 100
 
     def ahead(self, step: Array) -> Array:
         """The bound that each number heads for."""
@@ -71,7 +75,7 @@ class Step(NamedTuple):
 
 
 def newton_step(local: Local, x: Array, box: Box, held: Array, negligible: Array, noise: Array) -> Step:
-    """The step with each pivot's absolute value, which goes downhill. `noise` is the share of a curvature that is."""
+    """The step with each pivot's absolute value, which goes downhill. A curvature's rounding is its `noise` share."""
     gradient, rate = local.gradient, box.rate(x)
     free = ~held & ~((x <= box.low) & (gradient >= 0)) & ~((x >= box.high) & (gradient <= 0))
     below, above = box.nearness(x)
@@ -89,3 +93,18 @@ def newton_step(local: Local, x: Array, box: Box, held: Array, negligible: Array
     step = xp.where(free, dot(vectors, xp.where(downwards & (decrement < negligible), escape, amounts)), 0)
     material = step**2 * xp.abs(xp.diagonal(hessian)) > decrement / 100
     return Step(step / xp.maximum((xp.abs(step) / box.reach(x)).max(), 1), decrement, ~downwards.any(), material, free)
+
+
+def secant_correction(correction: Array, before: Local, local: Local, move: Array, near: Array) -> tuple[Array, Local]:
+    """Powell's symmetric update of what is added to an approximate Hessian, and the criterion with that added.
+
+    The correction is in units of the Hessian's diagonal, so that it fades with it. It starts afresh unless the last
+    point is `near`.
+    """
+    scale = xp.sqrt(xp.abs(xp.diagonal(local.hessian)))
+    missed = ratio(local.gradient - before.gradient - dot(before.hessian + local.hessian, move) / 2, scale)
+    missed, move = missed - dot(correction, move * scale), move * scale
+    unit = ratio(move, dot(move, move))
+    correction = correction + missed[:, None] * unit + unit[:, None] * (missed - dot(missed, move) * unit)
+    correction = xp.where(near & (xp.abs(correction).max() < 0.9), correction, 0)
+    return correction, local._replace(hessian=local.hessian + correction * scale * scale[:, None])
