@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from jaxglm.basics.estimate import Estimate
+from jaxglm.basics.placeholder import Estimate
 from jaxglm.basics.status import FitWarning, Status
 from jaxglm.families import (
     Beta,

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy import linalg, optimize, special, stats
@@ -22,6 +23,17 @@ MEANS = {
 
 def with_ones(X):
     return np.c_[np.ones(len(X)), X]
+
+
+def jacobian(function, x, step=1e-4):
+    """By central differences, in a last axis."""
+    return np.stack([(function(x + move) - function(x - move)) / (2 * step) for move in step * np.eye(len(x))], -1)
+
+
+def zero_inflated(eta, y, logit):
+    """A family's function. A saved result names it, so it must keep its place."""
+    count = jax.nn.log_sigmoid(-logit) + y * eta - jax.numpy.exp(eta) - jax.lax.lgamma(y + 1)
+    return -jax.numpy.where(y == 0, jax.numpy.logaddexp(jax.nn.log_sigmoid(logit), count), count)
 
 
 def simulate(name, n=120, p=3, seed=0):

@@ -3,8 +3,9 @@
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FrameType
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +15,9 @@ from jaxglm.basics.status import FitWarning
 MAX_LISTED = 8
 
 
-def listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str], show: Callable[[Any], str] = repr, most: int = MAX_LISTED) -> str:
     names = list(names)
-    more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
-    return ", ".join(map(repr, names[:MAX_LISTED])) + more
+    return ", ".join(map(show, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def first_of(rows: np.ndarray) -> str:

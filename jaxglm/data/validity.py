@@ -14,11 +14,16 @@ from jaxglm.data.arguments import Data
 from jaxglm.data.encoding import Encoding
 from jaxglm.families import Family
 
+ON_WEIGHTS = "Weights must be finite and not negative; 0 leaves a row out."
 LEAVE_OUT = 'Fill it in, remove the row, or give the row weight 0. Fitting with missing="drop" leaves out NaN.'
 
 
 def finite_rows(array: Array) -> Array:
     return xp.isfinite(array) if array.ndim == 1 else xp.isfinite(array).all(tuple(range(1, array.ndim)))
+
+
+def valid_weights(weights: Array) -> Array:
+    return xp.isfinite(weights) & (weights >= 0)
 
 
 def _weighted(data: Data) -> Array:
@@ -39,7 +44,7 @@ def _find_faults(data: Data, family: Family, finite_X: Array) -> dict[str, Array
     """For each kind of fault in arranged data, the rows that have it, (n,)."""
     weighted, present = _weighted(data), present_rows(data)
     weights = {name: getattr(data, name) for name in ("weights", "freq_weights")}
-    faults = {name: ~(xp.isfinite(w) & (w >= 0)) for name, w in weights.items() if w is not None}
+    faults = {name: ~valid_weights(w) for name, w in weights.items() if w is not None}
     if data.y is not None:
         faults["y"] = weighted & ~finite_rows(data.y)
     if data.offset is not None:
@@ -95,5 +100,5 @@ def _describe(kind: str, data: Data, family: Family, encoding: Encoding | None, 
         return f"clusters has no label in {where}. {LEAVE_OUT}"
     value = np.squeeze(getattr(data, kind)[row])
     if kind.endswith("weights"):
-        return f"{kind} is {value} in {where}. Weights must be finite and not negative; 0 leaves a row out."
+        return f"{kind} is {value} in {where}. {ON_WEIGHTS}"
     return f"{kind} is {value} in {where}. {LEAVE_OUT}"

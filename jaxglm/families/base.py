@@ -11,9 +11,9 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import hold_unless, stop_gradient, with_value
 from jaxglm.basics.control import possibly
-from jaxglm.basics.estimate import Estimate
 from jaxglm.basics.kernels import over_rows
 from jaxglm.basics.mode import Mode
+from jaxglm.basics.placeholder import Estimate
 from jaxglm.basics.placement import beside
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.programs import USES, Program
@@ -104,7 +104,7 @@ class Family(Setting):
         """A valid value for one of its estimates, and its `limits`. A start of NaN is left to `guess_numbers`."""
         if (limits := estimate.limits()).shape != (3,):
             raise ValueError(f"The {self.optional} is one number, so {estimate!r} must have no axes.")
-        return np.ones(()), xp.maximum(limits, np.array([self.least, self.least, -np.inf]))
+        return np.ones(()), xp.set_at(limits, 1, xp.maximum(limits[1], self.least))
 
     def guess_numbers(self, y: Array, weights: Array) -> Array:
         """A start for its estimated numbers, (m,), given as for `guess`. It is NaN if the rows can't determine them."""

@@ -5,7 +5,7 @@ import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.estimate import estimable, known_or
+from jaxglm.basics.placeholder import estimable, known_or
 from jaxglm.basics.special import exp_excess, stirling
 from jaxglm.families.linked import WithLink
 from jaxglm.families.saturation import searched_divergence

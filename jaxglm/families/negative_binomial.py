@@ -5,7 +5,7 @@ import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.estimate import estimable, known_or
+from jaxglm.basics.placeholder import estimable, known_or
 from jaxglm.basics.rowwise import weighted_sum, where_rows
 from jaxglm.basics.special import exp_excess, log1p_over, safe_log, scaled_softplus_pair, stirling, stirling_error
 from jaxglm.families.linked import LinkedFamily

@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.estimate import Estimate
 from jaxglm.basics.kernels import over_rows
+from jaxglm.basics.placeholder import Estimate
 from jaxglm.basics.sizes import LONG_KERNEL, SHORT_KERNEL, kernel_rows
 from jaxglm.families.base import Family
 from jaxglm.families.derivatives import differentiate

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.estimate import Estimate, known_or
+from jaxglm.basics.placeholder import Estimate, known_or
 from jaxglm.basics.pytree import number
 from jaxglm.basics.special import log1mexp
 from jaxglm.families.base import Family
@@ -65,16 +65,17 @@ class Ordinal(WithLink):
 
     def loss(self, eta: Array, y: Array) -> Array:
         first, last, k = y <= 0, y >= self.n_classes - 1, xp.nan_to_num(y).astype(np.int32)
-        ends = [self.thresholds[xp.clip(i, 0, self.n_classes - 2)] for i in (k - 1, k)]
-        (below_lower, above_lower), (below_upper, above_upper) = (self.link.logs(end - eta) for end in ends)
+        lower, upper = (self.thresholds[xp.clip(i, 0, self.n_classes - 2)] for i in (k - 1, k))
         if self.link.name == "logit":
             # The probability is a product, whose last factor is free of η.
-            tail, gap = xp.where(first, 0, above_lower) + xp.where(last, 0, below_upper), ends[0] - ends[1]
+            tails = self.link.log_complement(lower - eta), self.link.log_mean(upper - eta)
+            tail, gap = xp.where(first, 0, tails[0]) + xp.where(last, 0, tails[1]), lower - upper
         else:
             # It is a difference of two tails, which is taken on the side where they are small.
-            high = last | (~first & (ends[0] > eta))
-            tail = xp.where(high, above_lower, below_upper)
-            gap = xp.where(high, above_upper - above_lower, below_lower - below_upper)
+            high = last | (~first & (lower > eta))
+            above = [self.link.log_complement(xp.where(high, end - eta, 0)) for end in (lower, upper)]
+            below = [self.link.log_mean(xp.where(high, 0, end - eta)) for end in (lower, upper)]
+            tail, gap = xp.where(high, above[0], below[1]), xp.where(high, above[1] - above[0], below[0] - below[1])
         return -tail - xp.where(first | last, 0, log1mexp(xp.where(first | last, -1, gap)))
 
     divergence = full_loss = loss

@@ -11,8 +11,8 @@ import numpy as np
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.control import map_first, scan
-from jaxglm.basics.estimate import Estimate
 from jaxglm.basics.kernels import over_rows
+from jaxglm.basics.placeholder import Estimate
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.pytree import Function
 from jaxglm.basics.reading import as_array

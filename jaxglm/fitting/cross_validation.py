@@ -22,7 +22,7 @@ from jaxglm.families import Family
 from jaxglm.fitting.folds import split
 from jaxglm.fitting.formulas import read_model
 from jaxglm.fitting.path import DEFAULT_PENALTY, Path
-from jaxglm.fitting.request import read_call
+from jaxglm.fitting.request import Options, read_call
 from jaxglm.inference.determined import apply_to_rows
 from jaxglm.penalties import Penalty
 from jaxglm.results import messages
@@ -98,17 +98,15 @@ def fit_cv(
     Warns:
         FitWarning: If the best strength is the first or last that was tried, or a fit did not converge.
     """
-    rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
+    options = Options.among(locals())
     check_indexes(X=y if isinstance(X, str) else X, folds=folds)
-    X, y, intercept = read_model(X, y, intercept, rows, {"folds": folds} if isinstance(folds, str) else {})
+    X, y, options = read_model(X, y, options, {"folds": folds} if isinstance(folds, str) else {})
     if isinstance(folds, str):
         if not is_table(X):
             raise ValueError(f"folds={folds!r} would name a column, but X is not a table. Pass the labels.")
         folds = np.ma.masked_less(X.table.groups(folds)[1], 0)
-    options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
-    options |= {"bounds": bounds, "monotone": monotone}
-    check_indexes(X=X, y=y, folds=folds, **rows)
-    path = Path.read(*read_call(X, y, family, penalty, solver, start, **options, **rows), alphas)
+    check_indexes(X=X, y=y, folds=folds, **options.rows)
+    path = Path.read(*read_call(X, y, family, options), alphas)
     request, spec, _, mode = path.call
     if mode.traced:
         raise ValueError("fit_cv runs eagerly. Under a transformation, call fit_path with each fold's weights.")

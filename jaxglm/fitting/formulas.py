@@ -7,7 +7,8 @@ from typing import Any
 from jaxglm.basics.wording import callers_frame
 from jaxglm.data.arguments import is_table
 from jaxglm.families import Family
-from jaxglm.fitting.single import fit
+from jaxglm.fitting.request import Options
+from jaxglm.fitting.single import fit_with
 from jaxglm.penalties import Penalty
 from jaxglm.results.result import FitResult
 from jaxglm.solvers import Solver
@@ -48,20 +49,9 @@ def fit_formula(
         >>> result.names, result.predict({"area": ["urban"]}).round(6)
         (('Intercept', 'area[T.urban]'), array([6.]))
     """
-    rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
-    options = {
-        "penalty": penalty,
-        "bounds": bounds,
-        "monotone": monotone,
-        "solver": solver,
-        "start": start,
-        "cov": cov,
-        "reference": reference,
-        "missing": missing,
-        "progress": progress,
-    }
-    model = _read_formula(formula, data, rows)
-    return fit(model, model.response, family, intercept=model.intercept, **rows, **options)
+    options = Options.among(locals())
+    model = _read_formula(formula, data, options.rows)
+    return fit_with(model, model.response, family, options._replace(intercept=model.intercept), progress)
 
 
 def _read_formula(formula: str, data: Any, arguments: dict[str, Any]) -> Any:
@@ -71,18 +61,18 @@ def _read_formula(formula: str, data: Any, arguments: dict[str, Any]) -> Any:
     return Formula(formula, data, named_columns(arguments), ChainMap(caller.f_locals, caller.f_globals))
 
 
-def read_model(X: Any, y: Any, intercept: bool, rows: dict[str, Any], taken: dict[str, str]) -> tuple[Any, Any, bool]:
-    """X, y and the intercept, where a formula and its table may stand for the first two.
+def read_model(X: Any, y: Any, options: Options, taken: dict[str, str]) -> tuple[Any, Any, Options]:
+    """X, y and the options, where a formula and its table may stand for the first two, and then decide the intercept.
 
     `taken` are the columns that arguments other than the row-wise ones name. With any, a table becomes a `Model` too.
     """
     if isinstance(X, str):
-        model = _read_formula(X, y, rows | taken)
-        if model.intercept and not intercept:
+        model = _read_formula(X, y, options.rows | taken)
+        if model.intercept and not options.intercept:
             raise ValueError(f"intercept is False, but {X!r} has one. To remove it, begin the right side with 0 +.")
-        return model, model.response, model.intercept
+        return model, model.response, options._replace(intercept=model.intercept)
     if taken and is_table(X):
         from jaxglm.data.tables import as_model
 
-        X = as_model(X, rows | taken | {"y": y}, intercept)
-    return X, y, intercept
+        X = as_model(X, options.rows | taken | {"y": y}, options.intercept)
+    return X, y, options

@@ -17,7 +17,7 @@ from jaxglm.basics.wording import first_of, warn
 from jaxglm.families import NegativeBinomial
 from jaxglm.fitting.batch_axes import Batch, merge
 from jaxglm.fitting.in_turn import InTurn, Kept, through_program
-from jaxglm.fitting.request import Request, read_call
+from jaxglm.fitting.request import Options, Request, read_call
 from jaxglm.inference.estimates import Spec
 from jaxglm.inference.shrinkage import shrink
 from jaxglm.objective.posing import pose
@@ -81,10 +81,8 @@ def estimate_overdispersion(
         raise ValueError("X must be an array or a table, in which text columns are factors, and not a formula.")
     if np.ndim(Y) != 2:
         raise ValueError(f"Y must have a row for each gene and a column for each sample, not the shape {np.shape(Y)}.")
-    rows = {"weights": weights, "freq_weights": None, "offset": offset, "clusters": None}
-    options: dict[str, Any] = dict.fromkeys(("reference", "bounds", "monotone")) | {"cov": "auto", "missing": "raise"}
     family = NegativeBinomial(np.full(np.shape(Y)[0], PILOT))
-    request, spec, _ = read_call(X, Y, family, None, None, None, intercept=intercept, **options, **rows)
+    request, spec, _ = read_call(X, Y, family, Options(weights, offset=offset, intercept=intercept))
     batch, mode = Batch.of(request, spec)
     if mode.traced:
         raise ValueError("estimate_overdispersion runs eagerly. Call it outside jit, and pass its estimates in.")

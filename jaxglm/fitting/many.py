@@ -20,7 +20,7 @@ from jaxglm.fitting.batch_axes import Batch, cast_own, merge
 from jaxglm.fitting.formulas import read_model
 from jaxglm.fitting.groups import Groups
 from jaxglm.fitting.in_turn import InTurn, Kept
-from jaxglm.fitting.request import read_call
+from jaxglm.fitting.request import Options, read_call
 from jaxglm.fitting.single import fit_one
 from jaxglm.inference.estimates import Spec
 from jaxglm.optimum.effort import Effort
@@ -77,15 +77,13 @@ def fit_many(
         array([[2., 6.],
                [2., 8.]])
     """
-    rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
-    options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
-    options |= {"bounds": bounds, "monotone": monotone}
+    options = Options.among(locals())
     check_indexes(X=y if isinstance(X, str) else X, by=by)
     taken = {f"by {name}": name for name in grouping_columns(by)}
-    X, y, options["intercept"] = read_model(X, y, intercept, rows, taken)
+    X, y, options = read_model(X, y, options, taken)
     grouping = None if by is None else Grouping.read(by, X.table if taken and is_table(X) else None, missing == "drop")
     labels = index_of(y) if grouping is None else grouping.labels
-    request, spec, encoding = read_call(X, y, family, penalty, solver, start, labels=labels, **options, **rows)
+    request, spec, encoding = read_call(X, y, family, options, labels=labels)
     batch, mode = Batch.of(request, spec, None if grouping is None else len(grouping.labels))
     if (
         batch.size == 2

@@ -22,7 +22,7 @@ from jaxglm.data.encoding import Encoding
 from jaxglm.families import Family
 from jaxglm.fitting.call import Call, prepare
 from jaxglm.fitting.formulas import read_model
-from jaxglm.fitting.request import Request, read_call
+from jaxglm.fitting.request import Options, Request, read_call
 from jaxglm.fitting.statistics import build_result, null_deviance
 from jaxglm.inference.estimates import Spec
 from jaxglm.objective.passes import at_baseline
@@ -77,11 +77,8 @@ def fit_path(
         >>> path.coef.round(6).ravel()
         array([0., 1.])
     """
-    rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
-    X, y, intercept = read_model(X, y, intercept, rows, {})
-    options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
-    options |= {"bounds": bounds, "monotone": monotone}
-    path = Path.read(*read_call(X, y, family, penalty, solver, start, **options, **rows), alphas)
+    X, y, options = read_model(X, y, Options.among(locals()), {})
+    path = Path.read(*read_call(X, y, family, options), alphas)
     if path.call.mode.traced:
         return path.follow()
     with showing(Progress(path.count, "fit", progress)):

@@ -30,6 +30,34 @@ from jaxglm.solvers import Newton, Solver
 DEFAULT_SOLVER = Newton()
 
 
+class Options(NamedTuple):
+    """The keywords that the ways to fit share, as the user gave them."""
+
+    weights: Any = None
+    freq_weights: Any = None
+    offset: Any = None
+    intercept: bool = True
+    penalty: Any = None
+    bounds: Any = None
+    monotone: Any = None
+    solver: Solver | None = None
+    start: Any = None
+    cov: str | None = "auto"
+    clusters: Any = None
+    reference: Any = None
+    missing: str = "raise"
+
+    @classmethod
+    def among(cls, arguments: dict[str, Any]) -> "Options":
+        """From all the arguments of a public function, which spells them out for its users."""
+        return cls(**{name: arguments[name] for name in cls._fields if name in arguments})
+
+    @property
+    def rows(self) -> dict[str, Any]:
+        """Those that have a value for each row."""
+        return {name: getattr(self, name) for name in ("weights", "freq_weights", "offset", "clusters")}
+
+
 class Request(NamedTuple):
     data: Data
     family: Family
@@ -73,7 +101,7 @@ class Request(NamedTuple):
         flags = drop_missing, isinstance(self.data.clusters, Crossed), bool(two_starts), self.constraints is not None
         places, reml = () if self.unknowns is None else self.unknowns.places, self.given_penalty is not None
         level = self.family.replaces_intercept and bool(places)
-        return Spec(bool(intercept), cov, given, penalty, places, *flags, reml, level)
+        return Spec(intercept, cov, given, penalty, places, *flags, reml, level)
 
     def posed(self, spec: Spec) -> Problem:
         """The problem of an arranged request."""
@@ -151,59 +179,52 @@ class Request(NamedTuple):
 
 
 def read_call(
-    X: Any,
-    y: Any,
-    family: Family,
-    penalty: Any,
-    solver: Solver | None,
-    start: Any,
-    *,
-    intercept: bool,
-    cov: str | None,
-    reference: Any,
-    missing: str,
-    bounds: Any,
-    monotone: Any,
-    candidates: Any = None,
-    labels: Any = None,
-    **rows: Any,
+    X: Any, y: Any, family: Family, options: Options, candidates: Any = None, labels: Any = None
 ) -> tuple[Request, Spec, Encoding | None]:
     """`fit`'s arguments. The encoding is kept apart, so that tables with other names share a compiled program.
 
     `candidates` (B, n) are one more column for each model of a batch, and `labels` are those of its models.
     """
-    penalty, solver = read_penalty(penalty), DEFAULT_SOLVER if solver is None else solver
+    penalty, solver = read_penalty(options.penalty), DEFAULT_SOLVER if options.solver is None else options.solver
     for name, value, kind, example in ("family", family, Family, "Poisson()"), ("solver", solver, Solver, "Newton()"):
         if not isinstance(value, kind):
             raise TypeError(f"{name} must be an object such as jaxglm.{example}, not {value!r}.")
     if y is None:
         raise ValueError("y must hold a response for each row of X, not None.")
-    check_choice("missing", missing, ("raise", "drop"))
-    rows, encoding = {"y": y} | rows | {"clusters": split_clusters(rows["clusters"])}, None
+    check_choice("missing", options.missing, ("raise", "drop"))
+    rows = {"y": y} | options.rows | {"clusters": split_clusters(options.clusters)}
     family, penalty, solver = match_models((family, penalty, solver), labels, **rows)
+    data, encoding = _read_data(X, rows, family, penalty, options)
+    if candidates is not None:
+        data, encoding = data.beside(candidates), encoding and encoding.with_column("extra")
+
+    family, places, limits = split_estimates(family)
+    given_penalty = penalty if penalty is not None and penalty.estimates_strength else None
+    unknowns = Unknowns(places, limits) if places or given_penalty is not None else None
+
+    intercept, start, constraints = bool(options.intercept) and not family.replaces_intercept, options.start, None
+    constrained = any(x is not None and (not isinstance(x, Mapping) or x) for x in (options.bounds, options.monotone))
+    if constrained or keys_of(start) is not None or (penalty is not None and penalty.needs_terms):
+        terms, axis = terms_of(encoding, data.X.n_columns), -1 - len(family.eta_shape or ())
+        start = by_name(start, ("Intercept",) * intercept + tuple(terms.names), "start", axis=axis)
+        penalty = penalty and penalty.by_position(terms)
+        constraints = Constraints(options.bounds, options.monotone, terms) if constrained and terms.names else None
+    settings = family, penalty, solver, as_array(start, "start"), constraints, None, unknowns, given_penalty
+    request = Request(data, *beside(data, settings))
+    return request, request.spec(intercept, options.cov, options.missing == "drop"), encoding
+
+
+def _read_data(
+    X: Any, rows: dict[str, Any], family: Family, penalty: Penalty | None, options: Options
+) -> tuple[Data, Encoding | None]:
+    encoding = None
     if is_table(X):
         from jaxglm.data.tables import learn
 
-        spanned = intercept or family.replaces_intercept
-        X, rows, encoding = learn(X, rows, family, penalty, spanned, reference, missing == "drop")
-    elif reference:
+        spanned, drop = options.intercept or family.replaces_intercept, options.missing == "drop"
+        X, rows, encoding = learn(X, rows, family, penalty, spanned, options.reference, drop)
+    elif options.reference:
         raise ValueError("reference= names the levels of a table's columns, but X is not a table.")
     else:
-        rows["y"] = read_response(y, family)
-    intercept, (family, places, limits) = intercept and not family.replaces_intercept, split_estimates(family)
-    given_penalty = penalty if penalty is not None and penalty.estimates_strength else None
-    unknowns = Unknowns(places, limits) if places or given_penalty is not None else None
-    eta_shape = family.eta_shape or ()
-    data = Data.read(X, class_names(encoding, eta_shape), **rows)
-    if candidates is not None:
-        data, encoding = data.beside(candidates), encoding and encoding.with_column("extra")
-    constraints = None
-    constrained = any(x is not None and (not isinstance(x, Mapping) or x) for x in (bounds, monotone))
-    if constrained or keys_of(start) is not None or (penalty is not None and penalty.needs_terms):
-        terms = terms_of(encoding, data.X.n_columns)
-        start = by_name(start, ("Intercept",) * bool(intercept) + tuple(terms.names), "start", axis=-1 - len(eta_shape))
-        penalty = penalty and penalty.by_position(terms)
-        constraints = Constraints(bounds, monotone, terms) if constrained and terms.names else None
-    settings = family, penalty, solver, as_array(start, "start"), constraints, None, unknowns, given_penalty
-    request = Request(data, *beside(data, settings))
-    return request, request.spec(intercept, cov, missing == "drop"), encoding
+        rows = rows | {"y": read_response(rows["y"], family)}
+    return Data.read(X, class_names(encoding, family.eta_shape or ()), **rows), encoding

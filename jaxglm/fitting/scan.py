@@ -14,7 +14,7 @@ from jaxglm.fitting.batch_axes import Batch, merge
 from jaxglm.fitting.formulas import read_model
 from jaxglm.fitting.in_turn import Kept, fit_alone
 from jaxglm.fitting.many import fit_batch
-from jaxglm.fitting.request import read_call
+from jaxglm.fitting.request import Options, read_call
 from jaxglm.inference.estimates import Spec
 from jaxglm.penalties import Penalty
 from jaxglm.results.result import FitResult
@@ -62,14 +62,10 @@ def fit_scan(
         array([[2., 4.],
                [3., 2.]])
     """
-    rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
-    table = y if isinstance(X, str) else X
-    X, y, intercept = read_model(X, y, intercept, rows, {})
-    options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
-    options |= {"bounds": bounds, "monotone": monotone}
+    options, table = Options.among(locals()), y if isinstance(X, str) else X
+    X, y, options = read_model(X, y, options, {})
     extra, labels = read_candidates(extra, X=table, y=y)
-    options |= {"candidates": (extra[:, None] if extra.ndim == 1 else extra).T, "labels": labels}
-    request, spec, encoding = read_call(X, y, family, penalty, solver, start, **options, **rows)
+    request, spec, encoding = read_call(X, y, family, options, (extra[:, None] if extra.ndim == 1 else extra).T, labels)
     batch, mode = Batch.of(request, spec)
     if start is None and len(batch.own) == 1 and not (mode.traced or batch.sharded):
         batch = _from_null_model(batch, spec)

@@ -12,7 +12,7 @@ from jaxglm.basics.sizes import footprint
 from jaxglm.basics.wording import warn
 from jaxglm.families import Family
 from jaxglm.fitting.call import Call, prepare
-from jaxglm.fitting.request import Request, read_call
+from jaxglm.fitting.request import Options, Request, read_call
 from jaxglm.fitting.statistics import build_result
 from jaxglm.inference.estimates import Spec
 from jaxglm.optimum.effort import Effort
@@ -85,10 +85,11 @@ def fit(
         >>> result.predict([0, 1]).round(6)
         array([2., 6.])
     """
-    rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "clusters": clusters}
-    options: dict[str, Any] = {"intercept": intercept, "cov": cov, "reference": reference, "missing": missing}
-    options |= {"bounds": bounds, "monotone": monotone}
-    request, spec, encoding = read_call(X, y, family, penalty, solver, start, **options, **rows)
+    return fit_with(X, y, family, Options.among(locals()), progress)
+
+
+def fit_with(X: Any, y: Any, family: Family, options: Options, progress: bool | None) -> FitResult:
+    request, spec, encoding = read_call(X, y, family, options)
     request, mode = request.bound(spec, request.data.y.shape[1:])
     with showing(Passes(request.data.X.n_rows, "row", progress and not mode.compiled)):
         result = Call(request.cast(mode), spec, encoding, mode).run(fit_one)

@@ -13,7 +13,7 @@ from jaxglm.basics.precision import in_double
 from jaxglm.basics.rowwise import row_sums, where_rows
 from jaxglm.basics.status import Status, arrived
 from jaxglm.fitting.errors import errors_of
-from jaxglm.fitting.numbers import FIELDS, with_family_numbers
+from jaxglm.fitting.family_fields import FIELDS, with_family_numbers
 from jaxglm.fitting.request import Request
 from jaxglm.inference.estimates import Spec
 from jaxglm.objective.checksums import checksum
@@ -76,8 +76,8 @@ def build_result(
     def shaped(array: Array) -> Array:
         return array.reshape(len(array), *family.eta_shape)
 
-    def unless_invalid(value: Array) -> Array:
-        return xp.where(valid, value, xp.nan)
+    def unless_failed(value: Array) -> Array:
+        return xp.where(healthy, value, xp.nan)
 
     final = whole.family.decode(theta + solution.escape)
     aliased, at_bound = (xp.broadcast_to(marks[:, None] & valid, final.shape) for marks in (solution.aliased, held))
@@ -107,14 +107,14 @@ def build_result(
         aliased=shaped(aliased),
         at_bound=shaped(at_bound),
         diverging=shaped(solution.diverging),
-        deviance=unless_invalid(deviance),
-        null_deviance=unless_invalid(null),
-        log_likelihood=unless_invalid(log_likelihood),
-        aic=unless_invalid(2 * n_parameters - 2 * log_likelihood),
-        bic=unless_invalid(xp.log(xp.where(valid, n_obs, 1)) * n_parameters - 2 * log_likelihood),
-        dispersion=unless_invalid(dispersion),
+        deviance=unless_failed(deviance),
+        null_deviance=unless_failed(null),
+        log_likelihood=unless_failed(log_likelihood),
+        aic=unless_failed(2 * n_parameters - 2 * log_likelihood),
+        bic=unless_failed(xp.log(xp.where(valid, n_obs, 1)) * n_parameters - 2 * log_likelihood),
+        dispersion=unless_failed(dispersion),
         n_obs=n_obs,
-        df_resid=unless_invalid(df_resid),
+        df_resid=unless_failed(df_resid),
         centre=scaling.centre,
         centred_params=xp.where(healthy, final * scaling.scale[:, None], 0),
         span_probes=xp.where(healthy, solution.span_probes * scaling.scale[:, None], 0),
@@ -127,7 +127,7 @@ def build_result(
     )
     if spec.reml:
         assert request.given_penalty is not None and strengths is not None
-        result = result._replace(tuned_penalty=request.given_penalty.with_strengths(iter(unless_invalid(strengths))))
+        result = result._replace(tuned_penalty=request.given_penalty.with_strengths(iter(unless_failed(strengths))))
     if found is None or not spec.estimated:
         return result
     assert request.unknowns is not None

@@ -10,6 +10,7 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.precision import dot
 from jaxglm.data.arguments import is_table
+from jaxglm.data.validity import ON_WEIGHTS, valid_weights
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import check_columns, per_model
 from jaxglm.inference.predicting import read_rows, require_given
@@ -107,8 +108,8 @@ def _row_weights(arrays: Iterable[Any], counted: np.ndarray) -> np.ndarray:
         if array.shape[-1:] not in ((), counted.shape):
             raise ValueError(f"The weights have shape {array.shape}, but the table has {len(counted)} rows.")
         weights = weights * array
-    if not ((weights := weights[..., counted]) >= 0).all() or np.isinf(weights).any():
-        raise ValueError("Weights must be finite and not negative; 0 leaves a row out.")
+    if not valid_weights(weights := weights[..., counted]).all():
+        raise ValueError(ON_WEIGHTS)
     return weights
 
 

@@ -261,5 +261,6 @@ def at_baseline(objective: Objective) -> tuple[Units, Array]:
     slopes, sums = map_and_sum(of_rows, objective.rows, objective.baseline.size**2)
     curvature, squared, sensitivity, offset = (total / objective.shape[1] for total in sums)
     curvature = xp.where(curvature > 0, curvature, xp.where(squared > 0, xp.sqrt(squared), 1))
-    resolution = sensitivity / curvature
+    # Levels of η in the family are rounded as an offset is.
+    resolution, offset = sensitivity / curvature, offset + 1 if objective.family.replaces_intercept else offset
     return Units(curvature, squared / curvature, xp.where(resolution < xp.inf, resolution, 0) + offset), slopes

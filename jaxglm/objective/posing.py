@@ -8,10 +8,10 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import ratio, stop_gradient
 from jaxglm.basics.control import possibly, select
-from jaxglm.basics.estimate import is_inside
+from jaxglm.basics.placeholder import is_inside
 from jaxglm.basics.rowwise import everywhere, opaque, where_rows
 from jaxglm.data.arguments import Data
-from jaxglm.data.validity import faultless, finite_rows, holds, present_rows
+from jaxglm.data.validity import faultless, finite_rows, holds, present_rows, valid_weights
 from jaxglm.families import Family
 from jaxglm.families.numbers import numbers_of, with_numbers
 from jaxglm.objective.passes import Objective, Rows
@@ -122,8 +122,7 @@ def _weights(data: Data, exposed: Array) -> tuple[Array, Array, Array]:
     """The prior weights, the counts, and each row's share of the total weight."""
     ones = everywhere(len(exposed), 1, data.y)
     weights, counts = (
-        ones if w is None else where_rows(exposed & xp.isfinite(w) & (w >= 0), w, 0)
-        for w in (data.weights, data.freq_weights)
+        ones if w is None else where_rows(exposed & valid_weights(w), w, 0) for w in (data.weights, data.freq_weights)
     )
     weights = where_rows(exposed, weights, 0)
     # Dividing by the largest first keeps huge and tiny weights from overflowing.

@@ -10,8 +10,8 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import safe_sqrt
 from jaxglm.basics.control import room
-from jaxglm.basics.estimate import Estimate, estimable, known_or
 from jaxglm.basics.naming import keys_of, places
+from jaxglm.basics.placeholder import Estimate, estimable, known_or
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.pytree import Setting, number, unlabelled
 from jaxglm.basics.terms import Term, Terms

@@ -5,8 +5,8 @@ import numpy as np
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.estimate import known_or
 from jaxglm.basics.naming import keys_of, places
+from jaxglm.basics.placeholder import known_or
 from jaxglm.basics.precision import dot
 from jaxglm.basics.pytree import number
 from jaxglm.basics.terms import Term, Terms

@@ -49,6 +49,8 @@ def _unseparate(spec: Spec, family: Family, constant: bool) -> str:
         return (
             "Every row has the same outcome, so check y." + " penalty=Firth() is finite even so." * family.suits_firth
         )
+    if spec.reml:
+        return "For finite estimates let the penalty reach the columns that diverge, and give its Estimate a low bound."
     if spec.estimated and not family.transparent:
         return "For finite estimates give each Estimate bounds, and for the coefficients use penalty=Ridge()."
     if spec.shrunk:

@@ -28,8 +28,11 @@ FRACTIONAL = (
 
 def _named(result: Estimates, mask: Any) -> str:
     marked: Any = np.asarray(mask).reshape(-1, len(result.names), int(np.prod(result.family.eta_shape))).any((0, 2))
-    names = [name for name, flag in zip(result.names, marked) if flag]
-    return ", ".join(names[:MAX_NAMED]) + (f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else "")
+    return _some_of(result.names, marked)
+
+
+def _some_of(names: tuple[str, ...], marked: Any) -> str:
+    return listed((name for name, flag in zip(names, marked) if flag), str, MAX_NAMED)
 
 
 def tally(statuses: Any) -> dict[Status, int]:
@@ -90,8 +93,8 @@ def describe(result: Estimates) -> str:
         )
     if result.joint:
         for name, sentence in advice.FOR_NUMBERS.items():
-            if marked := [x for x, flag in zip(result.family_names, getattr(result, f"family_{name}")) if flag]:
-                lines.append(sentence.format(", ".join(marked)))
+            if marked := _some_of(result.family_names, getattr(result, f"family_{name}")):
+                lines.append(sentence.format(marked))
     if result.fractional:
         lines.append(FRACTIONAL)
     return " ".join(filter(None, lines))

@@ -144,7 +144,7 @@ def _parameters(result: Estimates) -> tuple[Any, ...]:
 def _strengths(result: Estimates) -> list[str]:
     """A line on those that REML chose, which in a batch are medians."""
     own = result.penalty if isinstance(result.penalty, dict) else {"all terms": result.penalty}
-    listing = ", ".join(f"{key} {np.median(part.alpha):.5g}" for key, part in own.items() if hasattr(part, "alpha"))
+    listing = ", ".join(f"{np.median(part.alpha):.5g} for {key}" for key, part in own.items() if hasattr(part, "alpha"))
     return [f"{'Median strengths' if result.batch_shape else 'Strengths'}: {listing}"] if result.spec.reml else []
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, HostOnly, on_host
-from jaxglm.basics.kernels import on_cpu
+from jaxglm.basics.platforms import on_cpu
 from jaxglm.basics.pytree import Function
 
 #: On the host the parameters have a multiple of this many rows.

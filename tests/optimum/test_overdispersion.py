@@ -40,6 +40,15 @@ def test_the_estimate_can_be_differentiated(x64):
     assert_allclose(both(0.1)[1], (both(0.101)[0] - both(0.099)[0]) / 0.002, rtol=1e-3)
 
 
+def test_its_error_is_that_of_the_likelihood_s_curvature():
+    X, y = simulate("NegativeBinomial")
+    result = jaxglm.fit(X, y, jaxglm.NegativeBinomial())
+    a = result.family.overdispersion + np.array([[-1e-4], [0], [1e-4]])
+    curvature = np.diff(stats.nbinom.logpmf(y, 1 / a, 1 / (1 + a * result.predict(X))).sum(1), 2) / 1e-8
+    assert_allclose(result.family_se, (-curvature) ** -0.5, rtol=1e-4)
+    assert result.df_resid == len(y) - 4
+
+
 def best_on_a_grid(y, groups):
     means = np.array([y[groups == group].mean() for group in groups])
     grid = np.geomspace(1e-9, 100, 2_000)[:, None]

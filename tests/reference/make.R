@@ -1,4 +1,4 @@
-# Writes r.json, the answers of R's glm, sandwich and MASS on simulated data. Run it in this folder: Rscript make.R
+# Writes r.json, the answers of R's glm, sandwich, MASS and mgcv on simulated data. Run it in this folder: Rscript make.R
 library(sandwich)
 set.seed(1)
 n <- 60
@@ -93,6 +93,35 @@ term_tests <- list(
   probit = by_terms(I(s > 3) ~ 0 + x + z, binomial("probit"))
 )
 
+# A random intercept and a penalised factor, whose strengths REML chooses. Each is over the total weight, as alpha is.
+set.seed(2)
+panel <- data.frame(x = round(rnorm(240), 3), subject = rep(1:30, 8), band = sample(rep(1:12, 20)), w = sample(1:3, 240, TRUE))
+level <- 0.3 * panel$x + rnorm(30, 0, 0.6)[panel$subject] + sin(panel$band / 2)
+chance <- plogis(level)
+panel <- cbind(panel,
+  real = round(level + rnorm(240), 3), count = rnbinom(240, 3, mu = exp(level + 1)), event = rbinom(240, 1, chance),
+  amount = round(rgamma(240, 3, 3 / exp(level)), 3), total = round(mgcv::rTweedie(exp(level), 1.5, 1.5), 3),
+  share = round(0.001 + 0.998 * rbeta(240, 6 * chance, 6 * (1 - chance)), 4), rating = findInterval(level + rlogis(240), c(-1, 0, 1.5))
+)
+G <- model.matrix(~ factor(subject) - 1, panel)
+B <- model.matrix(~ factor(band), panel)[, -1]
+smooth <- function(y, family, w = rep(1, 240), x = panel$x) {
+  strengths <- list(G = list(diag(30)), B = list(crossprod(diff(diag(12), differences = 2))[-1, -1]))
+  fit <- mgcv::gam(y ~ x + G + B, family, weights = w, paraPen = strengths, method = "REML",
+    control = mgcv::gam.control(epsilon = 1e-11, newton = list(conv.tol = 1e-8), scale.est = "pearson"))
+  list(alphas = unname(fit$sp) / sum(w), coef = coef(fit)[[2]], se = sqrt(fit$Vp[2, 2]), edf = sum(fit$edf), deviance = fit$deviance)
+}
+library(mgcv)
+reml <- with(panel, list(
+  gaussian = smooth(real, gaussian(), w), probit = smooth(event, binomial("probit")), poisson = smooth(count, poisson()),
+  quasipoisson = smooth(count, quasipoisson()), gamma = smooth(amount, Gamma("log"), w), tweedie = smooth(total, Tweedie(1.5)),
+  negative_binomial = smooth(count, nb()), beta = smooth(share, betar()), ordinal = smooth(rating + 1, ocat(R = 4))
+))
+ordinal <- lapply(c(logit = "logistic", probit = "probit", cloglog = "cloglog"), function(method) {
+  fit <- MASS::polr(factor(rating) ~ x + band, panel, w, method = method, Hess = TRUE, control = list(reltol = 1e-15))
+  list(params = unname(c(coef(fit), fit$zeta)), se = unname(sqrt(diag(vcov(fit)))), aic = AIC(fit), predict = unname(fitted(fit)[1:3, ]))
+})
+
 json <- function(x) {
   if (is.list(x)) return(paste0("{", paste0('"', names(x), '": ', sapply(x, json), collapse = ",\n"), "}"))
   if (is.matrix(x)) return(paste0("[", toString(apply(x, 1, json)), "]"))
@@ -102,5 +131,5 @@ json <- function(x) {
 inputs <- list(version = R.version.string, X = X, weights = weights, offset = offset, clusters = clusters, extra = extra)
 writeLines(json(c(inputs, list(
   models = lapply(models, describe), table = table, new = new, formulas = formulas, trials = trials, two_way = two_way,
-  terms = term_tests
+  terms = term_tests, panel = as.list(panel), reml = reml, ordinal = ordinal
 ))), "r.json")

@@ -49,6 +49,29 @@ def test_saved_formulas_predict_what_they_did(name):
             assert "Intercept" in str(result.summary())
 
 
+def test_saved_estimates_of_families_and_penalties_open_whole():
+    """The file holds results beside their answers on the day that they were saved. Never regenerate it."""
+    for case in pickle.loads((SAVED / "format_4.pickle").read_bytes()):
+        for result in case["result"], pickle.loads(pickle.dumps(case["result"])):
+            assert_allclose(result.predict_se(case["rows"], kind=case["kind"]), case["predict_se"])
+            assert_allclose(result.family_se, case["family_se"])
+            assert_allclose([part.alpha for part in (result.penalty or {}).values()], case["alphas"])
+        assert b"jaxglm." not in pickle.dumps(result)
+
+
+def test_an_overdispersion_saved_in_format_2_is_still_an_estimate():
+    """The file is `fit(X, y, NegativeBinomial())` on the rows in this test. Never regenerate it."""
+    X, y = np.arange(8) // 4, [0, 9, 1, 4, 30, 2, 11, 19]
+    saved, new = (
+        pickle.loads((SAVED / "format_2_overdispersion.pickle").read_bytes()),
+        jaxglm.fit(X, y, jaxglm.NegativeBinomial()),
+    )
+    assert_allclose([*saved.pvalues, saved.aic], [*new.pvalues, new.aic], rtol=1e-5)
+    assert_allclose(jaxglm.drop1(saved, X, y).pvalue, jaxglm.drop1(new, X, y).pvalue, rtol=1e-5)
+    assert_allclose(jaxglm.leverage(saved, X, y), 0.25, rtol=1e-5)
+    assert np.isnan(saved.family_se).all() and "(estimated)" in str(saved.summary())
+
+
 def test_a_saved_result_is_compared_with_a_new_one():
     saved = pickle.loads((SAVED / "format_1.pickle").read_bytes())
     null = jaxglm.fit(np.empty((4, 0)), [1, 3, 5, 7], jaxglm.Poisson())

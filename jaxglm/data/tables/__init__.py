@@ -4,9 +4,9 @@ from jaxglm.basics.optional import extra
 
 with extra("dataframes"):
     from jaxglm.data.tables.applying import apply
+    from jaxglm.data.tables.classes import ordinal_codes
     from jaxglm.data.tables.learning import learn
     from jaxglm.data.tables.models import Formula, as_model, named_columns
-    from jaxglm.data.tables.responses import ordinal_codes
     from jaxglm.data.tables.table import Table
     from jaxglm.data.tables.varying import Subject, Varied
 

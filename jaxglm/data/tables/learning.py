@@ -11,10 +11,10 @@ from jaxglm.algebra.designs import Design
 from jaxglm.basics.wording import listed, suggestion
 from jaxglm.data.encoding import Encoding, Part, Variable
 from jaxglm.data.tables.applying import encode, locate
+from jaxglm.data.tables.classes import read_classes
 from jaxglm.data.tables.columns import Factor, Values, as_predictor, label, point_out_spellings, refuse_numbers_as_text
 from jaxglm.data.tables.formulaic_internals import contrast_matrix
 from jaxglm.data.tables.models import Model, as_model
-from jaxglm.data.tables.responses import read_classes
 from jaxglm.data.tables.rows import RowReader
 from jaxglm.families import Binomial, Family
 from jaxglm.penalties import Penalty

@@ -14,13 +14,13 @@ from jaxglm.basics.precision import dot
 from jaxglm.objective.posing import Problem
 from jaxglm.optimum import implicit
 from jaxglm.optimum.methods.likelihood import Attached, Method, degrees_of_freedom, following_bounds, predictor_at
+from jaxglm.optimum.outer.concentrated import number_sums
+from jaxglm.optimum.outer.search import criterion, search
 from jaxglm.optimum.solution import Solution
-from jaxglm.optimum.unknowns.profile import number_sums
-from jaxglm.optimum.unknowns.search import criterion, search
 from jaxglm.solvers import Solver
 
 
-class EstimatedMethod(Method):
+class NestedMethod(Method):
     def search(self, problem: Problem, solver: Solver, start: Array | None) -> Solution:
         return search(problem, solver, start, self.effort.thorough)
 

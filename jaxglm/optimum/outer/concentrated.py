@@ -1,7 +1,7 @@
-"""The profile of the objective: its least value over θ, as a function of the unknowns x.
+"""The concentrated objective: its least value over θ, as a function of the unknowns x.
 
 At that θ the gradient is the partial one. With C = ∂²/∂θ∂x and the Hessian H of θ, the coefficients follow x at the
-rate −H⁻¹C, and the profile's Hessian is ∂²/∂x² − CᵀH⁻¹C.
+rate −H⁻¹C, and the concentrated Hessian is ∂²/∂x² − CᵀH⁻¹C.
 """
 
 from typing import Any, NamedTuple
@@ -68,7 +68,7 @@ class Local(NamedTuple):
     """(m, m): that about the family's numbers, once θ is fitted too."""
 
 
-def profile(problem: Problem, values: Array, theta: Array, eta: Array, root: Array) -> Local:
+def concentrated(problem: Problem, values: Array, theta: Array, eta: Array, root: Array) -> Local:
     """For a problem at these values, whose optimum has this θ, η and inverse root of its Hessian."""
     objective, unknowns = problem.objective, problem.unknowns
     count = unknowns.n_numbers

@@ -2,7 +2,7 @@
 
 The penalty is a normal prior. With the total weight N, the dispersion s and the penalised Hessian H, the criterion is
 
-    N·profile/s − saturated log-likelihood(s) + ½·log|H| − ½·Σ rankⱼ·ρⱼ − ½·(unpenalised directions)·log s.
+    N·objective/s − saturated log-likelihood(s) + ½·log|H| − ½·Σ rankⱼ·ρⱼ − ½·(unpenalised directions)·log s.
 
 H changes with the unknowns through the rows' curvatures too, whose derivatives come from autodiff. The gradient is
 exact. The Hessian leaves that change out, and the search makes up for it.
@@ -20,7 +20,7 @@ from jaxglm.basics.rowwise import where_rows
 from jaxglm.families.numbers import curvature_changes
 from jaxglm.objective.passes import Objective, at_baseline
 from jaxglm.objective.posing import Problem
-from jaxglm.optimum.unknowns.profile import Local
+from jaxglm.optimum.outer.concentrated import Local
 
 #: A strength stays within this factor of the one at which its penalty curves as much as the data do.
 FARTHEST = 1e13
@@ -52,7 +52,7 @@ def strength_limits(problem: Problem) -> Array:
 
 
 def restricted(problem: Problem, values: Array, eta: Array, root: Array, local: Local, tol: Array) -> Local:
-    """The criterion over the number of observations, from the `profile` there. The root is within `tol` of exact."""
+    """The criterion over the number of observations, from the `concentrated` one. The root is within `tol` of exact."""
     objective, unknowns = problem.objective, problem.unknowns
     count, width, kept = unknowns.n_numbers, objective.shape[1], root.any(0)
     ranks, inverse = unknowns.ranks * width, dot(root, root.T)

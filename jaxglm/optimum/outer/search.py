@@ -13,12 +13,12 @@ from jaxglm.basics.status import Status, arrived, settled
 from jaxglm.objective.posing import Problem
 from jaxglm.objective.unknowns import Unknowns
 from jaxglm.optimum.driver import RUNNING, first_status
+from jaxglm.optimum.outer.concentrated import Local, concentrated
+from jaxglm.optimum.outer.course import Course, Limits, Point, Trial
+from jaxglm.optimum.outer.peaks import Peak, leave_bound, look_around
+from jaxglm.optimum.outer.reml import restricted, strength_limits
+from jaxglm.optimum.outer.steps import Box, factorise, newton_step, secant_correction
 from jaxglm.optimum.solution import Found, Solution, blank, solve
-from jaxglm.optimum.unknowns.course import Course, Limits, Point, Trial
-from jaxglm.optimum.unknowns.peaks import Peak, leave_bound, look_around
-from jaxglm.optimum.unknowns.profile import Local, profile
-from jaxglm.optimum.unknowns.reml import restricted, strength_limits
-from jaxglm.optimum.unknowns.steps import Box, factorise, newton_step, secant_correction
 from jaxglm.solvers import Solver
 
 #: The most rounds, and the most in which the coefficients may fail to converge.
@@ -27,10 +27,13 @@ MAX_ROUNDS, FAILURES = 200, 6
 #: A gain in the whole log-likelihood below this is of no consequence.
 NEGLIGIBLE = 1e-3
 
+#: A coefficient runs off if a vanishing strength's fall by a factor of e still moves it by this share of the largest.
+DRIFTING = 1e-3
+
 
 def criterion(problem: Problem, values: Array, theta: Array, eta: Array, root: Array, tol: Any = 0) -> Local:
-    """The profile of a problem that is at these values, or where strengths are among them, its REML."""
-    local = profile(problem, values, theta, eta, root)
+    """That of a problem which is at these values: the concentrated objective, or with strengths among them, REML."""
+    local = concentrated(problem, values, theta, eta, root)
     return restricted(problem, values, eta, root, local, tol) if problem.unknowns.parts else local
 
 
@@ -149,24 +152,36 @@ class _Search(NamedTuple):
         last = self._place(Trial.along(short.astype(point.values.dtype), xp.zeros_like(short)), point)
         values, theta = select(tiny & settled(solution.status), last, (point.values, solution.theta))
         found = self._verdict(course, values)
-        runs_off = found.diverging.any()
+        drift = self._drift(course, found)
         status = first_status(
             (course.status != Status.CONVERGED, course.status),
-            (runs_off & settled(solution.status), Status.SEPARATED),
+            ((found.diverging.any() | drift.any()) & settled(solution.status), Status.SEPARATED),
             otherwise=solution.status,
         )
         eta = solution.eta + objective.product(theta - solution.theta)
         solution = solution._replace(theta=theta, eta=eta, status=status, found=found)
-        if objective.family.orthogonal or not self.unknowns.places or not possibly(runs_off):
+        if (objective.family.orthogonal and not self.unknowns.parts) or not possibly(drift.any()):
             return solution
-        drift = xp.where(runs_off, course.drift, 0)
         moved = objective.scaling.to_params(objective.family.decode(drift)) != 0
         open_ = solution.limit_probes + probes.mix(drift.reshape(-1, 1), objective.scaling)
         return solution._replace(diverging=solution.diverging | moved, limit_probes=open_)
 
+    def _drift(self, course: Course, found: Found) -> Array:
+        """How the coefficients run off: with numbers of the family, or on separated data as a strength vanishes."""
+        drift, point, box = xp.where(found.diverging.any(), course.drift, 0), course.point, self.limits.box
+        if not self.unknowns.parts:
+            return drift
+        sunk = ((course.running < 0) | (point.values <= box.low)) & (point.values > self.unknowns.limits[:, 1])
+        own = -point.follow((sunk & box.logarithms).astype(drift.dtype))
+        return drift + xp.where(xp.abs(own) > DRIFTING * xp.abs(point.theta).max(), own, 0)
+
     def _verdict(self, course: Course, values: Array) -> Found:
         local, box, count = course.point.local, self.limits.box, self.unknowns.n_numbers
-        running, bounded = course.running != 0, xp.isfinite(box.ahead(course.running))
+        # Where the rows are fitted exactly, it is only their rounding that has stopped a scale.
+        direction = xp.where(
+            (local.noise > 1) & ~box.logarithms & (course.running == 0), course.heading, course.running
+        )
+        running, bounded = direction != 0, xp.isfinite(box.ahead(direction))
         at_bound, diverging = (values <= box.low) | (values >= box.high) | (running & bounded), running & ~bounded
         free, noise = ~(at_bound | diverging | self.held), self.noise
         if not self.problem.objective.family.transparent:

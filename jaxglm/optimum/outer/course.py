@@ -15,8 +15,8 @@ from jaxglm.basics.control import select
 from jaxglm.basics.precision import dot
 from jaxglm.basics.status import Status
 from jaxglm.optimum.driver import RUNNING, first_status
-from jaxglm.optimum.unknowns.profile import Local
-from jaxglm.optimum.unknowns.steps import Box, Step
+from jaxglm.optimum.outer.concentrated import Local
+from jaxglm.optimum.outer.steps import Box, Step
 
 #: A step is stretched by at most this, and a rejected one is cut by this.
 MAX_PACE, CUT = 6.0, 4.0
@@ -85,6 +85,8 @@ class Course(NamedTuple):
     trial: Trial
     streak: Array
     """For how many steps each number has gone on in one direction without slowing."""
+    heading: Array
+    """The direction of its last long streak, or 0."""
     walled: Array
     """Those whose bound has been tried, and was worse."""
     running: Array
@@ -98,7 +100,8 @@ class Course(NamedTuple):
         square, follow = xp.diag(zeros), xp.zeros((theta.size, len(values)), values)
         local = Local(zero, zero, zeros, square, zeros, follow, square[:n_numbers, :n_numbers])
         point = Point(values, theta, xp.zeros_like(theta), local, Step(zeros, zero, np.True_, none, none))
-        return cls(np.int32(RUNNING), point, Trial(zeros, none, values, np.False_), zeros, none, zeros, point.variances)
+        trial = Trial(zeros, none, values, np.False_)
+        return cls(np.int32(RUNNING), point, trial, zeros, zeros, none, zeros, xp.zeros_like(theta))
 
     def to(self, values: Array, last: Array) -> "Course":
         """The course that goes on at another place."""
@@ -116,9 +119,9 @@ class Course(NamedTuple):
         most = xp.clip(1 + xp.log(step.decrement / limits.negligible), 1, MAX_PACE)
         pace = xp.select([runs, onward], [MAX_PACE, xp.minimum(2 * trial.pace, most)], 1).astype(most.dtype)
         pace = xp.clip(2 * ratio(box.reach(point.values), xp.abs(step.step)), 1, pace)
-        # A number that keeps heading for its bound tries the bound itself, and so does a strength that runs off.
-        heading = xp.where(box.logarithms, runs, onward & (xp.abs(step.step) > 0.5) & may_jump)
-        jumps = heading & xp.isfinite(box.ahead(step.step)) & ~self.walled
+        # A number that keeps heading for its bound tries the bound itself, and so does a strength that is infinite.
+        bound_for = xp.where(box.logarithms, runs & (step.step > 0), onward & (xp.abs(step.step) > 0.5) & may_jump)
+        jumps = bound_for & xp.isfinite(box.ahead(step.step)) & ~self.walled
 
         # Rounding may keep the decrement from getting small.
         at_floor = fading & ((step.decrement <= limits.small) | (step.decrement > before.decrement / 2))
@@ -129,7 +132,8 @@ class Course(NamedTuple):
         now, then = (own.follow(xp.where(runs, own.step.step * box.rate(own.values), 0)) for own in (point, self.point))
         drifts = (now * then > then**2 / 2) & (now**2 > point.variances * step.decrement / 100)
         running, drift = xp.where(runs, xp.sign(step.step), self.running), xp.where(drifts, now, self.drift)
-        return Course(status, point, Trial.along(pace, jumps), streak, self.walled, running, drift)
+        heading = xp.where(limits.unbounded & (streak > 1), xp.sign(step.step), self.heading)
+        return Course(status, point, Trial.along(pace, jumps), streak, heading, self.walled, running, drift)
 
     def retreat(self, exhausted: Array) -> "Course":
         """The course once a trial is rejected: first without any jump, then without any stretch, then ever shorter."""

@@ -11,7 +11,7 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import ratio
 from jaxglm.basics.precision import dot, epsilon
-from jaxglm.optimum.unknowns.profile import Local
+from jaxglm.optimum.outer.concentrated import Local
 
 #: A Newton step changes no logarithm or logit by more than this, and no other number by more than this or its own size.
 MAX_STEP = 4.0

@@ -10,8 +10,8 @@ from jaxglm.basics.control import possibly, select
 from jaxglm.basics.precision import dot
 from jaxglm.basics.status import Status
 from jaxglm.objective.passes import Objective
-from jaxglm.optimum.unknowns.course import Course
-from jaxglm.optimum.unknowns.steps import Box
+from jaxglm.optimum.outer.course import Course
+from jaxglm.optimum.outer.steps import Box
 
 
 class Peak(NamedTuple):

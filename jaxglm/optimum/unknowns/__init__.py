@@ -1,1 +1,0 @@
-"""The search for a problem's unknowns, each step of which solves for the coefficients."""
