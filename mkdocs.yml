@@ -18,6 +18,7 @@ nav:
   - inference.md
   - terms.md
   - penalties.md
+  - estimated.md
   - constraints.md
   - sklearn.md
   - statuses.md
