@@ -16,7 +16,7 @@ from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.autodiff import ratio, stop_gradient, with_value
 from jaxglm.basics.control import fori_loop, possibly, scan, when
 from jaxglm.basics.platforms import platform
-from jaxglm.basics.precision import epsilon
+from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.threads import blas_on_all_cores
 
 #: Up to this size, elimination in plain array operations beats LAPACK, which loops over a batch.
@@ -103,6 +103,15 @@ def inverse_cholesky(matrix: Array) -> Array:
     if len(matrix) <= SMALL:
         return _by_numbers(matrix) if len(matrix) <= platform().unrolled else _by_elimination(matrix)
     return jax.scipy.linalg.solve_triangular(cholesky(matrix), xp.eye(len(matrix), matrix), lower=True).T
+
+
+def times_transpose(upper: Array) -> Array:
+    """TTᵀ for an upper-triangular T."""
+    if not on_host(upper):
+        return dot(upper, upper.T)
+    with _threads(upper):
+        half = lapack.dlauum(upper.T, lower=True)[0]
+    return half + np.tril(half, -1).T
 
 
 def psd_root(matrix: Array) -> Array:

@@ -184,10 +184,14 @@ def stirling_series(reciprocal: Array) -> Array:
     return reciprocal * polynomial([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188], reciprocal**2)
 
 
+#: From this far up, these terms of the digamma function's series, B₂ₖ/2k, are exact in float64.
+_SHIFT, _SLOPE_SERIES = 8, [0, 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12, -3617 / 8160]
+
+
 def _log_factorial_slope(x: Array) -> Array:
-    """From Stirling's series further up, less the terms between."""
-    top, between = x + STIRLING_FROM, (1 / (x[..., None] + 1 + xp.arange(STIRLING_FROM, x, x.dtype))).sum(-1)
-    return xp.log(top) + 0.5 / top + derivative(lambda top: stirling_series(1 / top))(top) - between
+    """The series further up, less the terms between, two at a time."""
+    top, between = x + _SHIFT, sum((2 * x + (2 * k + 1)) / ((x + k) * (x + (k + 1))) for k in range(1, _SHIFT, 2))
+    return xp.log(top) + 0.5 / top - polynomial(_SLOPE_SERIES, 1 / top**2) - between
 
 
 @custom_jvp

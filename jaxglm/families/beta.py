@@ -9,7 +9,7 @@ from jaxglm.basics.placeholder import estimable, known_or
 from jaxglm.basics.special import exp_excess, stirling
 from jaxglm.families.linked import WithLink
 from jaxglm.families.saturation import searched_divergence
-from jaxglm.links import BaseLink
+from jaxglm.links import LINKS, BaseLink
 
 
 class Beta(WithLink):
@@ -49,7 +49,12 @@ class Beta(WithLink):
             total = total + shape * exp_excess(gap) + stirling(shape) + gap
         return total
 
-    full_loss, divergence = loss, searched_divergence
+    full_loss = loss
+
+    def divergence(self, eta: Array, y: Array) -> Array:
+        # The best mean is near y, drawn inwards by about half an observation.
+        near = (y * xp.maximum(self.precision - 1, 0) + 0.5) / xp.maximum(self.precision, 1)
+        return searched_divergence(self, eta, y, self.link.predictor(near) if self.link.name in LINKS else None)
 
     def supports(self, y: Array) -> Array:
         return (y > 0) & (y < 1)

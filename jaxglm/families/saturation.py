@@ -20,13 +20,14 @@ SATURATION_STEPS = 200
 MAX_STRETCH = 8
 
 
-def searched_divergence(family: Family, eta: Array, y: Array) -> Array:
-    """`Family.divergence`, by a search from each row's η. It is NaN where that fails."""
-    return over_rows(_divergence, family, (eta, y), (len(family.eta_shape), len(family.y_shape)))
+def searched_divergence(family: Family, eta: Array, y: Array, start: Array = None) -> Array:
+    """`Family.divergence`, by a search from a start for each row, or else its η. It is NaN where that fails."""
+    ranks = len(family.eta_shape), len(family.y_shape), len(family.eta_shape)
+    return over_rows(_divergence, family, (eta, y, eta if start is None else start), ranks)
 
 
-def _divergence(family: Family, eta: Array, y: Array) -> Array:
-    best, found = _saturate(stop_gradient(family), eta, stop_gradient(y))
+def _divergence(family: Family, eta: Array, y: Array, start: Array) -> Array:
+    best, found = _saturate(*stop_gradient((family, start, y)))
     return xp.where(found, family.loss(eta, y) - family.loss(best, y), xp.nan)
 
 

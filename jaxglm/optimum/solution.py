@@ -171,6 +171,8 @@ def _starts(
     """The θ to start from, and one inside the domain. `basis` whitens `gram`, and `slopes` are the baseline's."""
     family, region, tol = objective.family, objective.region, solver.tolerance(objective.baseline)
     free = setup.free.reshape(objective.shape)
+    if near and given is not None and region is None and not has_barrier(objective, solver):
+        return (xp.where(free, given, 0),) * 2
     theta = default_start(sample or objective, basis)
     theta = interior = theta if objective.fitted is None else xp.where(free, theta, 0)
     if family.bounded:

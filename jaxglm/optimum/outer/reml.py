@@ -10,6 +10,7 @@ exact. The Hessian leaves that change out, and the search makes up for it.
 
 import numpy as np
 
+from jaxglm.algebra.cholesky import times_transpose
 from jaxglm.algebra.curvature import Curvature, with_penalty
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
@@ -55,7 +56,7 @@ def restricted(problem: Problem, values: Array, eta: Array, root: Array, local: 
     """The criterion over the number of observations, from the `concentrated` one. The root is within `tol` of exact."""
     objective, unknowns = problem.objective, problem.unknowns
     count, width, kept = unknowns.n_numbers, objective.shape[1], root.any(0)
-    ranks, inverse = unknowns.ranks * width, dot(root, root.T)
+    ranks, inverse = unknowns.ranks * width, times_transpose(root)
     shares = [s * _times_penalty(inverse, part) for s, part in zip(unknowns.strengths(values), unknowns.parts)]
     traces = xp.stack([xp.trace(share) for share in shares])
     products = xp.stack([xp.stack([(a * b.T).sum() for b in shares]) for a in shares])

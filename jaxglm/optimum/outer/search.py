@@ -96,11 +96,15 @@ class _Search(NamedTuple):
     def _solve_if_defined(self, values: Array, theta: Array, fresh: Array, last: Solution) -> tuple[Solution, Array]:
         """The solution, unless the numbers have left the loss's domain, where the solver would search in vain."""
 
+        family = self.problem.objective.family
+        may_leave = bool(self.unknowns.places) and not family.orthogonal
+
         def solved() -> Solution:
-            solution = self.solve(values, theta, near=not possibly(fresh))
+            # A θ that is not checked below may be outside the link's domain, and the solver then looks for another.
+            solution = self.solve(values, theta, near=not possibly(fresh) and (may_leave or not family.bounded))
             return solution._replace(n_iter=solution.n_iter + last.n_iter)
 
-        if self.problem.objective.family.orthogonal or not self.unknowns.places:
+        if not may_leave:
             return solved(), np.True_
         objective = self.problem.at(values).objective
         defined = fresh | xp.isfinite(objective.mean(objective.losses(objective.predictor(theta))))
