@@ -78,13 +78,9 @@ def reml_distance(eta, X, y):
     The optimum comes from a search without derivatives on the Poisson model's Laplace approximation.
     """
     spline = scipy.interpolate.BSpline.design_matrix(X.ageph, np.r_[[KNOTS[0]] * 3, KNOTS, [KNOTS[-1]] * 3], 3)
-    levels = scipy.sparse.csr_array(
-        (np.ones(len(y)), (np.arange(len(y)), X.postcode.cat.remove_unused_categories().cat.codes))
-    )
-    design, offset = (
-        scipy.sparse.hstack([np.c_[X.power, X.fuel.cat.codes], spline, levels], "csr"),
-        np.log(X.expo.to_numpy()),
-    )
+    codes, offset = X.postcode.cat.remove_unused_categories().cat.codes, np.log(X.expo.to_numpy())
+    levels = scipy.sparse.csr_array((np.ones(len(y)), (np.arange(len(y)), codes)))
+    design = scipy.sparse.hstack([np.c_[X.power, X.fuel.cat.codes], spline, levels], "csr")
     differences, count = np.diff(np.eye(spline.shape[1]), 2, axis=0), levels.shape[1]
     theta = np.r_[0, 0, np.full(spline.shape[1], -2.0), np.zeros(count)]
 

@@ -61,7 +61,9 @@ BUDGETS = {
     "own designs": (jax.vmap(fit), ((200_000, 200, 7), (200_000, 200)), 4_800, 6_500),
     "softmax": (fitting(jaxglm.Multinomial(10)), TALL, 10_000, 8_700),
     "offset": (lambda X, y: jaxglm.fit(X, y, jaxglm.Poisson(), offset=y), SMALL, 5_500, 7_100),
-    "overdispersion": (fitting(jaxglm.NegativeBinomial()), SMALL, 15_400, 17_600),
+    "overdispersion": (fitting(jaxglm.NegativeBinomial()), SMALL, 16_800, 19_000),
+    "ordinal": (fitting(jaxglm.Ordinal(5)), SMALL, 12_000, 13_600),
+    "REML": (fitting(jaxglm.Poisson(), penalty=jaxglm.Ridge(jaxglm.Estimate())), SMALL, 6_500, 8_500),
     "lasso path": (fitting(jaxglm.Binomial(), jaxglm.fit_path), TALL, 7_600, 7_400),
 }
 

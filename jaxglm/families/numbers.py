@@ -13,11 +13,14 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.kernels import over_rows
 from jaxglm.basics.placeholder import Estimate
-from jaxglm.basics.sizes import LONG_KERNEL, SHORT_KERNEL, kernel_rows
+from jaxglm.basics.sizes import KERNEL_ROWS, kernel_rows
 from jaxglm.families.base import Family
 from jaxglm.families.derivatives import differentiate
 
 Places = tuple[str, ...]
+
+#: Every round of a search calls these kernels, so they take more rows at a time than most.
+LENGTH = 2 * KERNEL_ROWS
 
 
 def leaves_by_place(family: Family) -> tuple[dict[str, Any], Any]:
@@ -68,8 +71,7 @@ class RowTerms(NamedTuple):
 
 def row_terms(family: Family, places: Places, eta: Array, y: Array) -> RowTerms:
     ranks, count = (len(family.eta_shape), len(family.y_shape)), len(numbers_of(family, places))
-    length = kernel_rows(LONG_KERNEL // 4, 2 * count)
-    return over_rows(_row_terms, family, (eta, y), ranks, places, lengths=(length,))
+    return over_rows(_row_terms, family, (eta, y), ranks, places, lengths=(kernel_rows(LENGTH, 2 * count),))
 
 
 def _row_terms(family: Family, eta: Array, y: Array, places: Places) -> RowTerms:
@@ -86,8 +88,8 @@ def _row_terms(family: Family, eta: Array, y: Array, places: Places) -> RowTerms
 def curvature_changes(family: Family, places: Places, eta: Array, y: Array, moves: Array, change: Array) -> Array:
     """The rate at which each row's curvature changes, while its η `moves` and the first m of `change` move φ."""
     rank, change = len(family.eta_shape), change[: len(numbers_of(family, places)) if places else 0]
-    ranks, lengths = (rank, len(family.y_shape), rank), (4 * SHORT_KERNEL,)
-    return over_rows(_curvature_change, (family, change), (eta, y, moves), ranks, places, lengths=lengths)
+    ranks = rank, len(family.y_shape), rank
+    return over_rows(_curvature_change, (family, change), (eta, y, moves), ranks, places, lengths=(LENGTH,))
 
 
 def _curvature_change(shared: tuple[Family, Array], eta: Array, y: Array, move: Array, places: Places) -> Array:
@@ -101,9 +103,8 @@ def _curvature_change(shared: tuple[Family, Array], eta: Array, y: Array, move: 
 
 def slopes_in_numbers(function: Any, family: Family, places: Places, *arguments: Any) -> Any:
     """The derivatives of `function(family, *arguments)` in φ, in a last axis. It is JAX's alone."""
-    return jax.jacfwd(lambda numbers: function(with_numbers(family, places, numbers), *arguments))(
-        numbers_of(family, places)
-    )
+    slopes = jax.jacfwd(lambda numbers: function(with_numbers(family, places, numbers), *arguments))
+    return slopes(numbers_of(family, places))
 
 
 def mean_slopes_in_numbers(family: Family, places: Places, eta: Array) -> Array:

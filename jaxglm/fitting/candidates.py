@@ -59,10 +59,11 @@ def score_test(
     refuse_penalised(smaller, "score test")
     refuse_constrained(smaller, "score test")
     check_choice("missing", missing, (None, "raise", "drop"))
-    if saddlepoint and not smaller.family.has_cumulants:
+    if saddlepoint and (smaller.joint or not smaller.family.has_cumulants):
         raise ValueError(
             f"The saddlepoint needs the cumulant function of the score, which is not known for {smaller.family!r}. It "
-            "is for Binomial, Poisson, Gamma, Gaussian and an ExponentialFamily of one η, with no quasi-likelihood."
+            "is for Binomial, Poisson, Gamma, Gaussian and an ExponentialFamily of one η, with no quasi-likelihood and "
+            "no Estimate."
         )
     data = read_rows(smaller, X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
     extra = read_candidates(extra, X=X, y=y)[0]

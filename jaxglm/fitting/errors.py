@@ -38,9 +38,9 @@ def errors_of(
     df_resid: Array,
     clusters: Any,
 ) -> Errors:
-    """`problem` has the objective at its limit, and `root` is the inverse root of its expected Hessian, with
-    a row for each estimated number of the family at the end.
+    """`problem` has the objective at its limit, and `root` is the inverse root of its expected Hessian.
 
+    Its last rows are those of the family's estimated numbers.
     `unknown` (P, K′) marks the parameters that have no error under any covariance.
     """
     objective, scaling = problem.objective, problem.objective.scaling

@@ -50,9 +50,8 @@ class Refitter(NamedTuple):
         # The rounds of the other methods end without a last step.
         solver = Newton(tol=None if spec.estimated or penalty else TOLERANCE)
         request = Request(fitted.data, result.family, penalty, solver, None, unknowns=_unknowns(result))
-        return cls(
-            request, request.posed(spec), spec, method_for(penalty, spec.has_unknowns, spec.two_starts, Effort(True))
-        )
+        method = method_for(penalty, spec.has_unknowns, spec.two_starts, Effort(True))
+        return cls(request, request.posed(spec), spec, method)
 
     def start_from(self, result: Estimates) -> Array:
         """A result's θ, or NaN for none."""
@@ -77,9 +76,8 @@ def _unknowns(result: Estimates) -> Unknowns | None:
     """The numbers that were estimated. Those that share the coefficients' errors start from where they ended."""
     places, limits = result.spec.estimated, result.family_limits
     if result.joint:
-        ended = xp.where(
-            result.family_diverging.any() | result.family_at_bound, limits[:, 0], numbers_of(result.family, places)
-        )
+        again = result.family_diverging.any() | result.family_at_bound
+        ended = xp.where(again, limits[:, 0], numbers_of(result.family, places))
         limits = xp.set_at(limits, (slice(None), 0), stop_gradient(ended))
     return Unknowns(places, limits) if places else None
 

@@ -57,8 +57,9 @@ def fit(
         weights: R's prior weights, (n,). For `Binomial` they are the trials, and y is a proportion.
         freq_weights: How many times each row occurs, (n,). A row whose weight of either kind is 0 is absent.
         offset: Added to η: (n,), or (n, K) for a vector η.
-        intercept: Whether to fit one.
-        penalty: Such as `Ridge(0.1)` or `Lasso(0.1)`, or a dict with one for each of some terms.
+        intercept: Whether to fit one. `Ordinal` has thresholds instead.
+        penalty: Such as `Ridge(0.1)` or `Lasso(0.1)`, or a dict with one for each of some terms. REML chooses
+            a strength that is an `Estimate()`.
         bounds: `(low, high)` for each coefficient, (p, 2), or a dict with those of some columns or terms.
         monotone: A dict that makes terms `"increasing"` or `"decreasing"`: numbers, factors or B-splines.
         solver: `Newton()` by default.
@@ -77,7 +78,8 @@ def fit(
             value gives the status `INVALID_INPUT`.
 
     Warns:
-        FitWarning: In an eager call, for any status but `CONVERGED`, aliased columns, or data that look mistaken.
+        FitWarning: In an eager call, for any status but `CONVERGED`, aliased columns, an estimated number without
+            an error, or data that look mistaken.
 
     Examples:
         >>> import jaxglm

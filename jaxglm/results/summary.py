@@ -124,28 +124,22 @@ def _parameters(result: Estimates) -> tuple[Any, ...]:
     (labels, places), count = terms(result), np.size(result.status)
     errors = np.full_like(result.params, np.nan) if result.spec.cov is None else result.se
     columns = [x.reshape(count, result.params.size // count)[:, places] for x in (result.params, errors, notes(result))]
-    if result.joint:
-        values = numbers_of(result.family, result.spec.estimated, result.batch_shape)
-        marks = {
-            name: getattr(result, f"family_{name.replace(' ', '_')}") for name in ("aliased", "diverging", "at bound")
-        }
-        own = (
-            values,
-            values * np.nan if result.spec.cov is None else result.family_se,
-            np.select(list(marks.values()), list(marks), ""),
-        )
-        labels, columns = (
-            labels + list(result.family_names),
-            [np.c_[a, b.reshape(count, -1)] for a, b in zip(columns, own)],
-        )
-    return labels, *columns
+    if not result.joint:
+        return labels, *columns
+    values = numbers_of(result.family, result.spec.estimated, result.batch_shape)
+    marks = [result.family_aliased, result.family_diverging, result.family_at_bound]
+    remarks = np.select(marks, ["aliased", "diverging", "at bound"], "")
+    own = values, values * np.nan if result.spec.cov is None else result.family_se, remarks
+    return [*labels, *result.family_names], *(np.c_[a, b.reshape(count, -1)] for a, b in zip(columns, own))
 
 
 def _strengths(result: Estimates) -> list[str]:
     """A line on those that REML chose, which in a batch are medians."""
+    if not result.spec.reml:
+        return []
     own = result.penalty if isinstance(result.penalty, dict) else {"all terms": result.penalty}
     listing = ", ".join(f"{np.median(part.alpha):.5g} for {key}" for key, part in own.items() if hasattr(part, "alpha"))
-    return [f"{'Median strengths' if result.batch_shape else 'Strengths'}: {listing}"] if result.spec.reml else []
+    return [f"{'Median strengths' if result.batch_shape else 'Strengths'}: {listing}"]
 
 
 def _of_one(result: Estimates, level: float) -> Summary:

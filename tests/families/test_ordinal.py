@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -106,6 +107,7 @@ ORDERED = {
     "beside an array": lambda: jaxglm.fit(X, TABLE.rated, FAMILY),
     "categories alone": lambda: jaxglm.fit(X, RATED.as_unordered(), FAMILY),
     "an enum": lambda: jaxglm.fit(X, pl.Series(list(RATED), dtype=pl.Enum(WORDS)), FAMILY),
+    "numbers as they occur": lambda: jaxglm.fit(X, pa.chunked_array([Y]).dictionary_encode(), FAMILY),
     "numbers from 1": lambda: jaxglm.fit(X, pd.Categorical(Y + 1), FAMILY),
 }
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.basics.wording import listed
-from jaxglm.data.tables.columns import Factor, point_out_spellings, read_column, refuse_numbers_as_text
+from jaxglm.data.tables.columns import Factor, label, point_out_spellings, read_column, refuse_numbers_as_text
 from jaxglm.families import Family, Multinomial, Ordinal
 
 
@@ -48,7 +48,7 @@ def _order(y: Factor, name: str) -> tuple[str, ...]:
             f"The response {name!r} holds {listed(y.labels)} in no order, and Ordinal needs one. Make it an ordered "
             "categorical, as pd.Categorical(y, [lowest, ..., highest], ordered=True) does, or code it from 0."
         )
-    return y.order or tuple(y.labels)
+    return y.order or tuple(map(label, sorted(y.values)))
 
 
 def ordinal_codes(y: Any, family: Ordinal) -> Any:

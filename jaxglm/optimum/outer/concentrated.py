@@ -41,12 +41,11 @@ def number_sums(objective: Objective, places: Places, count: int, eta: Array) ->
         value, slope, *others = (where_rows(live, x, 0) for x in row_terms(family, places, eta, y))
         score, own, coupling = (x.reshape(len(y), -1) for x in others)
         size = xp.abs(value) + xp.abs(slope).sum(1) * xp.abs(eta).reshape(len(y), -1).max(1)
-        score, own = (
-            xp.stack([weighted_sum(weights, x[:, 0])]) if count == 1 else dot(weights, x) for x in (score, own)
-        )
+        # A CPU's compiled program is slow on a last axis of length 1.
+        totals = [weighted_sum(weights, x[:, 0])[None] if count == 1 else dot(weights, x) for x in (score, own)]
         coupling = design.rmatvec(weights * coupling[:, 0] if coupling[0].size == 1 else weights[:, None] * coupling)
         value, size = weighted_sum(weights, value), weighted_sum(weights, size)
-        return Sums(value, size, score, own.reshape(count, count), coupling.reshape(-1, count))
+        return Sums(value, size, totals[0], totals[1].reshape(count, count), coupling.reshape(-1, count))
 
     rows, width = (eta, objective.rows.y, objective.rows.live), count**2 if count > FEW_NUMBERS else 0
     return objective.design.sum_blocks(of_block, objective.family, rows, objective.rows.weights, width)
@@ -79,7 +78,7 @@ def concentrated(problem: Problem, values: Array, theta: Array, eta: Array, root
         losses = objective.per_row(family.divergence if family.estimates_dispersion else family.loss, eta)
         value, size = objective.mean(losses), objective.mean(xp.abs(losses))
         gradient, own, coupling = (xp.zeros(shape, theta) for shape in (0, (0, 0), (theta.size, 0)))
-    orthogonal = own
+    alone = own
     if unknowns.parts:
         pulls = xp.stack([dot(part, theta).ravel() for part in unknowns.parts], 1) * unknowns.strengths(values)
         # In ρ, each term of the penalty is its own derivative.
@@ -91,6 +90,6 @@ def concentrated(problem: Problem, values: Array, theta: Array, eta: Array, root
     whitened = dot(root.T, coupling)
     explained = dot(whitened.T, whitened)
     hessian, sizes = own - explained, xp.abs(xp.diagonal(own)) + xp.diagonal(explained)
-    information = orthogonal if objective.family.orthogonal else hessian[:count, :count]
+    information = alone if objective.family.orthogonal else hessian[:count, :count]
     value, noise = value + objective.penalty_value(theta), ROUNDING * epsilon(theta) * size
     return Local(value, noise, gradient, hessian, sizes, -dot(root, whitened), information)

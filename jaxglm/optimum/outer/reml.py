@@ -19,7 +19,7 @@ from jaxglm.basics.control import fori_loop, if_needed, map_first, possibly, roo
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.rowwise import where_rows
 from jaxglm.families.numbers import curvature_changes
-from jaxglm.objective.passes import Objective, at_baseline
+from jaxglm.objective.passes import at_baseline
 from jaxglm.objective.posing import Problem
 from jaxglm.optimum.outer.concentrated import Local
 
@@ -53,7 +53,7 @@ def strength_limits(problem: Problem) -> Array:
 
 
 def restricted(problem: Problem, values: Array, eta: Array, root: Array, local: Local, tol: Array) -> Local:
-    """The criterion over the number of observations, from the `concentrated` one. The root is within `tol` of exact."""
+    """The criterion per observation, from the `concentrated` objective. The root is within `tol` of exact."""
     objective, unknowns = problem.objective, problem.unknowns
     count, width, kept = unknowns.n_numbers, objective.shape[1], root.any(0)
     ranks, inverse = unknowns.ranks * width, times_transpose(root)
@@ -74,8 +74,9 @@ def restricted(problem: Problem, values: Array, eta: Array, root: Array, local: 
     determinants = -2 * logs.sum() - (ranks * values[count:]).sum()
 
     unpenalised = kept.sum(dtype=ranks.dtype) - ranks.sum() - unknowns.fixed_rank * width
-    total = problem.total_weight
-    weight, value, hessian = total / _dispersion(objective, count), local.value, local.hessian
+    total, value, hessian = problem.total_weight, local.value, local.hessian
+    # A family's own numbers are those of its likelihood, which has no other dispersion.
+    weight = total / (1 if count else objective.family.given_dispersion)
     if objective.family.estimates_dispersion and not count:
         log_dispersion, rest, curvature = _best_dispersion(problem, total * value, unpenalised)
         weight = total * xp.exp(-log_dispersion)
@@ -90,11 +91,6 @@ def restricted(problem: Problem, values: Array, eta: Array, root: Array, local: 
         hessian=weight * hessian + share * bending,
         sizes=weight * local.sizes + share * xp.pad(ranks, count, 0),
     )
-
-
-def _dispersion(objective: Objective, n_numbers: int) -> Array:
-    """The given one. A family's own numbers are those of its likelihood, which has none."""
-    return 1 if n_numbers else objective.family.given_dispersion
 
 
 def _times_penalty(matrix: Array, penalty: Array) -> Array:
