@@ -1,6 +1,7 @@
 """The choice of a penalty's strength by cross-validation."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jaxglm.algebra.designs import Design
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
+from jaxglm.basics.control import vmap
 from jaxglm.basics.precision import dot
 from jaxglm.basics.programs import USES
 from jaxglm.basics.progress import Progress, showing
@@ -24,6 +26,7 @@ from jaxglm.fitting.formulas import read_model
 from jaxglm.fitting.path import DEFAULT_PENALTY, Path
 from jaxglm.fitting.request import Options, read_call
 from jaxglm.inference.determined import apply_to_rows
+from jaxglm.inference.predicting import linear_predictor
 from jaxglm.penalties import Penalty
 from jaxglm.results import messages
 from jaxglm.results.result import FitResult
@@ -35,7 +38,8 @@ class CrossValidation(NamedTuple):
 
     Attributes:
         alphas: The strengths, (A,).
-        mean_deviance: The held-out deviance per unit of weight, (A,). It is NaN where a fold's fit failed.
+        mean_deviance: The held-out deviance per unit of weight, (A,). It is NaN where a fold's fit failed. Where
+            numbers of the family are estimated, it is −2 log L.
         se_deviance: Its standard error over the folds, as in glmnet.
         alpha_min: The strength with the least mean deviance.
         alpha_1se: The largest strength within one standard error of that least deviance.
@@ -110,7 +114,7 @@ def fit_cv(
     request, spec, _, mode = path.call
     if mode.traced:
         raise ValueError("fit_cv runs eagerly. Under a transformation, call fit_path with each fold's weights.")
-    if spec.estimated:
+    if spec.estimated and request.family.orthogonal:
         raise ValueError(
             f"Deviances at different estimates of {listed(spec.estimated)} can't be compared. Give the family its "
             "numbers, or let REML choose the strength, as fit does with penalty=Ridge(Estimate())."
@@ -142,6 +146,9 @@ def fit_cv(
 @USES.add
 def _score(fits: FitResult, family: Family, data: Data, weights: Array) -> Array:
     """Each fit's deviance on the rows with these weights, (A,), in one pass."""
+    if fits.joint:
+        # Each has numbers of its own, on which its deviance's constant would depend.
+        return vmap(partial(_lack_of_fit, data, weights))(fits)
     first, coefficients = fits[0], xp.moveaxis(fits.centred_params, 0, 1)
 
     def of_block(_: None, block: Design, rows: tuple[Array, Array], weights: Array) -> Array:
@@ -151,6 +158,11 @@ def _score(fits: FitResult, family: Family, data: Data, weights: Array) -> Array
         return dot(weights, where_rows(weights > 0, deviances, 0))
 
     return data.X.sum_blocks(of_block, None, (data.y, data.offset), weights, coefficients[0].size)
+
+
+def _lack_of_fit(data: Data, weights: Array, fit: FitResult) -> Array:
+    """−2 log L."""
+    return 2 * dot(weights, where_rows(weights > 0, fit.family.full_loss(linear_predictor(fit, data), data.y), 0))
 
 
 def _choose(whole: FitResult, means: np.ndarray, shares: np.ndarray) -> tuple[CrossValidation, str]:

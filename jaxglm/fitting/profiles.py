@@ -129,6 +129,9 @@ def _search(refitter: Refitter, full: Refit, place: Array, sign: Array, critical
     origin, stride = xp.where(diverges, 0, centre), xp.where(diverges, 1, half_width)
     tolerance = max(16 * epsilon(critical) ** 0.5, 1e-6) * xp.maximum(critical, 1) ** 2
 
+    # A coefficient that runs off with a number of the family takes no rows away, and is already far out.
+    drifts = solution.found is not None and solution.found.diverging.any()
+    heading = (solution.escape + drifts * solution.theta).ravel()[place]
     nudge = xp.zeros_like(follow)
     if refitter.spec.penalty is not None:
         # Firth's penalty is not convex, and in symmetric data each fit would otherwise stay on a saddle.
@@ -152,14 +155,15 @@ def _search(refitter: Refitter, full: Refit, place: Array, sign: Array, critical
             (inner + outer) / 2,
         )
         # If the same rows run off without it, no value of it costs anything.
-        flat = diverges & (solution.gone is not None and (own.solution.gone == solution.gone).all())
+        same = solution.gone is not None and (own.solution.gone == solution.gone).all()
+        flat = diverges & same & xp.logical_not(drifts)
         endless = flat | (inner > origin + FARTHEST * stride)
         theta = xp.where(miss < xp.inf, own.solution.theta, xp.nan)
         return _Search(
             state.fits + 1, xp.where(endless, xp.inf, upcoming), value, miss, theta, inner, outer, found | endless
         )
 
-    runs_off, far = diverges & (sign * solution.escape.ravel()[place] > 0), xp.full_like(critical, xp.inf)
+    runs_off, far = diverges & (sign * heading > 0), xp.full_like(critical, xp.inf)
     # With no error at all, the interval is the estimate.
     first = xp.select([runs_off, diverges], [far, origin], centre + half_width)
     miss, inner = xp.where(diverges, xp.nan, -critical), xp.where(diverges, -far, centre)

@@ -162,7 +162,7 @@ def _of_one(result: Estimates, level: float) -> Summary:
 
     how = "estimated" if result.family.estimates_dispersion else "fixed"
     footing = [
-        f"Deviance {result.deviance:.7g} on {result.df_resid:,.10g} degrees of freedom; "
+        f"Deviance {result.deviance:.7g} on {round(float(result.df_resid), 2):,.10g} degrees of freedom; "
         f"null deviance {result.null_deviance:.7g}",
         f"Dispersion {result.dispersion:.5g} ({how})",
         *_strengths(result),

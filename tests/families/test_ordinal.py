@@ -1,3 +1,5 @@
+import warnings
+
 import jax
 import numpy as np
 import pandas as pd
@@ -88,6 +90,17 @@ def test_terms_are_tested_with_the_thresholds_fitted_again():
     assert len(null.to_frame()) == 0 and "thresholds[2]" in str(null.summary())
 
 
+@pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
+def test_a_column_that_splits_the_classes_runs_off_with_the_thresholds_above():
+    design = np.c_[X[:, 0], Y >= 2]
+    result = jaxglm.fit(design, Y, FAMILY)
+    assert result.status == Status.SEPARATED
+    assert [*result.diverging, *result.family_diverging] == [False, True, False, True, True]
+    low, high = jaxglm.profile_interval(result, design, Y)[1]
+    held = jaxglm.fit(design[:, 0], Y, FAMILY, offset=low * design[:, 1])
+    assert_allclose([held.deviance - result.deviance, high], [stats.chi2.ppf(0.95, 1), np.inf], rtol=1e-3)
+
+
 def test_a_column_far_from_zero_or_constant_is_no_trouble():
     plain, shifted = jaxglm.fit(X, Y, FAMILY), jaxglm.fit(X + 1e8, Y, FAMILY)
     assert_allclose([shifted.coef, shifted.se], [plain.coef, plain.se], rtol=1e-6)
@@ -132,6 +145,18 @@ def test_a_class_without_rows_is_named():
     with pytest.warns(jaxglm.FitWarning, match="1 of 2 models is INVALID_INPUT"):
         batch = jaxglm.fit_many(X, np.stack([Y, Y // 2]), FAMILY)
     assert batch.converged[0] and np.isnan(batch.family.thresholds[1]).all()
+
+
+def test_cross_validation_estimates_the_thresholds_in_each_fold():
+    folds, alphas = np.arange(len(Y)) % 2, [10, 1e-2, 1e-5]
+    with warnings.catch_warnings(action="ignore", category=jaxglm.FitWarning):
+        found = jaxglm.fit_cv(X, Y, FAMILY, penalty=jaxglm.Ridge(), alphas=alphas, folds=folds).mean_deviance
+
+    def held_out(alpha, k):
+        result = jaxglm.fit(X[folds != k], Y[folds != k], FAMILY, penalty=jaxglm.Ridge(alpha))
+        return -2 * row_likelihoods(everything(result))[folds == k].sum() / len(Y)
+
+    assert_allclose(found, [held_out(alpha, 0) + held_out(alpha, 1) for alpha in alphas])
 
 
 def test_the_classifier_follows_the_order_and_reports_sorted_labels():
