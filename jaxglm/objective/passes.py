@@ -249,16 +249,17 @@ class Units(NamedTuple):
     """The size of y and the offset in units of η. Their rounding errors are epsilon times this."""
 
 
-def at_baseline(objective: Objective) -> tuple[Units, Array]:
-    """The objective's units, and the rows' slopes at the baseline."""
+def at_baseline(objective: Objective, eta: Array = None) -> tuple[Units, Array]:
+    """The objective's units, and the rows' slopes at the baseline, or at an η for each row in its place."""
 
-    def of_rows(rows: Rows) -> tuple[Array, Any]:
+    def of_rows(both: tuple[Rows, Array]) -> tuple[Array, Any]:
+        rows, eta = both
         block = objective._replace(rows=rows)
-        own = block.derivatives(objective.baseline)
+        own = block.derivatives(objective.baseline if eta is None else eta)
         sizes = traces(own.curvature), own.slope**2, xp.abs(own.sensitivity)
         return own.slope, (*block.means(*sizes), 0 if rows.offset is None else block.mean(xp.abs(rows.offset)))
 
-    slopes, sums = map_and_sum(of_rows, objective.rows, objective.baseline.size**2)
+    slopes, sums = map_and_sum(of_rows, (objective.rows, eta), objective.baseline.size**2)
     curvature, squared, sensitivity, offset = (total / objective.shape[1] for total in sums)
     curvature = xp.where(curvature > 0, curvature, xp.where(squared > 0, xp.sqrt(squared), 1))
     # Levels of η in the family are rounded as an offset is.

@@ -82,14 +82,22 @@ def blank(
 
 @partial(traced_once, static=("thorough", "near"))
 def solve(
-    objective: Objective, solver: Solver, start: Array | None, valid: Array, thorough: bool, near: bool = False
+    objective: Objective,
+    solver: Solver,
+    start: Array | None,
+    valid: Array,
+    thorough: bool,
+    near: bool = False,
+    typical: Array = None,
 ) -> Solution:
     """Minimise the objective from a given θ, unless that is `None` or NaN. Nothing here can be differentiated.
 
-    A start that is known to be `near` the optimum is not compared with the default one.
+    A start that is known to be `near` the optimum is not compared with the default one. `typical` is an η for
+    each row, at which to measure the `Units` where the baseline may not suit.
     """
     objective = objective._replace(design=objective.design.cached(objective.shape[1]))
-    width, (units, slopes), tol = objective.shape[1], at_baseline(objective), solver.tolerance(objective.baseline)
+    width, tol = objective.shape[1], solver.tolerance(objective.baseline)
+    units, slopes = at_baseline(objective, typical)
     fitted, region = objective.fitted, objective.region
     stride, columns = (stride_of(objective), None) if fitted is None else (None, fitted.any(1))
     sample = objective if stride is None else draw_sample(objective, slopes, stride)

@@ -113,6 +113,21 @@ def test_a_number_that_the_data_do_not_determine_is_reported(nll, aliased):
     assert_allclose([*result.coef, *result.se, result.aic], [*plain.coef, *plain.se, plain.aic], rtol=1e-5)
 
 
+def test_a_support_may_depend_on_the_numbers():
+    def extreme_value(eta, y, scale, shape):
+        log = jnp.log1p(shape * (y - eta) / scale)
+        return jnp.log(scale) + (1 + 1 / shape) * log + jnp.exp(-log / shape)
+
+    y = 3 * X[:, 0] + stats.genextreme.rvs(-0.3, size=300, random_state=0)
+    result = jaxglm.fit(X, y, CustomFamily(extreme_value, args=(POSITIVE, Estimate(0.01))))
+
+    def likelihood(p):
+        return stats.genextreme.logpdf(y, -p[-1], with_ones(X) @ p[:-2], p[-2]).sum()
+
+    assert result.converged
+    assert_allclose(jacobian(likelihood, np.r_[result.params, result.family.args], 1e-6), 0, atol=1e-5)
+
+
 def test_an_array_of_numbers_beside_a_batch_of_known_ones():
     def two_scales(eta, y, scales, factor):
         return normal(factor * eta, y[0], scales["sd"][y[1].astype(int)])

@@ -64,7 +64,8 @@ def test_an_infinite_strength_converges_to_its_limit():
     table["y"] = table.band + np.tile([-1, 1], 60)
     result, limit = fit("y", jaxglm.Gaussian(), table), jaxglm.fit_formula("y ~ x + band", table, jaxglm.Gaussian())
     assert result.converged and min(alphas(result)) > 1e6
-    assert_allclose(result.predict(table), limit.predict(table), atol=1e-6)
+    # At 1e9 times the data's curvature, the rounding of coefficients up to 11 is worth 2e-6.
+    assert_allclose(result.predict(table), limit.predict(table), atol=1e-5)
     assert_allclose(result.df_resid, limit.df_resid, atol=1e-5)
 
 

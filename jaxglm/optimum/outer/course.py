@@ -71,7 +71,9 @@ class Trial(NamedTuple):
 
     def place(self, point: Point, box: Box) -> tuple[Array, Array]:
         """Its values, and the θ that follows them."""
-        step = self.pace * point.step.step
+        # A step that has been cut keeps its direction, which is downhill.
+        allowance = xp.where(self.pace < 1, xp.inf, point.step.allowance)
+        step = xp.clip(self.pace * point.step.step, -allowance, allowance)
         values = xp.where(self.jumps, box.ahead(step), box.moved(point.values, step))
         # θ mostly levels off, so it follows the shorter of the move and its tangent.
         tangent = xp.abs(step) * box.rate(point.values)
@@ -99,7 +101,7 @@ class Course(NamedTuple):
         zeros, zero, none = xp.zeros_like(values), xp.zeros((), values), xp.zeros(len(values), values, bool)
         square, follow = xp.diag(zeros), xp.zeros((theta.size, len(values)), values)
         local = Local(zero, zero, zeros, square, zeros, follow, square[:n_numbers, :n_numbers])
-        point = Point(values, theta, xp.zeros_like(theta), local, Step(zeros, zero, np.True_, none, none))
+        point = Point(values, theta, xp.zeros_like(theta), local, Step(zeros, zero, np.True_, none, none, zeros))
         trial = Trial(zeros, none, values, np.False_)
         return cls(np.int32(RUNNING), point, trial, zeros, zeros, none, zeros, xp.zeros_like(theta))
 
@@ -116,9 +118,10 @@ class Course(NamedTuple):
         runs = limits.unbounded & (streak > 1) & fading & (step.decrement < before.decrement)
 
         # Each unit of an exponential's approach gains a factor of e, and what is negligible is not to be overshot.
-        most = xp.clip(1 + xp.log(step.decrement / limits.negligible), 1, MAX_PACE)
+        most, pure = xp.clip(1 + xp.log(step.decrement / limits.negligible), 1, MAX_PACE), box.is_pure(point.values)
+        most = xp.maximum(most / xp.where(pure, xp.maximum(xp.abs(step.step), 1), 1), 1)
         pace = xp.select([runs, onward], [MAX_PACE, xp.minimum(2 * trial.pace, most)], 1).astype(most.dtype)
-        pace = xp.clip(2 * ratio(box.reach(point.values), xp.abs(step.step)), 1, pace)
+        pace = xp.clip(ratio(box.reach(point.values), xp.abs(step.step)) * (1 + pure), 1, pace)
         # A number that keeps heading for its bound tries the bound itself, and so does a strength that is infinite.
         bound_for = xp.where(box.logarithms, runs & (step.step > 0), onward & (xp.abs(step.step) > 0.5) & may_jump)
         jumps = bound_for & xp.isfinite(box.ahead(step.step)) & ~self.walled

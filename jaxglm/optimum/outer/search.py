@@ -87,7 +87,11 @@ class _Search(NamedTuple):
 
     def solve(self, values: Array, theta: Array, near: bool = False) -> Solution:
         objective, start = self.problem.at(values).objective, theta if possibly(~xp.isnan(theta).any()) else None
-        return solve(objective, self.solver, start, self.problem.valid, self.thorough, near=near)
+        typical = None
+        if start is not None and not objective.family.transparent:
+            # A user's domain may move with the numbers, and leave the baseline behind.
+            typical = xp.where(xp.isnan(theta).any(), objective.baseline, objective.predictor(theta))
+        return solve(objective, self.solver, start, self.problem.valid, self.thorough, near=near, typical=typical)
 
     def _place(self, trial: Trial, point: Point) -> tuple[Array, Array]:
         (values, theta), region = trial.place(point, self.limits.box), self.problem.objective.region

@@ -16,6 +16,9 @@ from jaxglm.optimum.outer.concentrated import Local
 #: A Newton step changes no logarithm or logit by more than this, and no other number by more than this or its own size.
 MAX_STEP = 4.0
 
+#: A number hardly matters if a unit of it changes the criterion by less than this.
+FAINT = 1e-2
+
 
 class Box(NamedTuple):
     low: Array
@@ -72,6 +75,18 @@ class Step(NamedTuple):
     material: Array
     """The numbers that have more than a small share in the step."""
     free: Array
+    allowance: Array
+    """The longest move that each may make, however the step is stretched."""
+
+
+def _allowance(gradient: Array, curvatures: Array, x: Array, box: Box, decrement: Array, negligible: Array) -> Array:
+    """A number that hardly matters waits for the others. They could drag it to where its derivatives are only noise."""
+    pure = box.is_pure(x)
+    unit = xp.where(pure, 1, xp.clip(ratio(xp.abs(gradient), curvatures), xp.abs(x) / 20, xp.abs(x)))
+    gain = xp.abs(gradient) * unit + curvatures * unit**2
+    faint = (curvatures > 0) & (gain < xp.minimum(FAINT, decrement / 2)) & (pure | (xp.abs(x) > MAX_STEP))
+    # Down an exponential slope, each unit leaves 1/e of the gain.
+    return xp.where(faint & ~box.logarithms, unit * xp.maximum(xp.log(gain / negligible) - 2, 0), xp.inf)
 
 
 def newton_step(local: Local, x: Array, box: Box, held: Array, negligible: Array, noise: Array) -> Step:
@@ -90,9 +105,14 @@ def newton_step(local: Local, x: Array, box: Box, held: Array, negligible: Array
     decrement = -dot(amounts, slopes)
     # On a saddle the gradient shows no way down, but the curvature does.
     escape = xp.where(slopes > 0, -0.1, 0.1) * ratio(1, xp.sqrt(curvatures))
-    step = xp.where(free, dot(vectors, xp.where(downwards & (decrement < negligible), escape, amounts)), 0)
-    material = step**2 * xp.abs(xp.diagonal(hessian)) > decrement / 100
-    return Step(step / xp.maximum((xp.abs(step) / box.reach(x)).max(), 1), decrement, ~downwards.any(), material, free)
+    amounts = xp.where(downwards & (decrement < negligible), escape, amounts)
+    material = xp.where(free, dot(vectors, amounts), 0) ** 2 * xp.abs(xp.diagonal(hessian)) > decrement / 100
+    allowance = _allowance(gradient, xp.abs(xp.diagonal(hessian)), x, box, decrement, negligible)
+    # Each pivot's direction is downhill, so a faint one is shortened alone and does not hold up the others.
+    most = xp.where(xp.isfinite(allowance), xp.minimum(allowance, box.reach(x)), xp.inf)
+    step = xp.where(free, dot(vectors, xp.clip(amounts, -most, most)), 0)
+    step = step / xp.maximum((xp.abs(step) / box.reach(x)).max(), 1)
+    return Step(step, decrement, ~downwards.any(), material, free, allowance)
 
 
 def secant_correction(correction: Array, before: Local, local: Local, move: Array, near: Array) -> tuple[Array, Local]:
