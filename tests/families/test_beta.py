@@ -1,6 +1,8 @@
 import mpmath
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from oracles import R, with_ones
 from scipy import optimize, special, stats
@@ -49,7 +51,8 @@ def test_a_share_of_exactly_0_or_1_is_refused(end):
         jaxglm.fit(X, np.where(np.arange(len(Y)) == 3, end, Y), jaxglm.Beta())
 
 
-def test_an_exact_fit_has_no_finite_precision():
+@given(st.floats(-1, 1), st.floats(0.1, 1))
+def test_an_exact_fit_has_no_finite_precision(intercept, slope):
     with pytest.warns(jaxglm.FitWarning, match="Diverging in the family: precision"):
-        result = jaxglm.fit(X, special.expit(X), jaxglm.Beta())
-    assert_allclose(result.params, [0, 1], atol=1e-9)
+        result = jaxglm.fit(X, special.expit(intercept + slope * X), jaxglm.Beta())
+    assert_allclose(result.params, [intercept, slope], atol=1e-9)

@@ -12,7 +12,7 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import ratio
 from jaxglm.basics.control import select
-from jaxglm.basics.precision import dot
+from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.status import Status
 from jaxglm.optimum.driver import RUNNING, first_status
 from jaxglm.optimum.outer.concentrated import Local
@@ -20,6 +20,9 @@ from jaxglm.optimum.outer.steps import Box, Step
 
 #: A step is stretched by at most this, and a rejected one is cut by this.
 MAX_PACE, CUT = 6.0, 4.0
+
+#: The rows are fitted exactly if the criterion's rounding is above this power of epsilon: 0.01, or 0.14 in float32.
+EXACT = 1 / 8
 
 
 class Limits(NamedTuple):
@@ -130,12 +133,17 @@ class Course(NamedTuple):
         at_floor = fading & ((step.decrement <= limits.small) | (step.decrement > before.decrement / 2))
         converged = ~step.free.any() | (at_floor & ~trial.fresh & ~onward.any())
         converged = converged | (trial.last & (step.decrement < limits.negligible + 16 * point.local.noise))
+        # Where the rows are fitted exactly, it is only their rounding that stops a scale.
+        heading = xp.where(limits.unbounded & (streak > 1), xp.sign(step.step), self.heading)
+        exact = (point.local.noise > epsilon(point.values) ** EXACT) & (step.decrement < 1 + point.local.noise)
+        rounded = exact & ~box.logarithms & (heading != 0)
+        converged = converged | rounded.any()
         status = first_status((converged, Status.CONVERGED), (trial.last, Status.STALLED))
 
         now, then = (own.follow(xp.where(runs, own.step.step * box.rate(own.values), 0)) for own in (point, self.point))
         drifts = (now * then > then**2 / 2) & (now**2 > point.variances * step.decrement / 100)
-        running, drift = xp.where(runs, xp.sign(step.step), self.running), xp.where(drifts, now, self.drift)
-        heading = xp.where(limits.unbounded & (streak > 1), xp.sign(step.step), self.heading)
+        running = xp.select([runs, rounded], [xp.sign(step.step), heading], self.running)
+        drift = xp.where(drifts, now, self.drift)
         return Course(status, point, Trial.along(pace, jumps), streak, heading, self.walled, running, drift)
 
     def retreat(self, exhausted: Array) -> "Course":

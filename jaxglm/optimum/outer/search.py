@@ -185,11 +185,7 @@ class _Search(NamedTuple):
 
     def _verdict(self, course: Course, values: Array) -> Found:
         local, box, count = course.point.local, self.limits.box, self.unknowns.n_numbers
-        # Where the rows are fitted exactly, it is only their rounding that has stopped a scale.
-        direction = xp.where(
-            (local.noise > 1) & ~box.logarithms & (course.running == 0), course.heading, course.running
-        )
-        running, bounded = direction != 0, xp.isfinite(box.ahead(direction))
+        running, bounded = course.running != 0, xp.isfinite(box.ahead(course.running))
         at_bound, diverging = (values <= box.low) | (values >= box.high) | (running & bounded), running & ~bounded
         free, noise = ~(at_bound | diverging | self.held), self.noise
         if not self.problem.objective.family.transparent:
