@@ -14,7 +14,7 @@ from jaxglm.basics.wording import listed
 from jaxglm.data.arguments import Data, is_table
 from jaxglm.data.labels import check_indexes
 from jaxglm.data.responses import read_response
-from jaxglm.families import Binomial, Family, Gaussian, Multinomial, Ordinal
+from jaxglm.families import Binomial, Family, Gaussian, Multinomial
 from jaxglm.fitting.single import fit
 from jaxglm.fitting.statistics import null_deviance
 from jaxglm.inference import deviance
@@ -219,7 +219,7 @@ class GLMClassifier(ClassifierMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """`sample_weight` are `fit`'s `weights`."""
-        ordered = read_response(y, self.family) if isinstance(self.family, Ordinal) else y
+        ordered = read_response(y, self.family)
         given, (X, y) = y, self._read(X, y, sample_weight, offset)
         check_classification_targets(y)
         self.classes_, firsts, codes = np.unique(y, return_index=True, return_inverse=True)

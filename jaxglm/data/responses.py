@@ -8,7 +8,7 @@ import numpy as np
 from jaxglm.families import Family, Ordinal
 
 
-def read_response(y: Any, family: Family) -> Any:
+def read_response(y: Any, family: Family | None) -> Any:
     """y, or for `Ordinal` the codes of a categorical."""
     if not isinstance(family, Ordinal) or y is None or isinstance(y, jax.Array) or np.ndim(y) != 1:
         return y

@@ -186,6 +186,11 @@ class Estimates(Node):
         return bool(self.spec.estimated) and not self.family.orthogonal
 
     @property
+    def apart(self) -> bool:
+        """Whether numbers of the family were estimated that count as a dispersion instead."""
+        return bool(self.spec.estimated) and self.family.orthogonal
+
+    @property
     def family_names(self) -> tuple[str, ...]:
         """A name for each of the family's numbers that was estimated."""
         leaves, depth = leaves_by_place(self.family)[0], len(self.batch_shape)

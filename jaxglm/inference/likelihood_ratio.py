@@ -60,7 +60,7 @@ def _kind(result: Estimates) -> tuple[object, ...]:
     family = result.family
     # Two copies of a user's function can't be told from two different functions.
     opaque = isinstance(family, UserFamily) or getattr(getattr(family, "link", None), "name", None) == "custom"
-    return type(family) if opaque else jax.tree.structure(family), family.orthogonal and result.spec.estimated
+    return type(family) if opaque else jax.tree.structure(family), result.apart
 
 
 def lack_of_fit(result: Estimates, other: Estimates) -> Array:
@@ -79,7 +79,7 @@ def gain(larger: Estimates, smaller: Estimates) -> Array:
 def chi_squared(larger: Estimates, gained: Array) -> Array:
     """A `gain` as the statistic times its degrees of freedom."""
     gained = xp.maximum(gained, 0)
-    if larger.spec.estimated and larger.family.orthogonal:
+    if larger.apart:
         # In a linear model 2·Δlog L = n·log(1 + q·F/df_resid).
         gained = xp.expm1(gained / larger.n_obs) * larger.df_resid
     return gained / larger.dispersion

@@ -26,8 +26,7 @@ class Test(NamedTuple):
 
 def model_df(result: Estimates) -> Array | None:
     """The denominator's degrees of freedom in t and F under the model, or `None` where the normal and χ² apply."""
-    estimated = result.family.estimates_dispersion or (result.spec.estimated and result.family.orthogonal)
-    return result.df_resid if estimated else None
+    return result.df_resid if result.family.estimates_dispersion or result.apart else None
 
 
 def wald_df(result: Estimates) -> Array | None:

@@ -21,7 +21,7 @@ from jaxglm.basics.rowwise import where_rows
 from jaxglm.families.numbers import curvature_changes
 from jaxglm.objective.passes import at_baseline
 from jaxglm.objective.posing import Problem
-from jaxglm.optimum.outer.concentrated import Local
+from jaxglm.optimum.outer.concentrated import ROUNDING, Local
 
 #: A strength stays within this factor of the one at which its penalty curves as much as the data do.
 FARTHEST = 1e13
@@ -83,10 +83,10 @@ def restricted(problem: Problem, values: Array, eta: Array, root: Array, local: 
         value = value + rest / weight
         hessian = hessian - weight * local.gradient[:, None] * local.gradient / curvature
     share, weight = ratio(0.5, problem.n_obs), ratio(weight, problem.n_obs)
-    noise = tol * kept.sum(dtype=ranks.dtype) + 16 * epsilon(root) * xp.abs(logs).sum()
+    noise = tol * kept.sum(dtype=ranks.dtype) + ROUNDING * epsilon(root) * xp.abs(logs).sum()
     return local._replace(
         value=weight * value + share * determinants,
-        noise=weight * (local.noise + 16 * epsilon(root) * xp.abs(value)) + share * noise,
+        noise=weight * (local.noise + ROUNDING * epsilon(root) * xp.abs(value)) + share * noise,
         gradient=weight * local.gradient + share * slopes,
         hessian=weight * hessian + share * bending,
         sizes=weight * local.sizes + share * xp.pad(ranks, count, 0),
