@@ -1,6 +1,6 @@
 """The least value of a row's loss, for the families that have no formula for it."""
 
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -9,7 +9,7 @@ from jaxglm.algebra.cholesky import inverse_cholesky
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import stop_gradient
-from jaxglm.basics.control import while_loop
+from jaxglm.basics.control import select, while_loop
 from jaxglm.basics.kernels import over_rows
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.families.base import Family
@@ -31,26 +31,47 @@ def _divergence(family: Family, eta: Array, y: Array, start: Array) -> Array:
     return xp.where(found, family.loss(eta, y) - family.loss(best, y), xp.nan)
 
 
-def _saturate(family: Family, eta: Array, y: Array) -> tuple[Array, Array]:
-    """The η at which this row's loss is least, by damped Newton steps, and whether it was found."""
+class _Search(NamedTuple):
+    count: Array
+    eta: Array
+    value: Array
+    gained: Array
+    length: Array
+    """The multiple of Newton's step that is being tried."""
+    trial: Array
+    """The η that it leads to."""
+    trial_value: Array
+    predicted: Array
+    """The fall in the loss that the slope alone predicts for it."""
 
-    def step(state: Any) -> Any:
-        count, eta, length, gained, _ = state
-        value, slope = jax.value_and_grad(family.loss)(eta, y)
-        curvature = jax.hessian(family.loss)(eta, y).reshape(eta.size, eta.size)
+
+def _saturate(family: Family, eta: Array, y: Array) -> tuple[Array, Array]:
+    """The η at which this row's loss is least, by damped Newton steps, and whether it was found.
+
+    Each round judges the trial of the round before. Within one round XLA may compute a loss twice and round it
+    differently, so that a trial would count as better in one place and as worse in another.
+    """
+
+    def step(last: _Search) -> _Search:
+        gain = last.value - last.trial_value
+        better = xp.isfinite(gain) & (gain > 0)
+        # Down an exponential slope a step gains more than a parabola's half, and the next may be longer.
+        longest = xp.where(gain * last.length > 0.6 * last.predicted, MAX_STRETCH, 1)
+        length = xp.where(better, xp.minimum(2 * last.length, longest), xp.minimum(last.length / 8, 1))
+        eta, value = select(better, (last.trial, last.trial_value), (last.eta, last.value))
+        slope, curvature = jax.grad(family.loss)(eta, y), jax.hessian(family.loss)(eta, y).reshape(eta.size, eta.size)
         curvature = xp.abs(curvature) if eta.size == 1 else curvature
         floor = 16 * epsilon(y) * (xp.trace(curvature) + xp.abs(slope).sum()) + np.finfo(y.dtype).tiny
         root = inverse_cholesky(curvature + floor * xp.eye(eta.size, y))
         move = -length * dot(root, dot(slope.ravel(), root)).reshape(eta.shape)
-        gain = value - family.loss(eta + move, y)
-        better = xp.isfinite(gain) & (gain > 0)
-        predicted = xp.abs((slope * move).sum())
-        done = predicted <= epsilon(y) * (xp.abs(value) + gained)
-        # Down an exponential slope a step gains more than a parabola's half, and the next may be longer.
-        longest = xp.where(gain * length > 0.6 * predicted, MAX_STRETCH, 1)
-        length = xp.where(better, xp.minimum(2 * length, longest), xp.minimum(length / 8, 1))
-        return count + 1, xp.where(better, eta + move, eta), length, gained + xp.where(better, gain, 0), done
+        gained, predicted = last.gained + xp.where(better, gain, 0), xp.abs((slope * move).sum())
+        return _Search(last.count + 1, eta, value, gained, length, eta + move, family.loss(eta + move, y), predicted)
 
-    initial = 0, eta, xp.asarray(1, y), xp.asarray(0, y), np.False_
-    _, best, _, _, found = while_loop(lambda state: (state[0] < SATURATION_STEPS) & ~state[4], step, initial)
-    return best, found
+    def found(state: _Search) -> Array:
+        return state.predicted <= epsilon(y) * (xp.abs(state.value) + state.gained)
+
+    value, zero = family.loss(eta, y), xp.asarray(0, y)
+    # The first trial is the start itself. It gains nothing, which cuts the length to 1.
+    initial = _Search(0, eta, value, zero, zero + 8, eta, value, zero + xp.nan)
+    last = while_loop(lambda state: (state.count < SATURATION_STEPS) & ~found(state), step, initial)
+    return select(last.trial_value < last.value, last.trial, last.eta), found(last)
