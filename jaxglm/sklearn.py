@@ -15,6 +15,7 @@ from jaxglm.data.arguments import Data, is_table
 from jaxglm.data.labels import check_indexes
 from jaxglm.data.responses import read_response
 from jaxglm.families import Binomial, Family, Gaussian, Multinomial
+from jaxglm.families.linked import WithLink
 from jaxglm.fitting.single import fit
 from jaxglm.fitting.statistics import null_deviance
 from jaxglm.inference import deviance
@@ -172,6 +173,11 @@ class GLMRegressor(RegressorMixin, _Estimator):
         intercept_: A number.
     """
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = isinstance(self.family, WithLink) and not isinstance(self.family, Gaussian)
+        return tags
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """`sample_weight` are `fit`'s `weights`."""
         self._fit(
@@ -203,6 +209,10 @@ def _null_deviance(data: Data, family: Family) -> jax.Array:
     return null_deviance(pose(data.arranged(family), family, None, True))
 
 
+def _n_classes(family: Family | None) -> int | None:
+    return 2 if isinstance(family, Binomial) else getattr(family, "n_classes", None)
+
+
 class GLMClassifier(ClassifierMixin, _Estimator):
     """Logistic or softmax regression on labels of any kind. Its arguments are those of `GLMRegressor`.
 
@@ -217,6 +227,11 @@ class GLMClassifier(ClassifierMixin, _Estimator):
         intercept_: (1,) or (classes,).
     """
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = _n_classes(self.family) != 2
+        return tags
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """`sample_weight` are `fit`'s `weights`."""
         ordered = read_response(y, self.family)
@@ -229,8 +244,10 @@ class GLMClassifier(ClassifierMixin, _Estimator):
         if count < 2:
             raise ValueError("y holds only one class, and a classifier needs two.")
         family = self.family or (Binomial() if count == 2 else Multinomial(count))
-        if count != (2 if isinstance(family, Binomial) else getattr(family, "n_classes", None)):
-            raise ValueError(f"y holds {count} classes, which {family!r} can't model. Leave family out.")
+        if count != _n_classes(family):
+            # scikit-learn's checks look for this wording.
+            binary = "Only binary classification is supported. " * (_n_classes(family) == 2)
+            raise ValueError(f"{binary}y holds {count} classes, which {family!r} can't model. Leave family out.")
         self._fit(X, codes, family, sample_weight, offset)
         self.coef_, self.intercept_ = np.atleast_2d(self.result_.coef.T), np.atleast_1d(self.result_.intercept)
         return self

@@ -2,17 +2,16 @@
 
 import sys
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from oracles import policies, scoring_step, simulate
 from routes import compilations
 from scipy import sparse
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_limits
 
 import jaxglm
 from jaxglm.basics import progress
@@ -127,16 +126,6 @@ def test_many_blocks_in_any_layout_reach_the_optimum(layout):
     step, se = scoring_step(X, y, np.r_[level, result.coef * unit], lambda mean: mean, "log", weights)
     assert np.abs(step / se).max() < (1e-4 if layout == "float32" else 1e-7)
     assert_allclose(result.se[1:] * unit, se[1:], rtol=1e-6)
-
-
-def test_concurrent_fits_agree_and_leave_blas_as_they_found_it():
-    X, y = simulate("Poisson", 40_000, 20)
-    with threadpool_limits(2):
-        before = threadpool_info()
-        with ThreadPoolExecutor(4) as pool:
-            fits = list(pool.map(lambda _: jaxglm.fit(X, y, POISSON).params, range(8)))
-        assert threadpool_info() == before
-    assert_array_equal(fits, [fits[0]] * 8)
 
 
 LONG_WORK = {

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.forks import refuse_if_forked
 from jaxglm.basics.platforms import on_cpu
 from jaxglm.basics.sizes import KERNEL_ROWS, kernel_rows
 
@@ -51,6 +52,7 @@ def over_rows(
         for array, own, shape in zip(arrays, leading, shapes)
     ]
     kinds = tuple([(x.shape, x.dtype) for x in leaves]), tuple(zip(shapes, [x.dtype for x in arrays]))
+    refuse_if_forked()
     with _COMPILING:
         kernel = _kernel(function, structure, static, lengths, *kinds)
     output = kernel.run(leaves, arrays)

@@ -13,6 +13,7 @@ import numpy as np
 from jax.extend.core import find_top_trace
 
 from jaxglm.basics import placement
+from jaxglm.basics.forks import note_jax_started, refuse_if_forked
 from jaxglm.basics.platforms import accelerator_memory, cpu_device, device_of, on_platform, platform_of
 from jaxglm.basics.programs import Program
 from jaxglm.basics.threads import host_scope
@@ -111,6 +112,7 @@ class Mode(NamedTuple):
     @contextmanager
     def scope(self) -> Iterator[None]:
         """The context in which to call JAX. It leaves JAX's global settings alone."""
+        (refuse_if_forked if self.compiled else note_jax_started)()
         with jax.enable_x64(self.numpy or jax.enable_x64.value), ExitStack() as stack:
             if self.compiled:
                 stack.enter_context(on_platform(platform_of(self.device)))

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import jax
 
+from jaxglm.basics.forks import refuse_if_forked
+
 
 class Platform(NamedTuple):
     """Sizes are numbers of array elements."""
@@ -107,6 +109,7 @@ def accelerator_memory() -> int:
 @contextmanager
 def on_cpu() -> Iterator[None]:
     """Within this, JAX serves the host: in float64, and with no trip to an accelerator."""
+    refuse_if_forked()
     with jax.enable_x64(True), jax.default_device(cpu_device()), on_platform(CPU):
         yield
 
