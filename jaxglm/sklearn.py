@@ -34,7 +34,11 @@ with extra("sklearn"):
 
 __all__ = ["GLMClassifier", "GLMRegressor"]
 
-ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+#: Float32 stays so in either byte order, since its rounding decides which columns are aliased.
+ARRAYS: dict[str, Any] = {
+    "accept_sparse": "csr",
+    "dtype": [np.float64, np.float32, np.dtype(np.float32).newbyteorder()],
+}
 
 
 class _Estimator(BaseEstimator):

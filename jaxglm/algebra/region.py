@@ -142,6 +142,12 @@ class Region(NamedTuple):
         margins = 8 * epsilon(x) * (gaps + xp.abs(xp.concatenate([x, x, sizes])))
         return xp.where((rates > 0) & (gaps < xp.inf), xp.where(gaps > 0, ratio(gaps + margins, rates), 0), xp.inf)
 
+    def allows(self, x: Array, moves: Array, slack: Array) -> Array:
+        """Whether x stays inside for a short way along each of the moves (R, Q), which may be off by `slack`."""
+        chains = self.chains
+        leaves = ((x <= self.low) & (moves < -slack)) | ((x >= self.high) & (moves > slack))
+        return ~leaves.any(1) & ~(chains.tied(x) & (chains.gaps(moves) < -slack * xp.abs(chains.units))).any(1)
+
     def excess(self, x: Array, gradient: Array, l1: Array, weights: Array) -> Array:
         """What the constraints and an ℓ₁ term leave of a gradient: the steepest descent, times minus the weights."""
         chains = self.chains

@@ -16,6 +16,7 @@ from jaxglm.basics import placement
 from jaxglm.basics.forks import note_jax_started, refuse_if_forked
 from jaxglm.basics.platforms import accelerator_memory, cpu_device, device_of, on_platform, platform_of
 from jaxglm.basics.programs import Program
+from jaxglm.basics.reading import native
 from jaxglm.basics.threads import host_scope
 
 #: Host data go to an accelerator from this many multiplications in one Hessian, rows × parameters². The host then needs
@@ -55,7 +56,7 @@ class Mode(NamedTuple):
         leaves = [leaf for leaf in jax.tree.leaves(arguments) if not isinstance(leaf, np.ndarray)]
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) or _under_jit()
         numpy = not traced and not any(isinstance(leaf, jax.Array) for leaf in leaves)
-        floats = [leaf.dtype for leaf in jax.tree.leaves(leading, is_leaf=lambda x: hasattr(x, "dtype"))]
+        floats = [native(leaf.dtype) for leaf in jax.tree.leaves(leading, is_leaf=lambda x: hasattr(x, "dtype"))]
         single = bool(floats) and all(dtype == np.float32 for dtype in floats)
         dtype = float if numpy else np.float32 if single else jnp.result_type(float)
         mode = cls(numpy, traced, False, np.dtype(dtype))
@@ -102,7 +103,7 @@ class Mode(NamedTuple):
             dtype = leaf.dtype if hasattr(leaf, "dtype") else np.result_type(leaf)
             leaf = self._cast(leaf) if dtype != self.dtype and jnp.issubdtype(dtype, jnp.floating) else leaf
             # JAX 0.10 remembers the dtype that it last gave a NumPy object, whatever `jax_enable_x64` says now.
-            return leaf.view() if isinstance(leaf, np.ndarray) else leaf
+            return leaf.astype(native(leaf.dtype), copy=False).view() if isinstance(leaf, np.ndarray) else leaf
 
         return jax.tree.map(cast, tree)
 

@@ -22,6 +22,16 @@ class Term(NamedTuple):
     """Whether it is monotone when its coefficients are, as a number, a factor's indicators and a B-spline are."""
     zero: int | None = 0
     """The place in that order of a coefficient that is fixed at 0, if there is one."""
+    arbitrary_order: bool = False
+    """Whether it is a factor whose levels nobody put in order."""
+
+    def require_order(self, what: str) -> None:
+        if self.arbitrary_order:
+            raise ValueError(
+                f"{what} needs the levels of {self.variables[0]!r} in order, but they were given none. Make the column "
+                "an ordered categorical, as pd.Categorical(x, [lowest, ..., highest], ordered=True) does, or write "
+                "C(x, levels=[lowest, ..., highest]) in a formula."
+            )
 
     def coding(self) -> np.ndarray:
         """The matrix that gives the value of each level or basis function from the coefficients."""

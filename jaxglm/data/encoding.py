@@ -40,6 +40,8 @@ class Variable(NamedTuple):
     """`None` for numbers."""
     reference: int | None = None
     """The level that stands in for an unseen one. With `None`, no level does."""
+    ordered: bool = True
+    """Whether the order of its levels means something, as it does not for text in the alphabet's order."""
 
     @classmethod
     def column(cls, name: str) -> "Variable":
@@ -121,6 +123,7 @@ class Encoding:
     def _described(self, term: Term, part: Part) -> Term:
         """A term of one variable."""
         variable = self.predictors[part.variable]
+        term = term._replace(arbitrary_order=not variable.ordered)
         if part.labels is None or part.contrasts is not None:
             return term._replace(contrasts=part.contrasts, ordered=part.contrasts is None)
         size = max(part.kept, default=0) + 1 if variable.levels is None else len(variable.levels)
@@ -137,6 +140,11 @@ class Encoding:
     def columns(self) -> list[str]:
         """The table's columns that the predictors need."""
         return list(dict.fromkeys(column for variable in self.predictors.values() for column in variable.columns))
+
+    @property
+    def all_offsets(self) -> tuple[Variable, ...]:
+        """The formula's, and the column that `offset=` named."""
+        return *self.offsets, *filter(None, [self.arguments.get("offset")])
 
     @property
     def plain(self) -> bool:

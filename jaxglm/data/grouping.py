@@ -6,8 +6,11 @@ import numpy as np
 
 from jaxglm.basics.wording import first_of
 from jaxglm.data.labels import read_labels
+from jaxglm.data.levels import label, match_levels, warn_of_spellings
 
 MAX_COLUMNS = 8
+#: How the dtypes of categoricals begin in pandas, Polars and Arrow.
+CATEGORICALS = "categor", "enum", "dictionary"
 
 
 class Grouping(NamedTuple):
@@ -47,8 +50,28 @@ class Grouping(NamedTuple):
             return parts[0]
         sizes, codes = [len(part.labels) for part in parts], np.array([part.codes for part in parts])
         joint = cls.of(np.ma.array(np.ravel_multi_index(tuple(codes), sizes, "clip"), mask=(codes < 0).any(0)))
-        columns = (part.labels[own].tolist() for part, own in zip(parts, np.unravel_index(joint.labels, sizes)))
+        columns = (_items(part.labels[own]) for part, own in zip(parts, np.unravel_index(joint.labels, sizes)))
         return joint._replace(labels=np.fromiter(zip(*columns), object))
+
+    def point_out_spellings(self, by: Any, table: Any) -> None:
+        """Warn, as for a factor, of labels that differ only in case or spaces. The arguments are those of `read`."""
+        for name in (names := grouping_columns(by)):
+            table.point_out_spellings(name)
+        declared = str(getattr(by, "dtype", getattr(by, "type", ""))).lower().startswith(CATEGORICALS)
+        if not (names or declared):
+            warn_of_spellings((x for x in self.labels.tolist() if isinstance(x, str)), "by")
+
+    def places_in(self, known: np.ndarray) -> list[int]:
+        """Each group's place among some other labels, or −1. They are matched as a factor's levels are."""
+        own, others = (
+            list(zip(*(x if isinstance(x, tuple) else (x,) for x in _items(a)))) for a in (self.labels, known)
+        )
+        if len(own) != len(others):
+            return [-1] * len(self.labels)
+        levels = [list(dict.fromkeys(map(label, column))) for column in others]
+        wanted, found = (zip(*map(match_levels, columns, levels)) for columns in (own, others))
+        places = {key: i for i, key in enumerate(found)}
+        return [places.get(key, -1) for key in wanted]
 
     def rows(self, n: int) -> list[np.ndarray]:
         """Each group's, in their order, of a table with n rows."""
@@ -57,6 +80,11 @@ class Grouping(NamedTuple):
         # NumPy sorts small integers by their digits, in linear time.
         codes = (self.codes + 1).astype(np.min_scalar_type(len(self.labels)))
         return np.split(np.argsort(codes, stable=True), np.bincount(codes).cumsum()[:-1])[1:]
+
+
+def _items(labels: np.ndarray) -> list[Any]:
+    """As Python's own values. Times in nanoseconds would become integers."""
+    return (labels.astype(f"{labels.dtype.kind}8[us]") if labels.dtype.kind in "mM" else labels).tolist()
 
 
 def grouping_columns(by: Any) -> list[str]:

@@ -83,6 +83,11 @@ class Binomial(LinkedFamily):
         between = (y > 0) & (y < 1)
         return if_needed(between.any(), proportion, y, weight)
 
+    def row_cost(self, eta: Array, y: Array, weight: Array) -> Array:
+        # The binomial coefficient has no slope at no trials, though its terms have infinite ones.
+        some = super().row_cost(eta, y, xp.where(weight == 0, 1, weight))
+        return xp.where(weight == 0, weight * self.loss(eta, y), some)
+
     def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
         successes = jax.random.binomial(key, weights, self.link.mean(eta), eta.shape, eta.dtype)
         return xp.where(dispersion == 1, successes / weights, xp.nan)

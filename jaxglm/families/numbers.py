@@ -12,6 +12,7 @@ import numpy as np
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.kernels import over_rows
+from jaxglm.basics.limits import MAX_NUMBERS, check_size
 from jaxglm.basics.placeholder import Estimate
 from jaxglm.basics.sizes import KERNEL_ROWS, kernel_rows
 from jaxglm.families.base import Family
@@ -36,6 +37,8 @@ def split_estimates(family: Family) -> tuple[Family, Places, Array | None]:
     leaves, structure = leaves_by_place(family._replace(**family.left_out()))
     places = tuple(place for place, leaf in leaves.items() if isinstance(leaf, Estimate))
     values, limits = zip(*(family.read_estimate(leaves[place]) for place in places))
+    count, remedy = sum(own.size // 3 for own in limits), "Estimate fewer, as by merging neighbouring classes."
+    check_size(count, "numbers of the family to estimate", remedy, MAX_NUMBERS)
     family = structure.unflatten((leaves | dict(zip(places, values))).values())
     return family, places, xp.concatenate([own.reshape(-1, 3) for own in limits])
 

@@ -16,6 +16,7 @@ from jaxglm.data import validity
 from jaxglm.data.encoding import Encoding
 from jaxglm.fitting.request import Request
 from jaxglm.inference.estimates import Spec
+from jaxglm.inference.unseen import with_encoding
 from jaxglm.objective.posing import Problem
 from jaxglm.optimum.driver import CROWDED
 from jaxglm.optimum.effort import Effort
@@ -43,7 +44,7 @@ class Call(NamedTuple):
             if not effort.last and (result.status == CROWDED).any():
                 result = mode.run(program, request, *args, spec=spec, effort=effort.after(CROWDED), **static)
             if mode.traced or not (np.asarray(result.status) == Status.INVALID_INPUT).all():
-                return result._replace(encoding=encoding)
+                return with_encoding(result, encoding)
         raise ValueError(mode.inspect(self._fault, request))
 
     def _fault(self, request: Request) -> str:

@@ -23,7 +23,7 @@ from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.fitted import Fitted, on_rows
 from jaxglm.inference.predicting import linear_predictor, read_rows
 from jaxglm.inference.score import score_candidates
-from jaxglm.inference.tests import Test, refuse_constrained, refuse_penalised
+from jaxglm.inference.tests import Test, require_likelihood
 
 
 def score_test(
@@ -42,7 +42,7 @@ def score_test(
     """Test the addition of each column of `extra`, one at a time, without fitting any of the larger models.
 
     Args:
-        smaller: A fit without a penalty or constraints, or a batch of them.
+        smaller: A fit without a penalty, constraints or a robust covariance, or a batch of them.
         X: The rows that it was fitted to, with the same `y`, `weights`, `freq_weights` and `offset`.
         extra: The candidates, (n, m), for m tests, or (n,) for one. Small integers stay small, and are converted a
             few columns at a time. A candidate that the model's columns already span gives NaN.
@@ -56,8 +56,7 @@ def score_test(
         ValueError: For a penalised model, and for one eager model if the rows are not the fit's or a candidate is
             not finite. In a batch or under a transformation those give NaN, unless no labelled model has these rows.
     """
-    refuse_penalised(smaller, "score test")
-    refuse_constrained(smaller, "score test")
+    require_likelihood(smaller, "score test", "the p-values of fit_scan with that cov")
     check_choice("missing", missing, (None, "raise", "drop"))
     if saddlepoint and (smaller.joint or not smaller.family.has_cumulants):
         raise ValueError(

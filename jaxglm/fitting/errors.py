@@ -65,7 +65,7 @@ def errors_of(
         known = xp.isfinite(dispersion)
         spread = information * safe_sqrt(xp.where(known, dispersion, 0))
     else:
-        robust = sandwich(spec.cov, problem, eta, root, df_resid, clusters)
+        robust = sandwich(spec.cov, problem, eta, root, dispersion, df_resid, clusters)
         known, spread = robust.known, decoded(own := xp.where(robust.known, robust.root, 0))
         errors = errors._replace(
             sandwich_root=spread * units, df_clusters=robust.df_clusters, family_sandwich_root=of_family(own)

@@ -28,6 +28,7 @@ from jaxglm.fitting.batch_axes import Batch, as_index, cast_own, merge
 from jaxglm.fitting.request import Request
 from jaxglm.fitting.single import fit_one
 from jaxglm.inference.estimates import Spec
+from jaxglm.inference.unseen import with_encoding
 from jaxglm.optimum.effort import Effort
 from jaxglm.results import messages
 from jaxglm.results.result import FitResult
@@ -46,7 +47,7 @@ class Kept(NamedTuple):
 
     def of(self, result: FitResult) -> Any:
         """What is stored of one model, or without `keep` of any number."""
-        result = result._replace(encoding=self.encoding)
+        result = with_encoding(result, self.encoding)
         return result if self.keep is None else self.keep(result)
 
 
@@ -179,7 +180,7 @@ class InTurn:
     def _finished(self, results: FitResult) -> tuple[Any, np.ndarray, np.ndarray]:
         """What is kept of a chunk, with its statuses and flags on the host. It waits for the device."""
         if self.kept.keep is None:
-            output = self.kept.of(results)
+            output = self.kept.of(results if self.on_device else jax.device_get(results))
         else:
             with (self.mode if self.mode.compiled else self.mode.compiled_for()).scope():
                 output = _keep_chunk(results, kept=self.kept)

@@ -6,12 +6,13 @@ from typing import Any
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import stop_gradient
+from jaxglm.basics.limits import check_size
 from jaxglm.basics.mode import Mode
 from jaxglm.basics.naming import by_name, keys_of
 from jaxglm.basics.placement import beside
 from jaxglm.basics.programs import USES
 from jaxglm.basics.pytree import unlabelled
-from jaxglm.basics.rowwise import where_rows
 from jaxglm.basics.terms import Terms
 from jaxglm.data import validity
 from jaxglm.data.arguments import Data, bind, is_table
@@ -34,7 +35,10 @@ def loss(
     intercept: bool = True,
     penalty: Penalty | Mapping[Any, Penalty] | None = None,
 ) -> Any:
-    """J(θ): the weighted mean of the rows' negative log-likelihoods at dispersion 1, with constants and any penalty.
+    """J(θ), which `fit` minimises: the weighted mean of the rows' losses, plus any penalty.
+
+    A row's loss is its negative log-likelihood at dispersion 1, constants included. The family's own `dispersion` plays
+    no part, as it plays none in a fit's coefficients. For the likelihood at that dispersion, use `family.log_prob`.
 
     `params` is shaped as in a result, and the other arguments are those of `fit`, but X must hold numbers. Invalid
     data raise in an eager call, and give NaN under a transformation.
@@ -55,6 +59,7 @@ def loss(
     family.require_known()
     if penalty is not None:
         penalty.check_family(family)
+        penalty.check_columns(data.X.n_columns)
         if penalty.estimates_strength:
             raise ValueError("This needs a value for alpha. Give one, or use the penalty of a fitted result.")
     data = data.cast(mode)
@@ -75,19 +80,28 @@ def _loss(
         raise ValueError(f"params has shape {params.shape}, but it must have shape {shape}, any intercept first.")
     if data.X.n_rows == 0:
         raise ValueError("X has no rows.")
-    problem = pose(data, family, penalty, intercept)
-    objective, present = problem.objective, problem.objective.rows.live & problem.valid
+    problem = pose(data, family, None, intercept)
+    objective, valid = problem.objective, problem.valid & validity.holds(penalty)
     theta = objective.scaling.from_params(params.reshape(shape[0], -1))
-    eta = objective.design.matvec(theta.reshape(shape))
-    eta = where_rows(present, objective.with_offset(eta), objective.baseline)
-    costs = family.row_cost(eta, objective.rows.y, xp.where(present, problem.weights, 1))
-    value = (problem.counts * xp.where(present, costs, 0)).sum() / xp.where(problem.valid, problem.total_weight, 1)
-    value = value + (_firth(problem, eta) if isinstance(penalty, Firth) else problem.penalty_value(theta))
-    return xp.where(problem.valid, value, xp.nan), problem.valid
+    eta, live = objective.with_offset(objective.design.matvec(theta.reshape(shape))), objective.rows.live
+    if problem.intact is not None:
+        # A row of weight zero adds nothing, but the loss still has a slope in that weight.
+        costs = stop_gradient(family).row_cost(*stop_gradient((eta, objective.rows.y, xp.ones_like(problem.weights))))
+        live = live | (problem.intact & xp.isfinite(costs))
+    objective = objective._replace(rows=objective.rows._replace(live=live & valid))
+    eta = objective.where_live(eta, objective.baseline)
+    costs = family.row_cost(eta, objective.rows.y, objective.where_live(problem.weights, 1))
+    value = (problem.counts * objective.where_live(costs, 0)).sum() / xp.where(valid, problem.total_weight, 1)
+    if isinstance(penalty, Firth):
+        value = value + _firth(problem._replace(objective=objective), eta)
+    elif penalty is not None:
+        value = value + penalty.shrinkage(objective.design, objective.scaling, objective.rows.weights).value(theta)
+    return xp.where(valid, value, xp.nan), valid
 
 
 def _firth(problem: Problem, eta: Array) -> Array:
     """Minus half the log-determinant of the information in the user's parameters, over the total weight."""
     objective, total = problem.objective, problem.total_weight
+    check_size(objective.shape[0], "parameters under Firth()", "Use Ridge.")
     standardised = xp.slogdet(total * objective.information(eta).matrix())[1]
     return (xp.log(objective.scaling.scale).sum() - standardised / 2) / total

@@ -81,7 +81,10 @@ def fit_many(
     check_indexes(X=y if isinstance(X, str) else X, by=by)
     taken = {f"by {name}": name for name in grouping_columns(by)}
     X, y, options = read_model(X, y, options, taken)
-    grouping = None if by is None else Grouping.read(by, X.table if taken and is_table(X) else None, missing == "drop")
+    grouping, table = None, X.table if taken and is_table(X) else None
+    if by is not None:
+        grouping = Grouping.read(by, table, missing == "drop")
+        grouping.point_out_spellings(by, table)
     labels = index_of(y) if grouping is None else grouping.labels
     request, spec, encoding = read_call(X, y, family, options, labels=labels)
     batch, mode = Batch.of(request, spec, None if grouping is None else len(grouping.labels))

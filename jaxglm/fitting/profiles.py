@@ -20,7 +20,7 @@ from jaxglm.inference.fitted import Fitted
 from jaxglm.inference.likelihood_ratio import chi_squared, gain
 from jaxglm.inference.predicting import read_rows
 from jaxglm.inference.tails import critical_value
-from jaxglm.inference.tests import model_df, refuse_constrained, refuse_penalised
+from jaxglm.inference.tests import model_df, require_likelihood
 from jaxglm.inference.wald import read_level
 
 MAX_FITS = 50
@@ -47,7 +47,7 @@ def profile_interval(
     parameter, and an end that could not be found, are NaN. It has no derivatives.
 
     Args:
-        result: A fit without a penalty or with Firth's, or a batch of them.
+        result: A fit without a penalty or with Firth's, and without a robust covariance, or a batch of them.
         X: The rows that it was fitted to. A table supplies the other arguments as for `residuals`.
         terms: The labels of the terms or parameters that are wanted, if not all. The others are NaN.
 
@@ -57,8 +57,7 @@ def profile_interval(
         >>> jaxglm.profile_interval(jaxglm.fit(x, y, jaxglm.Poisson()), x, y)[1].round(3)
         array([0.044, 2.373])
     """
-    refuse_penalised(result, "profile interval", ("Firth",))
-    refuse_constrained(result, "profile interval")
+    require_likelihood(result, "profile interval", "conf_int", ("Firth",))
     rows = np.arange(len(result.names))
     wanted = np.isin(rows, rows if terms is None else result.rows_of(terms, "terms"))
     data = read_rows(result, X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
@@ -79,7 +78,9 @@ def _intervals(fitted: Fitted, wanted: Array, level: Array) -> tuple[Array, Arra
 
     ends = map_first(end, xp.arange(2 * size * width, critical)).reshape(size, width, 2)
     ends = objective.family.decode(ends.swapaxes(1, 2)).swapaxes(1, 2) * objective.scaling.scale[:, None, None]
-    return xp.where(known[:, None, None], ends, xp.nan)[front:].reshape(*fitted.result.params.shape, 2), right
+    ends = xp.where(known[:, None, None], ends, xp.nan)[front:].reshape(*fitted.result.params.shape, 2)
+    undetermined = fitted.result.undetermined
+    return ends if undetermined is None else xp.where(undetermined[..., None], xp.nan, ends), right
 
 
 @custom_jvp

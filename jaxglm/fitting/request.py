@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from jaxglm.basics.limits import MAX_PARAMETERS, check_parameters, check_size
 from jaxglm.basics.mode import Mode
 from jaxglm.basics.naming import by_name, keys_of
 from jaxglm.basics.placement import beside
@@ -23,7 +24,6 @@ from jaxglm.inference.estimates import Spec
 from jaxglm.inference.sandwich import KINDS
 from jaxglm.objective.posing import Problem, pose
 from jaxglm.objective.unknowns import Unknowns
-from jaxglm.optimum.effort import MAX_PARAMETERS
 from jaxglm.penalties import Constraints, Penalty, read_penalty
 from jaxglm.solvers import Newton, Solver
 
@@ -122,12 +122,10 @@ class Request(NamedTuple):
         _, columns, width = request.sizes(spec)
         if columns == 0:
             raise ValueError("There is nothing to fit: X has no columns and intercept is False.")
-        if columns * width > MAX_PARAMETERS and not self.selects:
-            raise ValueError(
-                f"This model has {columns * width:,} parameters, and a fit forms a matrix with a row and a column for "
-                f"each, so the limit is {MAX_PARAMETERS:,}. penalty=Lasso() forms none. Is X transposed, or is "
-                "an identifier among its columns?"
-            )
+        if self.selects:
+            check_size(width, "classes", "Merge some of them.")
+        else:
+            check_parameters(columns * width)
         if spec.constrained and request.family.eta_shape:
             raise ValueError("bounds and monotone need one coefficient for each column, and a vector η has several.")
         if spec.cov in ("HC2", "HC3") and request.family.eta_shape:
@@ -194,11 +192,12 @@ def read_call(
     check_choice("missing", options.missing, ("raise", "drop"))
     rows = {"y": y} | options.rows | {"clusters": split_clusters(options.clusters)}
     family, penalty, solver = match_models((family, penalty, solver), labels, **rows)
+    filled, places, limits = split_estimates(family)
     data, encoding = _read_data(X, rows, family, penalty, options)
     if candidates is not None:
         data, encoding = data.beside(candidates), encoding and encoding.with_column("extra")
 
-    family, places, limits = split_estimates(family)
+    _check_columns(penalty, encoding, data.X.n_columns)
     given_penalty = penalty if penalty is not None and penalty.estimates_strength else None
     unknowns = Unknowns(places, limits) if places or given_penalty is not None else None
 
@@ -209,9 +208,19 @@ def read_call(
         start = by_name(start, ("Intercept",) * intercept + tuple(terms.names), "start", axis=axis)
         penalty = penalty and penalty.by_position(terms)
         constraints = Constraints(options.bounds, options.monotone, terms) if constrained and terms.names else None
-    settings = family, penalty, solver, as_array(start, "start"), constraints, None, unknowns, given_penalty
+    settings = filled, penalty, solver, as_array(start, "start"), constraints, None, unknowns, given_penalty
     request = Request(data, *beside(data, settings))
     return request, request.spec(intercept, options.cov, options.missing == "drop"), encoding
+
+
+def _check_columns(penalty: Penalty | None, encoding: Encoding | None, count: int) -> None:
+    """Raise for too many, before a penalty or a constraint makes a matrix of them."""
+    if penalty is None or not penalty.selects:
+        check_parameters(count)
+    elif count > MAX_PARAMETERS and not penalty.reaches_all:
+        terms = terms_of(encoding, count)
+        spared = sum(len(terms.by_label[label].columns) for label in penalty.spared(terms))
+        check_size(spared, "unpenalised columns", "Let the lasso reach more of them.")
 
 
 def _read_data(

@@ -80,7 +80,9 @@ def build_result(
         return xp.where(healthy, value, xp.nan)
 
     final = whole.family.decode(theta + solution.escape)
-    aliased, at_bound = (xp.broadcast_to(marks[:, None] & valid, final.shape) for marks in (solution.aliased, held))
+    dependent = solution.aliased if solution.dependent is None else solution.dependent
+    held = held if solution.dependent is None else (held | solution.aliased) & ~dependent
+    aliased, at_bound = (xp.broadcast_to(marks[:, None] & valid, final.shape) for marks in (dependent, held))
 
     if null is None:
         null = null_deviance(problem, xp.where(arrived(solution.status), deviance, xp.nan), spec.penalty)
@@ -116,6 +118,9 @@ def build_result(
         n_obs=n_obs,
         df_resid=unless_failed(df_resid),
         centre=scaling.centre,
+        scale=scaling.scale,
+        undetermined=None,
+        ml_dispersion=None,
         centred_params=xp.where(healthy, final * scaling.scale[:, None], 0),
         span_probes=xp.where(healthy, solution.span_probes * scaling.scale[:, None], 0),
         remainder=remainder,

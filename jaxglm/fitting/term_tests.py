@@ -1,4 +1,4 @@
-"""Likelihood-ratio tests of a model's terms."""
+"""Tests of a model's terms: by the likelihood ratio, or under a robust covariance by Wald's test."""
 
 from typing import Any
 
@@ -15,7 +15,8 @@ from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.fitted import Fitted
 from jaxglm.inference.likelihood_ratio import chi_squared, extra_parameters, gain
 from jaxglm.inference.predicting import read_rows
-from jaxglm.inference.tests import model_df, refer, refuse_constrained, refuse_penalised
+from jaxglm.inference.tests import Test, model_df, refer, refuse_constrained, refuse_penalised
+from jaxglm.inference.wald import partial_wald_test
 from jaxglm.results.term_table import Models, TermTests
 
 
@@ -23,6 +24,8 @@ def drop1(
     result: Estimates, X: Any, y: Any = None, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
 ) -> TermTests:
     """Test each term by fitting the model without it, as R's `drop1` does. A term within an interaction is not tested.
+
+    Under a robust covariance the tests are Wald's, with that covariance.
 
     Args:
         result: A fit without a penalty or constraints, or a batch of them.
@@ -56,8 +59,8 @@ def anova(
 def _test_terms(result: Estimates, X: Any, arguments: dict[str, Any], names: list[str], sequential: bool) -> TermTests:
     if isinstance(X, Estimates):
         raise TypeError("The second argument is the data. To compare two fits, use likelihood_ratio_test.")
-    refuse_penalised(result, "likelihood-ratio test")
-    refuse_constrained(result, "likelihood-ratio test")
+    refuse_penalised(result, "test of terms")
+    refuse_constrained(result, "test of terms")
     if not names:
         raise ValueError("The model has no term to test.")
     terms, kept = result.terms, np.ones((len(names), len(result.names)), bool)
@@ -95,6 +98,8 @@ def _smaller_fits(fitted: Fitted, kept: Array) -> tuple[Any, ...]:
 def _deletion_tests(fitted: Fitted, kept: Array) -> tuple[Any, Array]:
     full, models, statistics, df, right = _smaller_fits(fitted, kept)
     rows = Models(*map(xp.append, Models.of(full, right), models))
+    if fitted.result.spec.robust:
+        return (_wald_tests(fitted.result, ~kept, xp.zeros_like(kept), df, right), rows), right
     return (refer(statistics, df, model_df(full)), rows), right
 
 
@@ -102,4 +107,13 @@ def _sequential_tests(fitted: Fitted, kept: Array) -> tuple[Any, Array]:
     full, models, *against_full, right = _smaller_fits(fitted, kept)
     statistics, df = (own - xp.pad(own[1:], 0, 1) for own in against_full)
     rows = Models(*map(xp.append, models, Models.of(full, right)))
+    if fitted.result.spec.robust:
+        later = xp.pad(~kept[1:], 0, 1, False)
+        return (_wald_tests(fitted.result, ~kept & ~later, later, df, right), rows), right
     return (refer(xp.maximum(statistics, 0), df, model_df(full)), rows), right
+
+
+def _wald_tests(result: Estimates, tested: Array, absent: Array, df: Array, right: Array) -> Test:
+    """For each of the masks (T, P). `df` is what each term adds, which is less if aliased columns can replace it."""
+    test = map_first(lambda masks: partial_wald_test(result, *masks), xp.stack([tested, absent], 1))
+    return Test(*(xp.where(right & (test.df == df), values, xp.nan) for values in test))._replace(df=df)

@@ -2,12 +2,12 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 from jaxglm.algebra.cholesky import inverse_cholesky, only, psd_root
-from jaxglm.algebra.curvature import Curvature
+from jaxglm.algebra.curvature import Curvature, with_penalty
 from jaxglm.algebra.designs import Design
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
@@ -15,13 +15,25 @@ from jaxglm.basics.autodiff import ratio, stop_gradient, with_value
 from jaxglm.basics.control import room, scan
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.basics.rowwise import by_row
+from jaxglm.objective.passes import Objective
 from jaxglm.objective.posing import Problem
 
 #: Its multiples lie as far apart on the circle as any sequence can.
 GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 
 
-def clustered(problem: Problem, eta: Array, scores: Array, root: Array, clusters: Any) -> tuple[Array, Array, Array]:
+class Prior(NamedTuple):
+    """What a penalty adds to a sandwich's meat: the product of these two."""
+
+    curvature: Array
+    """The penalty's, whitened."""
+    variance: Array
+    """The dispersion over the total weight: the variance of a score for each unit of curvature."""
+
+
+def clustered(
+    problem: Problem, eta: Array, scores: Array, root: Array, clusters: Any, prior: Prior | None
+) -> tuple[Array, Array, Array]:
     """The root of the covariance of θ, its degrees of freedom, and the directions (Q, R) in which it collapses.
 
     Two ways give the sum of their covariances less that of their intersection (Cameron, Gelbach and Miller 2011). The
@@ -32,12 +44,41 @@ def clustered(problem: Problem, eta: Array, scores: Array, root: Array, clusters
     meats, counts = zip(*(_meat(problem, scores, root, labels) for labels in ways))
     parts = [sum(meats), *([_meat(problem, scores, root, _intersection(*ways))[0]] if len(ways) == 2 else [])]
     size = math.prod(problem.objective.shape)
+    if prior is not None:
+        absorbed = _absorbed(problem.objective, eta, root[:size], ways)
+        parts[0] = parts[0] + prior.variance * (prior.curvature + absorbed)
     objective, eta, fixed = stop_gradient((problem.objective, eta, root[:size, :size]))
     information, kept = objective.information(eta), fixed.any(0)
     # The solver's root is that of its last point but one.
     fixed = dot(fixed, inverse_cholesky(only(information.between(fixed), kept)))
     collapsed = xp.concatenate([_within_one_cluster(information, fixed, labels) for labels in ways], 1)
     return xp.concatenate([dot(root, psd_root(part)) for part in parts], 1), xp.stack(counts).min() - 1, collapsed
+
+
+def _absorbed(objective: Objective, eta: Array, root: Array, ways: list[Array]) -> Array:
+    """The whitened information that shrunken columns which lie within one cluster take out of its total score.
+
+    A cluster's own effect leaves it little of a residual, so the meat would miss most of its rows' variance. With the
+    information H, the penalty M and those columns E, the model gives what is missing: HE(Eᵀ(H + M)E)⁻¹EᵀH.
+    """
+    (size, width), information = objective.shape, objective.information(eta)._replace(penalty=None).matrix()
+    # The user's own columns. The centred ones have an entry in every row.
+    columns = objective.scaling.from_params(xp.diag(objective.scaling.scale))
+    fixed, held = stop_gradient((objective, columns))
+
+    def squares(values: Array) -> Array:
+        return (dot(fixed.design.gram(values * fixed.weighted(xp.ones_like(values))), held) * held).sum(0)
+
+    whole, within = squares(xp.ones_like(fixed.rows.weights)), xp.zeros(size, root, bool)
+    for angles in (labels.astype(root.dtype) * GOLDEN_ANGLE for labels in ways):
+        length = xp.sqrt(squares(xp.cos(angles)) ** 2 + squares(xp.sin(angles)) ** 2)
+        within = within | (whole - length < epsilon(root) ** 0.6 * whole)
+    chosen = (within & (xp.diagonal(fixed.penalty) > 0)).repeat(width)
+    columns = xp.kron(columns, xp.eye(width, root))
+    inner = dot(columns.T, dot(with_penalty(information, objective.penalty), columns))
+    inverse = xp.where(chosen, inverse_cholesky(only(inner, chosen)), 0)
+    factor = dot(root.T, dot(information, dot(columns, inverse)))
+    return dot(factor, factor.T)
 
 
 def _intersection(first: Array, second: Array) -> Array:

@@ -9,18 +9,39 @@ import numpy as np
 from jaxglm.algebra import probes
 from jaxglm.algebra.designs import Design
 from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import stop_gradient
+from jaxglm.basics.arrays import Array, on_host
+from jaxglm.basics.autodiff import stop_gradient, with_value
 from jaxglm.basics.control import when
-from jaxglm.basics.precision import einsum
+from jaxglm.basics.precision import dot, einsum, epsilon
 from jaxglm.basics.wording import first_of
 from jaxglm.inference.estimates import Estimates
 
 
 def apply_to_rows(result: Estimates, X: Design, coefficients: Array) -> Array:
     """Each row's product, (n, ...), with coefficients (P, ...) whose intercept is at the result's centre."""
-    X = X.centred(result.centre[:, int(result.spec.intercept) :])
+    X = X.centred(stop_gradient(result.centre)[:, int(result.spec.intercept) :])
     return X.matvec(coefficients) if len(coefficients) == X.n_columns else X.matvec(coefficients[1:]) + coefficients[0]
+
+
+def centred_params(result: Estimates) -> Array:
+    """`params`, (P, K′), with the intercept at the result's centre. It follows any change to that leaf.
+
+    An intercept far from the data has lost digits that the fit's own centred one has. That one is used for as long as
+    it agrees with `params` to their rounding.
+    """
+    stored, centre = result.centred_params, stop_gradient(result.centre.sum(0))
+    params = xp.where(xp.isnan(result.params), 0, result.params).reshape(stored.shape)
+    if not on_host(stored):
+        # Parameters that diverge have no derivatives, but their finite combinations do.
+        own = uncentred(result, stored[:, :, None])[:, :, 0] if result.spec.intercept else stored
+        params = params + xp.where(result.diverging.reshape(stored.shape), own - stop_gradient(own), 0)
+    if not result.spec.intercept:
+        return params
+    intercept, exact = params[0] + dot(centre, params), stop_gradient(stored[0])
+    # A float32 fit may have been widened since.
+    eps = xp.where((xp.to_single_digits(stored) == stored).all(), np.finfo(np.float32).eps, epsilon(stored))
+    agrees = xp.abs(intercept - exact) <= 16 * eps * (xp.abs(params[0]) + dot(xp.abs(centre), xp.abs(params)))
+    return xp.set_at(params, 0, with_value(lambda: intercept, xp.where(agrees, exact, stop_gradient(intercept))))
 
 
 def uncentred(result: Estimates, coefficients: Array) -> Array:
@@ -79,17 +100,37 @@ def _stacked(result: Estimates, weights: Array) -> tuple[Estimates, Array]:
     )
 
 
+def beyond_span(result: Estimates, weights: Array) -> Array:
+    """Whether each combination (..., P·K′) is none of the training rows', so that the data say nothing of it."""
+    result, own = _stacked(result, weights)
+    # Where the family has taken over the intercept, the probes keep its row.
+    skipped = len(result.span_probes) - len(result.params)
+    span_probes, scale, shift = result.span_probes[skipped:], result.scale[skipped:, None], xp.zeros_like(own)
+    if result.spec.intercept:
+        shift = own[:, :1] * result.centre.sum(0)[:, None]
+    own = own - shift
+    # As for a row, but relative to the combination's own size, since that of a slope is arbitrary.
+    size = xp.where(own == 0, 0, xp.abs(own) * scale).max(1)
+    rounding = 16 * epsilon(own) * einsum("mpk,pr->mkr", xp.abs(shift), xp.abs(span_probes))
+    drift = xp.abs(einsum("mpk,pr->mkr", own, span_probes))
+    return (drift > size[:, :, None] + rounding).any((1, 2)).reshape(weights.shape[:-1])
+
+
 def in_span(result: Estimates, weights: Array) -> Array:
-    """Whether the data determine each combination (..., P·K′), though some of its parameters may be aliased."""
+    """Whether each combination means what its parameters' names say.
+
+    One that leaves the aliased parameters alone is taken, as R takes it, to be of the model without their columns.
+    """
     result, own = _stacked(result, weights)
     spanned = _cancels(own, "mpk,pr->mkr", uncentred(result, result.span_probes[:, None])[:, 0])
-    return (spanned | ~_uses(own, result.aliased)).reshape(weights.shape[:-1])
+    doubtful = result.aliased if result.undetermined is None else result.aliased | result.undetermined
+    return (spanned | ~_uses(own, doubtful)).reshape(weights.shape[:-1])
 
 
 def has_error(result: Estimates, weights: Array) -> Array:
     """Whether each combination has a standard error, though some of its parameters may have none."""
     result, own = _stacked(result, weights)
     finite = _cancels(own, "mpk,pkr->mr", uncentred(result, result.error_probes))
-    finite = finite | ~_uses(own, xp.isnan(result.se) & ~result.aliased & ~result.at_bound)
+    finite = finite | ~_uses(own, xp.isnan(result.standard_errors) & ~result.aliased & ~result.at_bound)
     free = _uses(own, ~result.at_bound) | ~_uses(own, result.at_bound)
     return (finite & free).reshape(weights.shape[:-1]) & in_span(result, weights) & result.has_errors

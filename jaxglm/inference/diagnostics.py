@@ -111,6 +111,5 @@ def _cooks_distance(fitted: Fitted) -> Array:
     result, (slopes, information), covariances = fitted.result, fitted.expansion(), _covariances(fitted)
     hat = fitted.weighted((information * covariances).sum((1, 2)))
     pull = fitted.weighted((slopes[:, :, None] * covariances * slopes[:, None, :]).sum((1, 2)), 2)
-    count = (~result.aliased & ~result.at_bound).sum() + ((~result.family_aliased).sum() if result.joint else 0)
-    distance = pull / (1 - hat) ** 2 / (result.dispersion * count)
+    distance = pull / (1 - hat) ** 2 / (result.dispersion * (result.n_obs - result.df_resid))
     return xp.where(xp.abs(1 - hat) > epsilon(result.params) ** 0.5, distance, xp.nan)

@@ -46,6 +46,11 @@ class Spec(NamedTuple):
         return bool(self.estimated) or self.reml
 
     @property
+    def robust(self) -> bool:
+        """Whether the covariance is a sandwich."""
+        return self.cov not in ("model", None)
+
+    @property
     def shrunk(self) -> bool:
         """Whether a penalty draws the coefficients towards zero."""
         return self.penalty not in (None, "Firth")
@@ -88,8 +93,14 @@ class Estimates(Node):
     # has taken over the intercept, they keep its row.
     span_probes: Any
     error_probes: Any
+    # The scale of each of those rows' columns: a probe's entry below it is only rounding.
+    scale: Any
+    # Shaped like `params` for a model with factors, and otherwise `None`. See `inference/unseen.py`.
+    undetermined: Any
     # Whether anything has a standard error. It is `None`, as `error_probes` is, without a covariance.
     has_errors: Any
+    # The dispersion of a Tweedie's likelihood and simulations, or `None`.
+    ml_dispersion: Any
     # The number of clusters less one, or `None`.
     df_clusters: Any
     # What float32 rounded off the deviance, or where numbers of the family were estimated, off the log-likelihood.
@@ -226,9 +237,11 @@ class Estimates(Node):
 
     @property
     def se(self) -> Any:
-        """Standard errors, shaped like `params`. NaN where aliased, at a bound, diverging or short of clusters."""
+        """Standard errors, shaped like `params`. NaN where the data determine none, as `summary()` notes."""
         self.require_cov()
-        return self.standard_errors
+        if self.undetermined is None:
+            return self.standard_errors
+        return xp.where(self.undetermined, xp.nan, self.standard_errors)
 
     def __getitem__(self, index: Any) -> Self:
         if len(index if isinstance(index, tuple) else (index,)) > len(self.batch_shape):

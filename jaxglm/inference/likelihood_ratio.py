@@ -9,7 +9,7 @@ from jaxglm.basics.status import Status, settled
 from jaxglm.families.user import UserFamily
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import per_model
-from jaxglm.inference.tests import Test, model_df, refer, refuse_constrained, refuse_penalised
+from jaxglm.inference.tests import Test, model_df, refer, require_likelihood
 from jaxglm.objective import checksums
 
 REFUSALS = (
@@ -31,13 +31,12 @@ def likelihood_ratio_test(smaller: Estimates, larger: Estimates) -> Test:
     that has this likelihood ratio in a linear model. Either model may be a batch.
 
     Raises:
-        ValueError: For penalised or constrained models, or different families. In an eager call also for models of
-            different rows, of one size, in the wrong order or plainly not nested, which give NaN under a
-            transformation.
+        ValueError: For penalised or constrained models, a robust covariance, or different families. In an eager call
+            also for models of different rows, of one size, in the wrong order or plainly not nested, which give NaN
+            under a transformation.
     """
     for result in smaller, larger:
-        refuse_penalised(result, "likelihood-ratio test")
-        refuse_constrained(result, "likelihood-ratio test")
+        require_likelihood(result, "likelihood-ratio test", "wald_test or drop1 on the larger model")
     if _kind(smaller) != _kind(larger):
         raise ValueError(
             f"The models must have the same family and link, not {smaller.family!r} and {larger.family!r}."

@@ -26,7 +26,7 @@ from jaxglm.data.validity import present_rows
 from jaxglm.families.derivatives import mean_slopes
 from jaxglm.families.numbers import mean_slopes_in_numbers
 from jaxglm.inference.covariance import cov_root, family_root, standard_error
-from jaxglm.inference.determined import apply_to_rows, outside_span, refuse_outside, row_drifts
+from jaxglm.inference.determined import apply_to_rows, centred_params, outside_span, refuse_outside, row_drifts
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import check_columns, per_model
 
@@ -81,7 +81,7 @@ def design_matrix(result: Estimates, X: Any, *, unseen: str = "raise", extrapola
 
 def linear_predictor(result: Estimates, data: Data) -> Array:
     """η, (n, *eta_shape). It is finite for a failed model, so pass what comes of it through `unless_failed`."""
-    eta = apply_to_rows(result, data.X, result.centred_params.reshape(result.params.shape))
+    eta = apply_to_rows(result, data.X, centred_params(result).reshape(result.params.shape))
     return eta if data.offset is None else eta + data.offset
 
 
@@ -115,16 +115,16 @@ def _by_group(
         return _where_determined(function, result, data, unseen, AS_UNSEEN, kind=kind)
     if result.labels is None:
         raise ValueError("by= takes each row's model by its label, so it needs a batch from fit_many(..., by=).")
-    places = {label: i for i, label in enumerate(result.labels.tolist())}
-    if unseen == "raise" and (unknown := [label for label in groups.labels.tolist() if label not in places]):
+    places = groups.places_in(result.labels)
+    if unseen == "raise" and (unknown := groups.labels[np.less(places, 0)].tolist()):
         raise ValueError(f'No model was fitted to the group {listed(unknown)}. Pass unseen="nan" to give its rows NaN.')
     result, data = jax.device_get((result._replace(model_labels=None), data))
     data = data._replace(X=for_host(data.X)).arranged(result.family)
     shape = result.family.mean_shape if kind == "mean" else result.family.eta_shape
     values, rule = np.full((data.X.n_rows, *shape), np.nan), "nan" if unseen == "raise" else unseen
-    for label, rows in zip(groups.labels.tolist(), groups.rows(len(values))):
-        if label in places:
-            values[rows] = _where_determined(function, result[places[label]], data.take(rows), rule, "", kind=kind)
+    for place, rows in zip(places, groups.rows(len(values))):
+        if place >= 0:
+            values[rows] = _where_determined(function, result[place], data.take(rows), rule, "", kind=kind)
     return values
 
 

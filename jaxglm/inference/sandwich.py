@@ -2,14 +2,16 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxglm.algebra.cholesky import psd_root
-from jaxglm.algebra.curvature import Curvature, Joint
+from jaxglm.algebra.curvature import Curvature, Joint, with_penalty
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import ratio
 from jaxglm.basics.precision import dot, epsilon
 from jaxglm.families.numbers import RowTerms, row_terms
-from jaxglm.inference.clustering import clustered
+from jaxglm.inference.clustering import Prior, clustered
 from jaxglm.objective.passes import Objective
 from jaxglm.objective.posing import Problem
 
@@ -26,8 +28,13 @@ class Sandwich(NamedTuple):
     """(Q, R): the directions whose variance it misses for want of clusters."""
 
 
-def sandwich(kind: str, problem: Problem, eta: Array, root: Array, df_resid: Array, clusters: Any) -> Sandwich:
-    """`root` is the inverse root of the expected Hessian of the weighted mean loss, in θ and any m numbers after it."""
+def sandwich(
+    kind: str, problem: Problem, eta: Array, root: Array, dispersion: Array, df_resid: Array, clusters: Any
+) -> Sandwich:
+    """`root` is the inverse root of the expected Hessian of the weighted mean loss, in θ and any m numbers after it.
+
+    A penalty is a prior, whose own variance adds to that of the scores, as it does in the model's covariance.
+    """
     objective, counts, (size, width) = problem.objective, problem.counts, problem.objective.shape
     terms = None
     if len(root) > size * width:
@@ -36,11 +43,16 @@ def sandwich(kind: str, problem: Problem, eta: Array, root: Array, df_resid: Arr
     share, scores = ratio(problem.weights, problem.total_weight), objective.slopes(eta).reshape(len(eta), -1)
     scores = objective.where_live(scores if terms is None else xp.concatenate([scores, terms.score], 1), 0)
     scores = scores * share[:, None]
+    prior, known = None, np.True_
+    if objective.penalty is not None:
+        known, top = xp.isfinite(dispersion), root[: size * width]
+        curvature = with_penalty(xp.zeros((len(top), len(top)), top), objective.penalty)
+        prior = Prior(dot(top.T, dot(curvature, top)), ratio(xp.where(known, dispersion, 0), problem.total_weight))
     if kind == "cluster":
-        own, df, collapsed = clustered(problem, eta, scores * counts[:, None], root, clusters)
-        return Sandwich(own, df > 0, df, collapsed)
+        own, df, collapsed = clustered(problem, eta, scores * counts[:, None], root, clusters, prior)
+        return Sandwich(own, known & (df > 0), df, collapsed)
 
-    known, inflation = df_resid > 0, xp.ones_like(counts)
+    known, inflation = known & (df_resid > 0), xp.ones_like(counts)
     if kind == "HC1":
         inflation = inflation * ratio(problem.n_obs * width, df_resid)
     elif kind != "HC0":
@@ -54,7 +66,8 @@ def sandwich(kind: str, problem: Problem, eta: Array, root: Array, df_resid: Arr
     if terms is not None:
         coupling = objective.design.rmatvec((weighted[:, :width, None] * own[:, None, :]).reshape(len(own), -1))
         meat = Joint(meat, coupling.reshape(size * width, -1), dot(weighted[:, width:].T, own))
-    return Sandwich(dot(root, psd_root(meat.between(root))), known)
+    meat = meat.between(root) if prior is None else meat.between(root) + prior.variance * prior.curvature
+    return Sandwich(dot(root, psd_root(meat)), known)
 
 
 def _influence(objective: Objective, eta: Array, root: Array, terms: RowTerms | None) -> Array:

@@ -54,3 +54,14 @@ def refuse_penalised(result: Estimates, test: str, allowed: tuple[str, ...] = ()
             f"The {test} does not hold under a {result.spec.penalty} penalty, since the estimates do not "
             "maximise the likelihood. Fit without the penalty."
         )
+
+
+def require_likelihood(result: Estimates, test: str, instead: str, allowed: tuple[str, ...] = ()) -> None:
+    """Raise unless a test that rests on the model's likelihood holds. `instead` is its robust counterpart."""
+    refuse_penalised(result, test, allowed)
+    refuse_constrained(result, test)
+    if result.spec.robust:
+        raise ValueError(
+            f"The {test} rests on the model's own variance, so it can't honour cov={result.spec.cov!r}. Use {instead}, "
+            "or if the model holds, fit with cov='model'."
+        )

@@ -7,7 +7,7 @@ import numpy as np
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.terms import find_label
-from jaxglm.inference.determined import in_span
+from jaxglm.inference.determined import beyond_span
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import per_model
 from jaxglm.inference.predicting import unless_failed
@@ -34,5 +34,6 @@ def as_contrast(result: Estimates, name: str, values: list[Any] | None, estimate
 
 
 def _determined(result: Estimates, estimate: Array, gradient: Array) -> Any:
-    spanned = in_span(result, gradient[..., : result.params.size])
-    return propagate(result, unless_failed(result, xp.where(spanned, estimate, xp.nan)), gradient)
+    """An effect is about predictions, so it must lie in the span even if it touches no aliased parameter."""
+    beyond = beyond_span(result, gradient[..., : result.params.size])
+    return propagate(result, unless_failed(result, xp.where(beyond, xp.nan, estimate)), gradient)

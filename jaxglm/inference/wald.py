@@ -9,7 +9,8 @@ import numpy as np
 from jaxglm.algebra.cholesky import inverse_cholesky, only
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import norm
+from jaxglm.basics.autodiff import norm, ratio
+from jaxglm.basics.control import possibly, room
 from jaxglm.basics.dataframes import as_frame
 from jaxglm.basics.mode import Mode
 from jaxglm.basics.naming import by_name
@@ -21,7 +22,7 @@ from jaxglm.basics.rowwise import by_row
 from jaxglm.basics.wording import listed
 from jaxglm.data.labels import ModelLabels, model_column
 from jaxglm.inference.covariance import family_root, params_root, signs, standard_error
-from jaxglm.inference.determined import has_error
+from jaxglm.inference.determined import has_error, in_span, uncentred
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import per_model
 from jaxglm.inference.tails import critical_value, log_two_sided
@@ -175,8 +176,9 @@ def propagate(result: Estimates, estimate: Array, gradient: Array) -> Any:
     It may go on with the gradient in the family's estimated numbers.
     """
     se, df_resid = xp.full_like(estimate, xp.nan), wald_df(result)
+    own, rest = gradient[..., : result.params.size], gradient[..., result.params.size :]
+    estimate = xp.where(in_span(result, own), estimate, xp.nan)
     if result.spec.cov is not None:
-        own, rest = gradient[..., : result.params.size], gradient[..., result.params.size :]
         root, known = _spread(result, own, params_root(result))
         root = root + dot(rest, family_root(result)) if rest.shape[-1] else root
         se = xp.where(known & ~xp.isnan(estimate), standard_error(result.spec, root), xp.nan)
@@ -221,6 +223,12 @@ def wald_test(result: Estimates, R: Any, r: Any = 0) -> Test:
     if hasattr(R, "columns") and hasattr(r, "iloc") and not r.index.equals(R.index):
         raise ValueError("R and r have different indexes, so it is unclear which value each restriction has.")
     by_label = isinstance(R, str) or (isinstance(R, list | tuple) and len(R) > 0 and all(isinstance(x, str) for x in R))
+    if by_label and result.undetermined is not None:
+        # Whether a whole term matters does not depend on which of its levels the others are compared with.
+        named = set(result.rows_of(R, "R"))
+        whole = [j for rows in result.terms.values() if named.issuperset(rows) for j in rows]
+        rest = ~np.isin(np.arange(len(result.names)), whole).reshape(-1, *[1] * len(result.family.eta_shape))
+        result = result._replace(undetermined=result.undetermined & rest)
     R = _selection(result, result.rows_of(R, "R")) if by_label else _read_combinations(result, R, "R")
     r = beside(result.params, as_array(r, "r") * 1.0)
     R = R.reshape(-1, R.shape[-1])
@@ -241,6 +249,23 @@ def _unit_rows(matrix: Array) -> tuple[Array, Array]:
     lengths = norm(matrix)
     lengths = xp.where(lengths > 0, lengths, 1)
     return matrix / lengths[:, None], lengths
+
+
+def partial_wald_test(result: Estimates, tested: Array, absent: Array) -> Test:
+    """The Wald test of some rows of one model's `params`, in the model that lacks others. Both are masks (P,).
+
+    To first order that model's estimates are the fit's own, less their regression on the `absent` ones under the
+    model's information. So they are combinations of the fit's parameters, to which its covariance applies.
+    """
+    root = uncentred(result, result.information_root).reshape(result.params.size, -1)
+    tested, absent = (marks.repeat(len(root) // len(marks)) & root.any(1) for marks in (tested, absent))
+    R = xp.diag(tested.astype(root.dtype))
+    if possibly(absent.any()):
+        unit = xp.where(absent[:, None], root, 0) * (scale := ratio(1, norm(root)))[:, None]
+        inverse = xp.where(absent, inverse_cholesky(only(dot(unit, unit.T), absent)), 0)
+        R = R - dot(dot(dot(dot(R, root), unit.T), inverse), inverse.T) * scale
+    R = R[xp.largest(tested, room(tested.sum(), len(R)))]
+    return _wald_test(result._replace(undetermined=None), R, xp.zeros((), root), True)
 
 
 def _wald_test(result: Estimates, R: Array, r: Array, by_label: bool) -> Test:

@@ -42,11 +42,6 @@ class Problem(NamedTuple):
         """The problem at these values of its unknowns."""
         return self._replace(objective=self.unknowns.put(self.objective, values))
 
-    def penalty_value(self, theta: Array) -> Array:
-        if (shrinkage := self.shrinkage) is None:
-            return self.objective.penalty_value(theta)
-        return (shrinkage.l1[:, None] * xp.abs(theta) + theta * shrinkage.smooth_gradient(theta) / 2).sum()
-
     def scaled(self, alpha: Array) -> "Problem":
         """The problem with its penalty multiplied by a positive number."""
         positive = (alpha > 0) & (alpha < xp.inf)

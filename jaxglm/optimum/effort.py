@@ -6,11 +6,10 @@ for each in compilation, and for a large working set in every step.
 
 from typing import NamedTuple
 
+from jaxglm.basics.limits import MAX_PARAMETERS
 from jaxglm.basics.mode import Mode
 from jaxglm.optimum.driver import CROWDED
 
-#: A fit forms matrices with a row and a column for each parameter. At this size each takes 3.2 GB.
-MAX_PARAMETERS = 20_000
 #: Under a transformation, the working set of an ℓ₁ penalty holds at most this many parameters.
 MAX_TRACED_CAPACITY = 4_096
 #: The working sets of an eager batch.

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxglm.algebra import probes
 from jaxglm.algebra.curvature import Curvature
+from jaxglm.algebra.region import Region
 from jaxglm.algebra.whitening import Whitening, whiten_once
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
@@ -67,6 +68,9 @@ class Solution(NamedTuple):
     limit_probes: Array
     """(Q, 2): those for the directions that separation does."""
     found: Found | None = None
+    dependent: Array | None = None
+    """(P,), under constraints: the columns that the result calls aliased. Each depends on earlier ones, and is not
+    settled by a constraint. `aliased` is then only what has no direction of its own on the solution's face."""
 
 
 def blank(
@@ -139,12 +143,14 @@ def solve(
         troubled = (status == SUSPECT) | (status == Status.STALLED)
         troubled = troubled | (valid & ~xp.isfinite(whitening.vectors.sum() + information_root.sum()))
         status = xp.where(troubled, UNFINISHED, status)
-    aliased = ~whitening.kept
+    aliased, dependent = ~whitening.kept, None
     if region is not None:
         # Separation or a tie can make a leader redundant, and with it all that follow it.
         open_ = face.extend((arrived(status) & face.free & ~run.root.any(0)).astype(theta.dtype)) != 0
         aliased = open_ | _undetermined(limit, run, units, gram, aliased)
-        dropped = dropped & aliased.any()
+        movable = when(dropped.any(), lambda: _movable(region, run.theta, whitening), xp.zeros_like(dropped))
+        dependent = (dropped & (aliased | movable)) | (aliased & separation.pinned.any())
+        dropped = dropped & (aliased | dependent).any()
     marks = aliased, separation.diverging, separation.gone, separation.freed
     found = (
         probes.mix(xp.where(marked & xp.isfinite(vectors), vectors, 0), objective.scaling)
@@ -152,7 +158,15 @@ def solve(
         else xp.zeros((len(marked), probes.COUNT), theta)
         for vectors, marked in ((whitening.vectors, dropped), (separation.null, separation.pinned))
     )
-    return Solution(run.theta, eta, status, run.n_iter, run.root, information_root, *marks, escape, barrier, *found)
+    numbers = run.theta, eta, status, run.n_iter, run.root, information_root
+    return Solution(*numbers, *marks, escape, barrier, *found)._replace(dependent=dependent)
+
+
+def _movable(region: Region, theta: Array, whitening: Whitening) -> Array:
+    """For each dropped column, whether the constraints let θ move along its null vector, one way or the other."""
+    vectors = xp.where(whitening.kept, 0, whitening.vectors).T
+    slack = probes.slack(theta) * xp.abs(vectors).max(1, keepdims=True)
+    return region.allows(theta[:, 0], vectors, slack) | region.allows(theta[:, 0], -vectors, slack)
 
 
 def _undetermined(limit: Objective, run: Run, units: Units, gram: Array, aliased: Array) -> Array:

@@ -31,6 +31,9 @@ class Shrinkage(NamedTuple):
         gradient = xp.zeros_like(theta) if self.l2 is None else self.l2[:, None] * theta
         return gradient if self.matrix is None else gradient + dot(self.matrix, theta)
 
+    def value(self, theta: Array) -> Array:
+        return (self.l1[:, None] * xp.abs(theta) + theta * self.smooth_gradient(theta) / 2).sum()
+
     def take(self, index: Array) -> "Shrinkage":
         """That of some columns. The others must be zero, or untouched by M."""
         matrix = None if self.matrix is None else self.matrix[index][:, index]
@@ -126,7 +129,11 @@ class Penalty(Setting):
 
     def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> Array | None:
         """M, (P, P), where the penalty's smooth part is ½θᵀMθ in the standardised design's coefficients."""
-        return None
+        raise TypeError(
+            f"{type(self).__name__} defines no penalty. A subclass of Penalty gives `quadratic`, or with an ℓ₁ part "
+            "gives `shrinkage` and sets `selects`. For a matrix of your own, use Quadratic. For any other function, "
+            "add it to jaxglm.loss and minimise that with an optimiser of your own."
+        )
 
 
 def read_strength(alpha: Any) -> Any:

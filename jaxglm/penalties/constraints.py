@@ -10,6 +10,7 @@ from jaxglm.algebra.designs import Scaling
 from jaxglm.algebra.region import Chains, Region
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
+from jaxglm.basics.limits import check_size
 from jaxglm.basics.naming import places
 from jaxglm.basics.pytree import Setting
 from jaxglm.basics.reading import as_array, check_choice
@@ -32,6 +33,7 @@ class Constraints(Setting):
 
     def __init__(self, bounds: Any, monotone: Any, terms: Terms) -> None:
         signs, sides, linked = _read_monotone({} if monotone is None else monotone, terms)
+        check_size(int(np.count_nonzero(signs)), "coefficients in monotone terms", "Merge neighbouring levels.")
         low, high = xp.moveaxis(_read_bounds({} if bounds is None else bounds, terms), -1, 0)
         low, high = xp.where((sides > 0) & (low < 0), 0, low), xp.where((sides < 0) & (high > 0), 0, high)
         self.bounds = xp.stack([low, high], -1)
@@ -86,6 +88,7 @@ def _read_monotone(monotone: Any, terms: Terms) -> tuple[np.ndarray, np.ndarray,
                 f"{label!r} can't be made monotone through its coefficients. That takes a number, a factor coded by "
                 "indicators, or a B-spline bs(...), and no interaction."
             )
+        term.require_order("monotone")
         position = np.arange(len(term.columns))
         signs[term.columns], linked[term.columns] = SIGNS[direction], (position > 0) & (position != term.zero)
         if term.zero is not None:

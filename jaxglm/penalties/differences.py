@@ -4,7 +4,7 @@ from typing import Any, Self
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.terms import Term, Terms
 from jaxglm.penalties.base import read_strength
-from jaxglm.penalties.quadratic import Quadratic, difference_matrix
+from jaxglm.penalties.quadratic import Quadratic, check_beside_matrix, difference_matrix
 
 
 class Differences(Quadratic):
@@ -19,9 +19,9 @@ class Differences(Quadratic):
 
     Examples:
         >>> import jaxglm
-        >>> data = {"y": [0, 6, 0], "band": ["a", "b", "c"]}
-        >>> penalty = {"band": jaxglm.Differences(1 / 18, order=2)}
-        >>> jaxglm.fit_formula("y ~ band", data, jaxglm.Gaussian(), penalty=penalty).predict(data).round(6)
+        >>> data = {"y": [0, 6, 0], "band": [1, 2, 3]}
+        >>> penalty = {"C(band)": jaxglm.Differences(1 / 18, order=2)}
+        >>> jaxglm.fit_formula("y ~ C(band)", data, jaxglm.Gaussian(), penalty=penalty).predict(data).round(6)
         array([1., 4., 1.])
     """
 
@@ -47,11 +47,14 @@ class Differences(Quadratic):
         if any(term.omitted is not None or len(term.columns) > 1 for term in own):
             label = max(terms.by_label, key=lambda label: len(terms.by_label[label].columns))
             raise ValueError(f"Say which term the differences are of, as penalty={{{label!r}: Differences(...)}} does.")
+        check_beside_matrix(terms)
         return self._over(len(terms.names))
 
     def on_term(self, term: Term, terms: Terms) -> Self:
         if len(term.variables) > 1:
             raise ValueError("An interaction's columns are in no order, so it has no differences. Use Ridge.")
+        term.require_order("Differences")
+        check_beside_matrix(terms)
         return Quadratic.on_term(self._over(len(term.coding())), term, terms)
 
     def _over(self, size: int) -> Self:

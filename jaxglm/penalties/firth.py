@@ -19,3 +19,6 @@ class Firth(Penalty):
     def check_family(self, family: Any) -> None:
         if not family.suits_firth:
             raise ValueError(f"Firth() is for logistic and log-link Poisson models, not {family!r}. Try Ridge().")
+
+    def quadratic(self, *arguments: Any) -> None:
+        """It has no quadratic part, and a method of its own."""

@@ -5,6 +5,7 @@ import numpy as np
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
+from jaxglm.basics.limits import check_size
 from jaxglm.basics.naming import keys_of, places
 from jaxglm.basics.placeholder import known_or
 from jaxglm.basics.precision import dot
@@ -55,11 +56,13 @@ class Quadratic(Penalty):
         return self.labels is None and self.matrix.shape[-1] == size and not level
 
     def by_position(self, terms: Terms) -> Self:
+        check_beside_matrix(terms)
         if (order := places(self.labels, terms.names, "matrix")) is None:
             return self._replace(labels=None)
         return self._replace(matrix=self.matrix[order][:, order] * np.outer(order >= 0, order >= 0), labels=None)
 
     def on_term(self, term: Term, terms: Terms) -> Self:
+        check_beside_matrix(terms)
         own = self if self.labels is None else self.by_position(Terms.of_columns(terms.names_of(term)))
         matrix, coding = own.matrix, term.coding()
         if matrix.shape[-1] not in coding.shape:
@@ -87,6 +90,11 @@ class Quadratic(Penalty):
         front = int(scaling.intercept)
         matrix = xp.pad(xp.pad(self.matrix + self.matrix.T, front, 0), front, 0, axis=1) / 2
         return self.alpha * matrix * scaling.scale * scaling.scale[:, None]
+
+
+def check_beside_matrix(terms: Terms) -> None:
+    """A penalty's matrix spans all the columns, those of a lasso too."""
+    check_size(len(terms.names), "columns in a model with Quadratic or Differences", "Beside a lasso, use Ridge.")
 
 
 def difference_matrix(size: int, order: int = 1) -> np.ndarray:

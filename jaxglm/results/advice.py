@@ -13,6 +13,10 @@ from jaxglm.inference.estimates import Estimates, Spec
 #: At most so many combinations of reference levels are tried.
 MAX_CHOICES = 10_000
 
+FOR_UNDETERMINED = (
+    "Each would compare with a level, or a combination of levels, that no row has, so it has no estimate. Choose a "
+    "reference that occurs, with reference=, or merge levels."
+)
 #: What is said of the family's estimated numbers, by the mask that marks them.
 FOR_NUMBERS = {
     "aliased": "Undetermined: {}. The data can't tell its effect from that of other parameters, or it has none, so its "

@@ -11,7 +11,7 @@ from jaxglm.data.encoding import crossed
 from jaxglm.data.labels import model_column
 from jaxglm.inference import wald
 from jaxglm.inference.estimates import Estimates
-from jaxglm.results.summary import estimated_classes, notes
+from jaxglm.results.summary import estimated_classes, notes, shown_params
 
 
 class _Line(NamedTuple):
@@ -63,7 +63,7 @@ def to_frame(result: Estimates, exponentiate: bool, references: bool, level: flo
     columns["term"] = each([line.term for line in lines], 2)
     with np.errstate(all="ignore"):
         transform = np.exp if exponentiate else np.asarray
-        columns["estimate"] = estimate = transform(flat(result.params, 0))
+        columns["estimate"] = estimate = transform(flat(shown_params(result), 0))
         if result.spec.cov is not None:
             ends = wald.intervals(*wald.of_params(result), level)
             columns |= {

@@ -91,6 +91,8 @@ def describe(result: Estimates) -> str:
             f"Aliased: {_named(result, result.aliased)}. Each is a combination of earlier columns, so it gets "
             f"coefficient 0{', or one that the constraints allow' * spec.constrained}. {advice.for_aliasing(spec)}"
         )
+    if result.undetermined is not None and (hidden := result.undetermined & ~result.aliased).any():
+        lines.append(f"Undetermined: {_named(result, hidden)}. {advice.FOR_UNDETERMINED}")
     if result.joint:
         for name, sentence in advice.FOR_NUMBERS.items():
             if marked := _some_of(result.family_names, getattr(result, f"family_{name}")):

@@ -71,5 +71,14 @@ def _from_3(state: State) -> State:
     return state | {"spec": spec, "arrays": state["arrays"] | added, "penalty": None}
 
 
+def _from_4(state: State) -> State:
+    """Format 4 kept no scales, so only what touches an aliased parameter is outside the span. A Tweedie simulated with
+    Pearson's dispersion.
+    """
+    arrays = state["arrays"]
+    added = {"scale": np.full_like(arrays["span_probes"][..., 0], np.inf), "undetermined": None, "ml_dispersion": None}
+    return state | {"arrays": arrays | added}
+
+
 #: The first takes format 1 to format 2, and so on.
-STEPS = _from_1, _from_2, _from_3
+STEPS = _from_1, _from_2, _from_3, _from_4

@@ -22,6 +22,8 @@ class FitResult(Estimates):
         status: A `Status`, as an integer.
         n_iter: The solver's steps.
         aliased: Marks the parameters of columns that depend on earlier ones. They are 0.
+        undetermined: In a model with factors, marks the parameters that would compare with a level that no row has.
+            Tables show NaN for them. Without factors it is `None`.
         at_bound: Marks the parameters that a bound holds, or that `monotone` ties to the one before.
         diverging: Marks the parameters that have no finite estimate.
         deviance: As in R's `glm`, and so are `null_deviance`, `log_likelihood`, `aic`, `bic` and `df_resid`.

@@ -59,12 +59,22 @@ def estimated_classes(result: Estimates) -> list[int]:
     return [k for k in range(math.prod(result.family.eta_shape)) if coding is None or coding[k].any()]
 
 
+def undetermined(result: Estimates) -> np.ndarray:
+    return np.zeros_like(result.aliased) if result.undetermined is None else result.undetermined
+
+
+def shown_params(result: Estimates) -> np.ndarray:
+    """`params` for a table, which must not put a number beside a comparison that the data don't make."""
+    return np.where(undetermined(result), np.nan, result.params)
+
+
 def notes(result: Estimates) -> np.ndarray:
     """What is to be said of each parameter."""
     few = result.df_clusters is not None and np.isnan(result.se) & by_row(settled(result.status), result.params)
     marks = {
         "aliased": result.aliased,
         "diverging": result.diverging,
+        "undetermined": undetermined(result),
         "at bound": result.at_bound,
         "too few clusters": few,
     }
@@ -109,7 +119,7 @@ def _title(result: Estimates) -> str:
         parts.append(f"{spec.penalty} penalty" + " by REML" * spec.reml)
     if spec.constrained:
         parts.append("constrained")
-    if spec.cov not in ("model", None):
+    if spec.robust:
         parts.append(f"{'two-way ' * spec.two_way}{spec.cov} standard errors")
     return ", ".join(parts)
 
@@ -123,7 +133,9 @@ def _parameters(result: Estimates) -> tuple[Any, ...]:
     """The labels of the coefficients and of the numbers beside them; and their values, errors and notes, (B, lines)."""
     (labels, places), count = terms(result), np.size(result.status)
     errors = np.full_like(result.params, np.nan) if result.spec.cov is None else result.se
-    columns = [x.reshape(count, result.params.size // count)[:, places] for x in (result.params, errors, notes(result))]
+    columns = [
+        x.reshape(count, result.params.size // count)[:, places] for x in (shown_params(result), errors, notes(result))
+    ]
     if not result.joint:
         return labels, *columns
     values = numbers_of(result.family, result.spec.estimated, result.batch_shape)
@@ -176,7 +188,7 @@ def _of_one(result: Estimates, level: float) -> Summary:
 def _of_batch(result: Estimates, level: float) -> Summary:
     """Each term's spread over the models, leaving out those in which it is aliased, diverging or not converged."""
     (labels, estimates, errors, remarks), count = _parameters(result), result.status.size
-    counted = arrived(result.status).reshape(count, 1) & ~np.isin(remarks, ["aliased", "diverging"])
+    counted = arrived(result.status).reshape(count, 1) & ~np.isin(remarks, ["aliased", "diverging", "undetermined"])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         spread = np.nanquantile(np.where(counted, estimates, np.nan), [0.05, 0.5, 0.95], axis=0)
         columns = {"models": [f"{n:,}" for n in counted.sum(0)]}

@@ -10,7 +10,7 @@ from jaxglm.basics.dataframes import as_frame
 from jaxglm.basics.pytree import Node
 from jaxglm.data.labels import model_column, take_models
 from jaxglm.inference.estimates import Estimates
-from jaxglm.inference.tests import Test, model_df
+from jaxglm.inference.tests import Test, wald_df
 from jaxglm.results.summary import Summary, pvalue_text
 
 
@@ -31,7 +31,9 @@ class TermTests(Node):
 
     Attributes:
         names: The terms' labels.
-        statistic: For each, χ² on `df`, or F where a dispersion was estimated. It is NaN for a term that adds nothing.
+        cov: The fit's robust covariance, with which the tests are Wald's. It is `None` for likelihood-ratio tests.
+        statistic: For each, χ² on `df`, or F where a dispersion was estimated or the rows were clustered. It is NaN for
+            a term that adds nothing.
         df: The parameters that it adds.
         pvalue: The upper tail.
         log_pvalue: Its natural logarithm.
@@ -40,9 +42,11 @@ class TermTests(Node):
     """
 
     static = ("names", "sequential", "uses_f", "model_labels")
+    cov: str | None = None
 
     def __init__(self, result: Estimates, names: tuple[str, ...], test: Test, models: Models, sequential: bool) -> None:
-        self.names, self.sequential, self.uses_f = names, sequential, model_df(result) is not None
+        self.names, self.sequential, self.uses_f = names, sequential, wald_df(result) is not None
+        self.cov = result.spec.cov if result.spec.robust else None
         self.backend, self.model_labels = result.backend, result.model_labels
         self.statistic, self.df, self.pvalue, self.log_pvalue = test
         self.df_resid, self.deviance, self.aic = (values[..., 1:] for values in models)
@@ -76,6 +80,7 @@ class TermTests(Node):
 
     def _summary(self) -> Summary:
         heading = "Terms added sequentially (first to last)" if self.sequential else "Single term deletions"
+        heading += f": Wald tests with the {self.cov} covariance" if self.cov else ""
         own, shown = self._columns(), dict[str, Any]()
         if self.df.ndim > 1:
             pvalues = own["pvalue"][:, 1:]
@@ -87,7 +92,10 @@ class TermTests(Node):
         if self.sequential:
             shown["Deviance"] = _texts(-np.diff(deviance, prepend=np.nan), 5)
             shown["Resid. Df"], shown["Resid. Dev"] = _texts(df_resid), _texts(deviance, 7)
-        shown["AIC"], shown["F" if self.uses_f else "LRT"] = _texts(aic, 7), _texts(statistic, 5)
+        shown["AIC"], shown["F" if self.uses_f else "Chisq" if self.cov else "LRT"] = (
+            _texts(aic, 7),
+            _texts(statistic, 5),
+        )
         shown["Pr(>F)" if self.uses_f else "Pr(>Chi)"] = list(map(pvalue_text, log_pvalue))
         return Summary([heading], [["", *shown, ""], *([*row, ""] for row in zip(self._labels, *shown.values()))], [])
 

@@ -118,7 +118,7 @@ ORDERED = {
     "levels": lambda: jaxglm.fit_formula(f"factor(text, levels={WORDS}) ~ x + band", TABLE, FAMILY),
     "beside a table": lambda: jaxglm.fit(TABLE[["x", "band"]], RATED, FAMILY),
     "beside an array": lambda: jaxglm.fit(X, TABLE.rated, FAMILY),
-    "categories alone": lambda: jaxglm.fit(X, RATED.as_unordered(), FAMILY),
+    "categories alone": lambda: jaxglm.fit(X, RATED, FAMILY),
     "an enum": lambda: jaxglm.fit(X, pl.Series(list(RATED), dtype=pl.Enum(WORDS)), FAMILY),
     "numbers as they occur": lambda: jaxglm.fit(X, pa.chunked_array([Y]).dictionary_encode(), FAMILY),
     "numbers from 1": lambda: jaxglm.fit(X, pd.Categorical(Y + 1), FAMILY),

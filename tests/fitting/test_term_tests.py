@@ -90,6 +90,8 @@ def test_a_new_shape_compiles_nothing():
             function(result, frame)
         for function in jaxglm.margins, jaxglm.effect:
             function(result, frame, "age"), function(result, frame, "region")
+        jaxglm.anova(jaxglm.fit_formula(formula, frame, POISSON, cov="HC1"), frame)
+        frame = frame.assign(region=frame.region.astype("category").cat.as_ordered())
         jaxglm.fit_formula(formula, frame, POISSON, monotone={"region": "increasing"}, penalty={"age": jaxglm.Lasso()})
 
     run("claims ~ age + region", FRAME)

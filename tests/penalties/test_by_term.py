@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from oracles import policies, simulate, with_ones
@@ -63,14 +64,15 @@ def test_an_arrays_columns_are_terms(kind):
 
 
 def test_a_batch_and_a_path_scale_each_terms_strength():
-    X, alphas = FRAME[["age", "region", "cover"]], np.array([3, 0.1])
+    frame = FRAME.assign(region=pd.Categorical(FRAME.region, ordered=True))
+    X, alphas = frame[["age", "region", "cover"]], np.array([3, 0.1])
 
     def penalty(alpha):
         return {"region": Differences(0.2 * alpha), "cover": Lasso(0.01 * alpha), "age": Ridge(50 * alpha)}
 
     expected = [jaxglm.fit(X, FRAME.claims, POISSON, penalty=penalty(alpha)).params for alpha in alphas]
     assert_allclose(jaxglm.fit_many(X, FRAME.claims, POISSON, penalty=penalty(alphas)).params, expected, atol=1e-7)
-    path = jaxglm.fit_path("claims ~ age + region + cover", FRAME, POISSON, penalty=penalty(1), alphas=alphas)
+    path = jaxglm.fit_path("claims ~ age + region + cover", frame, POISSON, penalty=penalty(1), alphas=alphas)
     assert_allclose(path.predict(X, kind="linear"), expected @ jaxglm.design_matrix(path, X).T, atol=1e-6)
 
 

@@ -113,7 +113,8 @@ def test_an_aliased_column_is_used_where_a_bound_holds_its_twin(penalty):
     for high, expected in (0.1, [0.1, plain[1], plain[0] - 0.1, 0]), (9, [*plain, 0, 0]):
         result = jaxglm.fit(X, y, GAUSSIAN, bounds={0: (None, high), 3: (0, 0)}, penalty=penalty)
         assert_allclose(result.check().coef, expected, atol=1e-7)
-        assert result.aliased[3] == (high == 9)
+        # Either way the two could trade values, so neither is determined.
+        assert result.aliased.tolist() == [False, False, False, True, False] and result.df_resid == len(y) - 3
 
 
 @pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
@@ -250,6 +251,7 @@ def test_levels_that_are_tied_above_an_empty_reference_are_aliased_together():
     table = pd.DataFrame({"group": np.arange(600) // 20, "x": rng.normal(size=600), "f": np.resize(["b", "c"], 600)})
     table["y"] = rng.poisson(np.where(table.f == "b", 30, 5) * np.exp(table.x))
     table.loc[0, "f"] = "a"
+    table["f"] = pd.Categorical(table.f, ordered=True)
     with pytest.warns(jaxglm.FitWarning, match="aliased"):
         batch = jaxglm.fit_many("y ~ x + f", table, POISSON, by="group", monotone={"f": "increasing"})[1:]
     pooled = jaxglm.fit_many("y ~ x", table, POISSON, by="group")[1:]

@@ -13,6 +13,7 @@ from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.mode import Mode
 from jaxglm.basics.precision import contract, dot
 from jaxglm.basics.pytree import Node
+from jaxglm.basics.reading import native
 from jaxglm.basics.rowwise import by_row, n_rows
 from jaxglm.basics.sizes import block_rows, host_block_rows
 
@@ -84,7 +85,7 @@ class Design(Node):
 
     @property
     def dtype(self) -> Any:
-        return self.rows.dtype
+        return native(self.rows.dtype)
 
     @property
     def dear_hessian(self) -> bool:

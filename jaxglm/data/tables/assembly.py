@@ -8,9 +8,6 @@ from jaxglm.algebra.designs import Categorical, Dense, Design
 from jaxglm.algebra.designs.columns import NARROW
 from jaxglm.data.encoding import Block, Encoding, block_size
 
-#: With more columns than this, even a lasso would need gigabytes for the coefficients alone.
-MAX_COLUMNS = 10**8
-
 #: A block has one of these for each combination of its numeric columns. It says in which of the block's columns each
 #: row has its entry, or −1 for none, and gives the entry unless that is 1. Without a factor, the column is one number.
 Slot = tuple[Any, np.ndarray | None]
@@ -18,10 +15,7 @@ Slot = tuple[Any, np.ndarray | None]
 
 def assemble(encoding: Encoding, values: dict[str, np.ndarray], unknown: np.ndarray) -> Design:
     """From each variable's numbers (n, k) or codes (n,). The rows marked `unknown` get a NaN."""
-    sizes = np.array([block_size(block) for block in encoding.blocks], float)
-    if sizes.sum() > MAX_COLUMNS:
-        raise ValueError(f"The terms have {sizes.sum():,.0f} columns. Leave out an interaction of large factors.")
-    sizes, n = sizes.astype(int), len(unknown)
+    sizes, n = np.array([block_size(block) for block in encoding.blocks], int), len(unknown)
     slots = [_slots(block, values) if size else [] for block, size in zip(encoding.blocks, sizes)]
     coded = np.array([bool(own) and np.ndim(own[0][0]) == 1 for own in slots], bool)
     if sizes[coded].sum() <= NARROW:

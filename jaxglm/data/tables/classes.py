@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.basics.wording import listed
-from jaxglm.data.tables.columns import Factor, label, point_out_spellings, read_column, refuse_numbers_as_text
+from jaxglm.data.levels import label
+from jaxglm.data.tables.columns import Factor, point_out_spellings, read_column, refuse_numbers_as_text
 from jaxglm.families import Family, Multinomial, Ordinal
 
 
@@ -53,7 +54,7 @@ def _order(y: Factor, name: str) -> tuple[str, ...]:
 
 def ordinal_codes(y: Any, family: Ordinal) -> Any:
     """The codes of a response that comes without a table. Numbers that are no categorical are codes already."""
-    column = read_column(y if hasattr(y, "to_frame") or hasattr(y, "to_pylist") else pd.Series(y))
+    column = read_column(y if hasattr(y, "to_frame") else y.to_pandas() if hasattr(y, "to_pylist") else pd.Series(y))
     if not isinstance(column, Factor) or (column.numeric and not column.declared):
         return y
     classes = _order(column, "y")

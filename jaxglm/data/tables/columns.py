@@ -10,7 +10,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from jaxglm.basics.wording import listed, warn
+from jaxglm.basics.wording import listed
+from jaxglm.data.levels import label, match_levels, warn_of_spellings
 
 #: A number as people and spreadsheets write one, and what they write in place of a missing one.
 NUMBER = re.compile(r"[-+−(]?\s*[$€£¥]?\s*-?[.,]?\d[\d\s.,']*(e[-+]?\d+)?\s*[%$€£¥)]?|[-+]?inf")
@@ -36,6 +37,11 @@ class Factor(NamedTuple):
         return all(isinstance(value, Real | Decimal | np.bool_) for value in self.values)
 
     @property
+    def rises(self) -> bool:
+        """Whether its values have an order of their own, as numbers and dates have, and stand in it."""
+        return not _is_text(self) and pd.Index(self.values, object).is_monotonic_increasing
+
+    @property
     def labels(self) -> list[str]:
         return [label(value) for value in self.values]
 
@@ -43,8 +49,7 @@ class Factor(NamedTuple):
         """Each row's place in `levels`, or −1."""
         if self.labels == list(levels):
             return self.codes
-        places = {level: i for i, level in enumerate(levels)}
-        return np.array([*(places.get(name, -1) for name in self.labels), -1], np.int32).take(self.codes)
+        return np.array([*match_levels(self.values, levels), -1], np.int32).take(self.codes)
 
     def seen(self, rows: np.ndarray) -> tuple[str, ...]:
         """The labels that occur in these rows, in order."""
@@ -67,12 +72,14 @@ class Values(NamedTuple):
     """Whether its columns add up to a constant. By default a factor's do."""
 
 
-def label(value: Any) -> str:
-    """A level's name. Levels are matched by it, so 7, 7.0 and "7" are one, whichever dtype a new table has."""
-    return str(int(value)) if isinstance(value, float | np.floating) and float(value).is_integer() else str(value)
+def in_native_order(series: Any) -> Any:
+    """A pandas series may hold numbers in another machine's byte order, on which pandas itself fails."""
+    swapped = isinstance(series, pd.Series) and isinstance(series.dtype, np.dtype) and not series.dtype.isnative
+    return series.astype(series.dtype.newbyteorder()) if swapped else series
 
 
 def read_column(series: Any) -> Column:
+    series = in_native_order(series)
     if isinstance(series, pd.Series) and series.dtype == np.float64:
         return series.to_numpy()
     series = nw.from_native(series, series_only=True)
@@ -92,9 +99,8 @@ def read_column(series: Any) -> Column:
         native = pd.Series(series.to_list(), dtype=object)
     if isinstance(native.dtype, pd.CategoricalDtype):
         factor = Factor(native.cat.codes.to_numpy(np.int32), native.cat.categories.tolist(), True)
-        # Categories that nobody put in order are sorted in pandas, and in Arrow stand as they first occur.
-        chosen = series.implementation.is_pandas() and not native.cat.categories.is_monotonic_increasing
-        return factor._replace(order=tuple(factor.labels)) if native.cat.ordered or chosen else factor
+        # Categories that are not marked as ordered may stand in the alphabet's order, or as they first occurred.
+        return factor._replace(order=tuple(factor.labels)) if native.cat.ordered else factor
     codes, distinct = pd.factorize(native)
     values = distinct.tolist()
     keys = values if len(set(map(type, values))) == 1 else [(isinstance(value, str), value) for value in values]
@@ -156,16 +162,8 @@ def refuse_numbers_as_text(column: Column, name: str) -> None:
 
 def point_out_spellings(column: Column, name: str) -> None:
     """Warn of a text column's levels that differ only in case or surrounding spaces."""
-    if not isinstance(column, Factor) or column.declared:
-        return
-    spellings: dict[str, list[str]] = {}
-    for level in column.labels:
-        spellings.setdefault(level.strip().casefold(), []).append(level)
-    if alike := [level for levels in spellings.values() if len(levels) > 1 for level in levels]:
-        warn(
-            f"{name!r} has levels that differ only in case or spaces, yet count as different: {listed(alike)}. "
-            "Correct them, or if they are meant, make the column categorical."
-        )
+    if isinstance(column, Factor) and not column.declared:
+        warn_of_spellings(column.labels, name)
 
 
 def _is_text(column: Factor) -> bool:

@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 
 from jaxglm.algebra.designs import Design
+from jaxglm.basics.limits import MAX_COLUMNS, check_parameters, check_size
 from jaxglm.basics.wording import listed, suggestion
-from jaxglm.data.encoding import Encoding, Part, Variable
+from jaxglm.data.encoding import Encoding, Part, Variable, block_size
+from jaxglm.data.levels import label, match_levels
 from jaxglm.data.tables.applying import encode, locate
 from jaxglm.data.tables.classes import read_classes
-from jaxglm.data.tables.columns import Factor, Values, as_predictor, label, point_out_spellings, refuse_numbers_as_text
+from jaxglm.data.tables.columns import Factor, Values, as_predictor, point_out_spellings, refuse_numbers_as_text
 from jaxglm.data.tables.formulaic_internals import contrast_matrix
-from jaxglm.data.tables.models import Model, as_model
+from jaxglm.data.tables.models import Formula, Model, as_model
 from jaxglm.data.tables.rows import RowReader
-from jaxglm.families import Binomial, Family
+from jaxglm.data.tables.table import Table
+from jaxglm.families import Binomial, Family, Multinomial
 from jaxglm.penalties import Penalty
 
 REMEDY = 'Correct it, or leave such rows out, as jaxglm.fit and its kin do with missing="drop".'
@@ -59,9 +62,12 @@ def learn(
 
     whole = set() if penalty is None else penalty.whole_terms(_whole_sizes(model, values, counted))
     referred = {name for term in model.terms if ":".join(term) not in whole for name in term}
-    chosen = _read_reference(reference, model, values)
+    response = rows.names.get("y", "y")
+    chosen = _read_reference(reference, model, values, response)
     predictors = {
-        name: _with_levels(variable, values[name], counted, chosen.get(name), name in referred)
+        name: _with_levels(variable, values[name], counted, chosen.get(name), name in referred)._replace(
+            ordered=_has_order(variable, values[name], counted, model.table)
+        )
         for name, variable in model.predictors.items()
     }
     layout = model.layout({name for name, own in values.items() if _spans_intercept(own)}, whole)
@@ -71,8 +77,14 @@ def learn(
         for own in layout.values()
         for block in own
     )
+    if (size := sum(map(block_size, blocks))) > MAX_COLUMNS:
+        raise ValueError(f"The terms have {size:,} columns. Leave out an interaction of large factors.")
+    if penalty is None or not penalty.selects:
+        check_parameters(size + model.intercept)
     found = {role: x if isinstance(x, Variable) else None for role, x in arguments.items() if x is not None}
-    classes = read_classes(rows.arrays["y"], rows.names.get("y", "y"), family, counted)
+    classes = read_classes(rows.arrays["y"], response, family, counted)
+    if response in chosen and response not in predictors:
+        classes = _with_base_class(classes, family, chosen[response], response)
     # New tables are not clustered, and the categories of clusters may be as many as the rows.
     read = [*predictors.values(), *model.offsets, *(x for role, x in found.items() if x and role != "clusters")]
     dtypes = {name: model.table.dtypes[name] for variable in read for name in variable.columns}
@@ -88,9 +100,9 @@ def learn(
         *model.scope,
         model.table.backend,
     )
-    _refuse_shared_names(("Intercept",) * model.intercept + encoding.names)
     if penalty is not None and (spared := penalty.spared(encoding.terms)):
         _refuse_identifiers({name: values[name] for name in spared if name in values}, counted, rows.counts)
+    _refuse_shared_names(("Intercept",) * model.intercept + encoding.names)
     return *encode(encoding, rows, values, counted, "raise"), encoding
 
 
@@ -127,39 +139,66 @@ def _spans_intercept(values: Values) -> bool:
     return isinstance(values.column, Factor) if values.spans_intercept is None else values.spans_intercept
 
 
-def _read_reference(reference: Any, model: Model, values: dict[str, Values]) -> dict[str, str]:
-    """The chosen level of each factor. A column's name stands for the factors made from it too, such as `C(column)`."""
+def _read_reference(reference: Any, model: Model, values: dict[str, Values], response: str) -> dict[str, Any]:
+    """The chosen level of each factor, and of the response. A column's name also stands for `C(column)` and its kin."""
     if not isinstance(reference, Mapping | None):
         raise TypeError(f"reference must be a dict such as {{'region': 'north'}}, not {reference!r}.")
     factors = [variable for name, variable in model.predictors.items() if isinstance(values[name].column, Factor)]
-    chosen: dict[str, str] = {}
+    factors.append(model.response if isinstance(model, Formula) else Variable.column(response))
+    chosen: dict[str, Any] = {}
     for key, level in (reference or {}).items():
         names = [x.name for x in factors if x.name == str(key)] or [x.name for x in factors if x.columns == (str(key),)]
         if not names:
-            advice = suggestion(str(key), [x.name for x in factors])
+            advice = suggestion(str(key), [x.name for x in factors[:-1]])
             raise ValueError(f"reference names {key!r}, which is not one of the model's factors. {advice}")
-        chosen |= dict.fromkeys(names, label(level))
+        chosen |= dict.fromkeys(names, level)
     return chosen
 
 
-def _with_levels(variable: Variable, values: Values, rows: np.ndarray, chosen: str | None, full_rank: bool) -> Variable:
+def _place_of_reference(chosen: Any, levels: tuple[str, ...], name: str) -> int:
+    if (place := match_levels([chosen], levels)[0]) < 0:
+        advice = suggestion(label(chosen), levels)
+        raise ValueError(f"reference names {label(chosen)!r}, which is no level of {name!r}. {advice}")
+    return place
+
+
+def _with_base_class(classes: tuple[str, ...] | None, family: Family, chosen: Any, name: str) -> tuple[str, ...]:
+    """The classes with the chosen one first, where a softmax has its reference."""
+    if classes is None or not isinstance(family, Multinomial):
+        raise ValueError(
+            f"reference names the response {name!r}, which has a base class only under Multinomial, and only if it "
+            f"holds text or a categorical. For codes, write C({name}) on the left of a formula."
+        )
+    place = _place_of_reference(chosen, classes, name)
+    return classes[place], *classes[:place], *classes[place + 1 :]
+
+
+def _has_order(variable: Variable, values: Values, rows: np.ndarray, table: Table) -> bool:
+    """Whether a factor's levels stand in an order that the user gave, or that their values have."""
+    if not isinstance(factor := values.column, Factor) or values.labels or factor.order or factor.rises:
+        return True
+    # An expression such as C(x) sees the categories of an ordered column, but not that they are ordered.
+    seen, sources = factor.seen(rows), (table[name] for name in variable.columns)
+    orders = (source.order for source in sources if isinstance(source, Factor) and source.order)
+    return any(tuple(filter(set(seen).__contains__, order)) == seen for order in orders)
+
+
+def _with_levels(variable: Variable, values: Values, rows: np.ndarray, chosen: Any, full_rank: bool) -> Variable:
     if not isinstance(values.column, Factor):
         return variable
     levels = values.labels or values.column.seen(rows)
     base = None if values.contrasts is None else _base(_contrasts(variable.name, values, levels)[1])
     if chosen is not None and values.contrasts is not None and base is None:
         raise ValueError(f"{variable.name} has contrasts without a reference level, so leave it out of reference.")
-    if chosen is not None and chosen not in levels:
-        raise ValueError(
-            f"reference names {chosen!r}, which is no level of {variable.name!r}. {suggestion(chosen, levels)}"
-        )
-    reference = levels.index(chosen) if chosen is not None else 0 if full_rank and base is None else base
+    usual = 0 if full_rank and base is None else base
+    reference = usual if chosen is None else _place_of_reference(chosen, levels, variable.name)
     return variable._replace(levels=levels, reference=reference)
 
 
 def _contrasts(name: str, values: Values, levels: tuple[str, ...]) -> tuple[tuple[str, ...], np.ndarray]:
     """Formulaic's labels and matrix (levels, columns) for the contrasts that `C` was given."""
     assert isinstance(values.column, Factor)
+    check_size(len(levels), f"levels in {name}", "Leave out its contrasts.")
     original = dict(zip(values.column.labels, values.column.values))
     try:
         columns, matrix = contrast_matrix([original.get(level, level) for level in levels], values.contrasts)

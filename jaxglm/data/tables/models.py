@@ -34,12 +34,24 @@ class Model:
         return list(self.table.names)
 
     def layout(self, spanning: Collection[str], whole: Collection[str]) -> Layout:
-        """`spanning` are the variables whose columns add up to a constant. The terms labelled `whole` keep them all."""
+        """`spanning` are the variables whose columns add up to a constant. The terms labelled `whole` keep them all.
+
+        Those are shrunk towards zero, so no other term leaves a column to them, unless it is their own interaction.
+        """
         kept = {term: [[(name, False) for name in term]] for term in self.terms if ":".join(term) in whole}
-        if spanning and len(kept) < len(self.terms) and any(len(term) > 1 for term in self.terms):
-            return full_rank_layout(tuple(self.terms), frozenset(spanning), self.intercept) | kept
-        first = None if self.intercept else next((name for name in self.predictors if name in spanning), None)
-        return {term: [[(name, name in spanning and name != first) for name in term]] for term in self.terms} | kept
+        free = [term for term in self.terms if term not in kept]
+        if spanning and free and any(len(term) > 1 for term in self.terms):
+            extended = (term for term in kept if any(_adds_factors(other, term, spanning) for other in free))
+            layout = full_rank_layout((*free, *extended), frozenset(spanning), self.intercept)
+        else:
+            first = None if self.intercept else next((term[0] for term in free if term[0] in spanning), None)
+            layout = {term: [[(name, name in spanning and name != first) for name in term]] for term in free}
+        return {term: kept.get(term) or layout[term] for term in self.terms}
+
+
+def _adds_factors(larger: tuple[str, ...], smaller: tuple[str, ...], spanning: Collection[str]) -> bool:
+    """Whether one term is another's interaction with factors."""
+    return set(smaller) < set(larger) and all(name in spanning for name in larger if name not in smaller)
 
 
 def as_model(X: Any, arguments: Mapping[str, Any], intercept: bool) -> Model:

@@ -29,6 +29,7 @@ class RowReader:
     Attributes:
         arrays: The arguments as numbers, except that y may be a `Factor`.
         names: The name of the column that each came from, or else the argument's own.
+        offsets: The variables in the offset: the formula's, and a column that the argument names.
         weighted: (n,), the rows that are not known to have weight zero.
         exposed: (n,), those that are not known to have an offset of −∞.
         complete: (n,), those in which nothing read so far is missing.
@@ -48,14 +49,15 @@ class RowReader:
     ) -> None:
         """A formula's `offsets` are added to the argument, and its `trials` multiply the weights."""
         check_indexes(X=table.labelled, **arguments)
-        self.table, self.scope, self.offsets, self.drop, self.extrapolate = table, scope, offsets, drop, extrapolate
+        self.table, self.scope, self.drop, self.extrapolate = table, scope, drop, extrapolate
+        self.offsets = (*offsets, named) if isinstance(named := arguments.get("offset"), Variable) else offsets
         self.weighted, self.exposed, self.complete = np.ones((3, table.n_rows), bool)
         self.arrays: dict[str, Any] = dict(arguments)
         self.names: dict[str, str] = {}
         self._gaps: dict[str, np.ndarray] = {}
         self.counts = np.ones(table.n_rows)
-        named = (part for x in arguments.values() for part in (x if isinstance(x, Crossed) else [x]))
-        for variable in *(x for x in (*named, trials) if isinstance(x, Variable)), *offsets, *predictors:
+        parts = (part for x in arguments.values() for part in (x if isinstance(x, Crossed) else [x]))
+        for variable in *(x for x in (*parts, trials) if isinstance(x, Variable)), *offsets, *predictors:
             for name in own_row_columns(variable):
                 self._note(name, table[name])
         for role in "weights", "freq_weights":

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxglm.basics.reading import check_choice
 from jaxglm.basics.wording import first_of
 from jaxglm.data.tables.formulaic_internals import TRANSFORMS, unpack
-from jaxglm.data.tables.transforms import Refusal, Rows, learns
+from jaxglm.data.tables.transforms import Refusal, Rows, check_basis, learns
 
 
 @learns
@@ -93,6 +93,7 @@ def cr(
     """Formulaic's cubic regression spline. Its coefficients are its values at the knots, so its columns sum to 1."""
     spline = TRANSFORMS["cc" if cyclic else "cr"]
     if not _state:
+        check_basis(df or np.size(knots))
         known, counts = _rows.known(x)
         centred = isinstance(constraints, str) and constraints == "center"
         # Its knots are quantiles of the distinct values, which the counts don't change.
@@ -116,6 +117,7 @@ def cc(x: Any, *args: Any, **options: Any) -> Any:
 
 def _place_knots(x: Any, rows: Rows, df: Any, knots: Any, bounds: Any, least: int) -> tuple[list[float], list[float]]:
     """The inner knots and the bounds. Without inner knots there would be `least` columns."""
+    check_basis(df or np.size(knots))
     known, counts = rows.known(x)
     low, high = sorted(float(own if own is not None else end) for own, end in zip(bounds, (known.min(), known.max())))
     if low == high:

@@ -2,6 +2,7 @@
 
 import copy
 import re
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -12,7 +13,17 @@ import pandas as pd
 from jaxglm.basics.wording import suggestion
 from jaxglm.data.encoding import Dtype
 from jaxglm.data.labels import check_indexes
-from jaxglm.data.tables.columns import LARGEST_INTEGER, Column, Factor, as_factor, as_numbers, label, read_column
+from jaxglm.data.levels import label
+from jaxglm.data.tables.columns import (
+    LARGEST_INTEGER,
+    Column,
+    Factor,
+    as_factor,
+    as_numbers,
+    in_native_order,
+    point_out_spellings,
+    read_column,
+)
 
 #: Text that a reader of files would make a number or a boolean, if its whole column were so.
 LITERAL = re.compile(r"\s*(?:([-+]?\d+)|([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)|(true)|false)\s*", re.IGNORECASE)
@@ -51,7 +62,7 @@ class Table:
             raise ValueError(f"The table has no column {name!r}. {suggestion(name, self.names)}")
         if name not in self._read:
             try:
-                column = read_column(self.frame.get_column(self.names[name]))
+                column = read_column(self._series(name))
             except TypeError as error:
                 raise ValueError(f"{name!r} must hold one number or level in each row: {error}") from None
             if self.training:
@@ -65,6 +76,9 @@ class Table:
         table._read, table.n_rows, table.labelled, table.names = columns, n_rows, None, {name: name for name in columns}
         return table
 
+    def point_out_spellings(self, name: str) -> None:
+        point_out_spellings(self[name], name)
+
     def groups(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """The values that occur in a column, in order, and each row's place among them, or −1 where it is missing."""
         factor = as_factor(self[name])
@@ -72,7 +86,11 @@ class Table:
         places = np.full(len(factor.values) + 1, -1)
         places[seen] = np.arange(len(seen))
         labels = pd.Index([factor.values[i] for i in seen])
-        return labels.to_numpy(int if self.frame.schema[self.names[name]].is_integer() else None), places[factor.codes]
+        return labels.to_numpy(int if self._series(name).dtype.is_integer() else None), places[factor.codes]
+
+    def _series(self, name: str) -> Any:
+        series = self.frame.get_column(self.names[name])
+        return nw.from_native(in_native_order(series.to_native()), series_only=True)
 
 
 def dtype_of(column: Column) -> Dtype:
@@ -145,8 +163,8 @@ def _converted(value: Any, dtype: Dtype, name: str) -> Any:
             )
         return label(value)
     value = _parsed(value)
-    if not isinstance(value, int | float | np.number | np.bool_):
+    if not isinstance(value, int | float | Decimal | np.number | np.bool_):
         return value
     if dtype.kind == "booleans" and value in (0, 1):
         return bool(value)
-    return int(value) if float(value).is_integer() else float(str(value))
+    return int(value) if float(value).is_integer() else value if isinstance(value, np.float32) else float(value)

@@ -1,14 +1,16 @@
 """The functions that a formula may call: R's, and formulaic's where they mean the same. The splines are apart."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxglm.data.tables.columns import Values, as_factor, label, read_column
+from jaxglm.basics.limits import MAX_PARAMETERS
+from jaxglm.data.levels import label, match_levels
+from jaxglm.data.tables.columns import Values, as_factor, read_column
 from jaxglm.data.tables.formulaic_internals import TRANSFORMS, unpack
 
 
@@ -44,6 +46,11 @@ def learns(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
+def check_basis(size: int) -> None:
+    if size > MAX_PARAMETERS:
+        raise Refusal(f"asks for {size:,} columns, but the limit is {MAX_PARAMETERS:,}. A few dozen make any curve.")
+
+
 def counted(x: Any) -> Any:
     """Booleans as 0 and 1. NumPy would take their sum for an `or`, and their logarithm in half precision."""
     return x.astype(float) if pd.api.types.is_bool_dtype(x) and hasattr(x, "astype") else x
@@ -73,7 +80,13 @@ def C(data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: 
     """Formulaic's `C`, which stops at the codes."""
     if not isinstance(data, Values):
         data = Values(as_factor(read_column(pd.Series(unpack(data).values)))._replace(declared=True))
-    return Values(data.column, data.labels if levels is None else tuple(map(label, levels)), contrasts, spans_intercept)
+    labels = data.labels if levels is None else _level_names(list(levels), as_factor(data.column).labels)
+    return Values(data.column, labels, contrasts, spans_intercept)
+
+
+def _level_names(given: list[Any], known: Sequence[str]) -> tuple[str, ...]:
+    """The names of levels that a formula gives. Those that the column holds go by its own."""
+    return tuple(label(x) if i < 0 else known[i] for x, i in zip(given, match_levels(given, known)))
 
 
 @learns
@@ -85,13 +98,16 @@ def factor(x: Any, levels: Any = None, labels: Any = None, *, _state: dict[str, 
     column = as_factor(plain.column)
     if "levels" not in _state:
         seen = column.seen(_rows.counts > 0)
-        levels = seen if levels is None else [label(level) for level in levels]
-        if len(labels := levels if labels is None else labels) != len(levels):
+        given = seen if levels is None else levels
+        levels = _level_names(list(given), seen)
+        if len(labels := given if labels is None else labels) != len(levels):
             raise ValueError(f"It has {len(levels)} levels, but {len(labels)} labels.")
         _state["levels"] = [(level, label(name)) for level, name in zip(levels, labels) if level in seen]
     names = dict(_state["levels"])
     # A value that is no level must not pass for the label of one.
-    renamed = [names.get(own, f"{own} (no level)" if own in names.values() else own) for own in column.labels]
+    strays = [f"{own} (no level)" if own in names.values() else own for own in column.labels]
+    titles, places = list(names.values()), match_levels(column.values, list(names))
+    renamed = [stray if i < 0 else titles[i] for stray, i in zip(strays, places)]
     return Values(column._replace(values=renamed), tuple(dict.fromkeys(names.values())))
 
 
@@ -173,6 +189,7 @@ def standardize(x: Any, center: Any = True, rescale: Any = True, ddof: float = 0
 @learns
 def poly(x: Any, degree: int = 1, raw: bool = False, *, _state: dict[str, Any], _rows: Rows) -> Any:
     """Formulaic's, orthogonal under the rows' counts. Forsythe's three-term recurrence gives its coefficients."""
+    check_basis(degree)
     if not _state and not raw:
         known, counts = _rows.known(x)
         if len(pd.unique(known)) <= degree:

@@ -13,16 +13,19 @@ from jaxglm.basics.reading import check_choice
 from jaxglm.basics.terms import find_label
 from jaxglm.basics.wording import first_of, listed
 from jaxglm.data.encoding import Encoding, Variable, block_size
+from jaxglm.data.levels import label
 from jaxglm.data.tables import expressions
 from jaxglm.data.tables.applying import encode, read
-from jaxglm.data.tables.columns import Column, Factor, Values, as_factor, as_numbers, label, missing_rows, read_column
+from jaxglm.data.tables.columns import Column, Factor, Values, as_factor, as_numbers, missing_rows, read_column
 from jaxglm.data.tables.rows import RowReader
-from jaxglm.data.tables.slopes import derivative
+from jaxglm.data.tables.slopes import derivative, find_jump
 from jaxglm.data.tables.table import Table, conformed
 from jaxglm.data.tables.transforms import Rows
 
 #: An expression whose levels are its column's own values.
 OWN_LEVELS = re.compile(r"C\(_0[,)].*|factor\(_0\)")
+#: An expression of several columns is searched for jumps beside the other columns of so many rows.
+ROWS_FOR_JUMPS = 64
 
 
 class Subject(NamedTuple):
@@ -37,7 +40,7 @@ class Subject(NamedTuple):
 
     @classmethod
     def of(cls, encoding: Encoding, key: Any) -> "Subject":
-        columns = [*encoding.columns, *(column for offset in encoding.offsets for column in offset.columns)]
+        columns = [*encoding.columns, *(column for offset in encoding.all_offsets for column in offset.columns)]
         name = find_label(key, dict.fromkeys([*columns, *encoding.predictors]), "variable")
         if name not in columns:
             own = encoding.predictors[name]
@@ -55,7 +58,7 @@ class Subject(NamedTuple):
         kept = [any(part.variable in self.dependents for part in block) for block in encoding.blocks]
         blocks = tuple(block for block, keep in zip(encoding.blocks, kept) if keep)
         predictors = {part.variable: encoding.predictors[part.variable] for block in blocks for part in block}
-        offsets = tuple(offset for offset in encoding.offsets if self.name in offset.columns)
+        offsets = tuple(offset for offset in encoding.all_offsets if self.name in offset.columns)
         arguments = {role: found for role, found in encoding.arguments.items() if role != "offset"}
         narrow = replace(
             encoding, predictors=predictors, blocks=blocks, labels=(), offsets=offsets, arguments=arguments
@@ -159,9 +162,8 @@ class Varied(NamedTuple):
         own = _taken(found.column, np.flatnonzero(self.counted))
         if missing_rows(own).any() or (not isinstance(own, Factor) and np.isinf(own).any()):
             raise ValueError(f"{variable.name} has no finite value where {self.subject.name} is {label(value)}.")
-        if variable.levels is not None and (
-            new := set(as_factor(found.column).seen(self.counted)) - {*variable.levels}
-        ):
+        if variable.levels is not None and (unseen := as_factor(own).recoded(variable.levels) < 0).any():
+            new = as_factor(own).seen(unseen)
             raise ValueError(f"{variable.name} has no level {listed(new)}. Its levels are {listed(variable.levels)}.")
         return found
 
@@ -199,9 +201,19 @@ class Varied(NamedTuple):
             column = self._evaluate(variable, self._with(x), wanted, checked=False).column
             return as_numbers(column, variable.name).reshape(len(x), -1)
 
+        def in_rows(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            columns = {other: _taken(self.rows.table[other], rows) for other in variable.columns} | {name: x}
+            table, wanted = self.rows.table.with_columns(columns, len(x)), np.ones(len(x), bool)
+            column = self._evaluate(variable, table, wanted, checked=False).column
+            return as_numbers(column, variable.name).reshape(len(x), -1)
+
         slopes = derivative(function, as_numbers(self.rows.table[name], name).astype(float), self.counted)
         if (rows := np.flatnonzero(missing_rows(slopes))).size:
             raise ValueError(f"{variable.name} jumps, or has no finite slope, in {first_of(rows)}. {remedy}.")
+        tried = np.flatnonzero(self.counted)
+        tried = tried[:: -(-len(tried) // (1 if len(variable.columns) == 1 else ROWS_FOR_JUMPS))]
+        if (place := find_jump(in_rows, self.numbers.astype(float), tried)) is not None:
+            raise ValueError(f"{variable.name} jumps where {name} is {place:.6g}, which a slope would miss. {remedy}.")
         return slopes
 
 

@@ -76,6 +76,7 @@ class LassoMethod(Method):
         solution = found._replace(
             status=first_status((problem.valid & (used.sum() > self.capacity), CROWDED), otherwise=found.status),
             aliased=aliased,
+            dependent=None if found.dependent is None else placed(found.dependent) & free,
             diverging=placed(found.diverging),
             freed=None if found.freed is None else placed(found.freed),
             escape=placed(part.family.decode(found.escape)),
