@@ -31,9 +31,9 @@ def jaxglm_genes(model, data, tol):
     X, counts, offset = data["X"], data["y"], data["offset"]
 
     def test():
-        family = jaxglm.NegativeBinomial(jaxglm.estimate_overdispersion(X, counts, offset=offset).shrunken)
+        family = jaxglm.estimate_overdispersion(X, counts, offset=offset).family
         fits = (jaxglm.fit_many(own, counts, family, offset=offset) for own in (X[:, :0], X))
-        return np.r_[family.overdispersion, jaxglm.likelihood_ratio_test(*fits).statistic]
+        return np.r_[family.overdispersion, jaxglm.likelihood_ratio_test(*fits).statistic * family.dispersion]
 
     return test
 
@@ -43,7 +43,7 @@ def edger(model, data, tol):
 
 
 def genes_distance(answer, X, y, offset):
-    """The largest error in the root of a gene's χ², at the library's own overdispersions."""
+    """The largest error in the root of a gene's difference in deviance, at the library's own overdispersions."""
     a, statistics = answer.reshape(2, -1, 1)
 
     def likelihood(samples):

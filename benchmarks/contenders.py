@@ -245,6 +245,8 @@ CONTENDERS = {
     "jaxglm ordinal": Contender("jaxglm", estimated.jaxglm_ordinal, [None]),
     "statsmodels OrderedModel": Contender("statsmodels", estimated.ordered_model, TOLERANCES[3:]),
     "polr": Contender("R:MASS", estimated.polr, [1e-8, 1e-10, 1e-12, 1e-14]),
+    "jaxglm Tweedie": Contender("jaxglm", estimated.jaxglm_tweedie, [None]),
+    "gam tw": Contender("R:mgcv", estimated.gam_tweedie, [None]),
     "jaxglm REML": Contender("jaxglm", estimated.jaxglm_reml, [None]),
     "bam": Contender("R:mgcv", estimated.bam, [None]),
     "jaxglm genes": Contender("jaxglm", batches.jaxglm_genes, [None]),

@@ -1,4 +1,4 @@
-"""Fits that estimate more than coefficients: an ordinal model, and a tariff whose strengths REML chooses."""
+"""Fits that estimate more than coefficients: an ordinal model, a Tweedie's power, and a tariff whose strengths REML chooses."""
 
 import numpy as np
 import pandas as pd
@@ -61,6 +61,48 @@ def polr(model, data, tol):
     return lambda: in_r("polr.R", [str(tol)], {name: array.T.tofile for name, array in data.items()})
 
 
+def premiums(n, p):
+    """Total claims with the power 1.6. About one policy in nine has any."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, p))
+    mean = np.exp(X @ rng.standard_normal(p) / np.sqrt(4 * p))
+    return {"X": X, "y": rng.gamma(rng.poisson(mean**0.4 / 8) * 0.4 / 0.6, 12 * mean**0.6)}
+
+
+def tweedie_distance(answer, X, y):
+    """The largest entry of one Newton step from the coefficients, or the power's distance, in standard errors."""
+    design, power = np.c_[np.ones(len(y)), X], answer[-1]
+    mean, claims, some = np.exp(design @ answer[:-1]), np.arange(1, 20)[:, None], y > 0
+
+    def cost(log_dispersion, power):
+        rate = mean ** (2 - power) / (np.exp(log_dispersion) * (2 - power))
+        shape, scale = (2 - power) / (power - 1), np.exp(log_dispersion) * (power - 1) * mean[some] ** (power - 1)
+        terms = scipy.stats.poisson.logpmf(claims, rate[some]) + scipy.stats.gamma.logpdf(
+            y[some], claims * shape, 0, scale
+        )
+        return rate[~some].sum() - scipy.special.logsumexp(terms, 0).sum()
+
+    below, here, above = (scipy.optimize.minimize_scalar(cost, (2.9, 3.1), args=(power + h,)) for h in (-1e-4, 0, 1e-4))
+    in_power = (above.fun - below.fun) / 2 / np.sqrt(above.fun - 2 * here.fun + below.fun)
+    covariance = np.linalg.inv(design.T * mean ** (2 - power) @ design)
+    steps = covariance @ ((y - mean) * mean ** (1 - power) @ design) / np.sqrt(np.exp(here.x) * np.diag(covariance))
+    return float(np.abs([*steps, in_power]).max())
+
+
+def jaxglm_tweedie(model, data, tol):
+    import jaxglm
+
+    def fit():
+        result = jaxglm.fit(data["X"], data["y"], jaxglm.Tweedie(jaxglm.Estimate()))
+        return np.r_[result.params, result.family.power]
+
+    return fit
+
+
+def gam_tweedie(model, data, tol):
+    return lambda: in_r("tweedie.R", [], {name: array.T.tofile for name, array in data.items()})
+
+
 def credibility(n, postcodes):
     """Policies in postcodes of very unequal size, whose claims fall with the driver's age and then level off."""
     rng, frame = np.random.default_rng(1), policies.generated(n)["X"][["power", "fuel"]]
@@ -119,4 +161,4 @@ def bam(model, data, tol):
     return lambda: in_r("bam.R", [], {"table": data["X"].to_csv, "knots": KNOTS.tofile})
 
 
-DISTANCES = {"ordinal": ordinal_distance, "reml": reml_distance}
+DISTANCES = {"ordinal": ordinal_distance, "tweedie": tweedie_distance, "reml": reml_distance}

@@ -244,6 +244,16 @@ def standard(shrink=1):
             first_target=5,
         ),
         Workload(
+            "tweedie",
+            f"Tweedie with its power estimated, {160_000 // shrink:,} × 20",
+            "tweedie",
+            partial(estimated.premiums, 160_000 // shrink, 20),
+            "jaxglm Tweedie",
+            ("gam tw",),
+            10,
+            2,
+        ),
+        Workload(
             "reml",
             f"{160_000 // shrink:,} policies with a random intercept of {max(600 // shrink, 30)} levels and a smooth",
             "reml",

@@ -32,6 +32,7 @@ from jaxglm.fitting.path import fit_path
 from jaxglm.fitting.profiles import profile_interval
 from jaxglm.fitting.scan import fit_scan
 from jaxglm.fitting.single import fit
+from jaxglm.fitting.size_factors import size_factors
 from jaxglm.fitting.term_tests import anova, drop1
 from jaxglm.inference import (
     Contrast,
@@ -118,6 +119,7 @@ __all__ = [
     "residuals",
     "restore",
     "score_test",
+    "size_factors",
     "wald_test",
 ]
 

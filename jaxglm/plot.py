@@ -46,17 +46,27 @@ def _trend(ax: Any, x: np.ndarray, y: np.ndarray) -> None:
 
 
 def diagnostics(
-    result: FitResult, X: Any, y: Any = None, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+    result: FitResult,
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+    unseen: str = "raise",
+    extrapolate: str = "raise",
 ) -> Any:
     """R's four panels: residuals against η, a normal quantile plot, scale against η, and residuals against leverage.
 
     The red lines join the means of groups of rows. Absent rows, and those that run off under separation, are left out.
     """
     result, rows = _one_model(result), {"weights": weights, "freq_weights": freq_weights, "offset": offset}
+    rows |= {"unseen": unseen, "extrapolate": extrapolate}
     influence, hat = (np.asarray(function(result, X, y, **rows)) for function in (cooks_distance, leverage))
     pearson, signed = (np.asarray(residuals(result, X, y, kind=kind, **rows)) for kind in ("pearson", "deviance"))
     pearson = signed if pearson.ndim > 1 or np.isnan(pearson).all() else pearson
-    eta = np.asarray(result.predict(X, offset=offset, kind="linear", unseen="nan"))
+    rule = "nan" if unseen == "raise" else unseen  # an absent row may be unseen
+    eta = np.asarray(result.predict(X, offset=offset, kind="linear", unseen=rule, extrapolate=extrapolate))
     run_off = result.diverging.any() & (np.abs(signed) < 1e-3) & (np.abs(eta) > 10)
     shown = np.flatnonzero((hat > 0) & np.isfinite(influence) & ~run_off)
     if not shown.size:

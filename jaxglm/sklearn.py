@@ -115,7 +115,8 @@ class _Estimator(BaseEstimator):
             X,
             y,
             family,
-            weights=weights,
+            weights=weights if family.takes_weights else None,
+            freq_weights=None if family.takes_weights else weights,
             offset=self.offset_column if offset is None else offset,
             intercept=self.fit_intercept,
             penalty=self.penalty,
@@ -202,7 +203,7 @@ class GLMRegressor(RegressorMixin, _Estimator):
         check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset)
         X, weights = self._rows(X), 1 if sample_weight is None else sample_weight
         data = read_rows(self.result_, X, self.unseen, y=y, weights=weights, offset=offset)
-        own = deviance(self._predictor, data.X, data.y, weights=data.weights, offset=data.offset)
+        own = deviance(self._predictor, data.X, data.y, weights=data.weights, freq_weights=1, offset=data.offset)
         mode, constant = Mode.of(()), Data.read(np.empty((data.X.n_rows, 0)))
         null = mode.run(_null_deviance, data._replace(X=constant.X).cast(mode), mode.cast_floats(self.result_.family))
         return float(1 - own / null) if null else float(own == 0)

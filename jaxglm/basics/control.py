@@ -146,11 +146,15 @@ def if_needed(needed: Array, function: Callable[..., Array], *args: Any) -> Arra
 
 
 def where_needed(needed: Array, function: Callable[..., Array], *arrays: Array) -> Array:
-    """An elementwise `function(*arrays)` where it is `needed`, and zero elsewhere. The host computes only those."""
+    """An elementwise `function(*arrays)` where it is `needed`, and zero elsewhere. The host computes only those.
+
+    The function may put axes of its own in front.
+    """
     if not on_host(needed):
         return jnp.where(needed, function(*arrays), 0)
-    values = np.zeros(np.shape(needed))
-    values[needed] = function(*(x[needed] if np.ndim(x) else x for x in arrays))
+    found = function(*(np.asarray(x)[needed] for x in arrays))
+    values = np.zeros((*found.shape[:-1], *np.shape(needed)))
+    values[..., needed] = found
     return values
 
 

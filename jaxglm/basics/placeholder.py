@@ -12,8 +12,9 @@ from jaxglm.basics.pytree import Node, number
 class Estimate(Node):
     """Stands in for a number, or a small array, that the fit is to estimate.
 
-    In the `args` of a family of your own it is found by maximum likelihood, and comes back in `result.family`. As the
-    strength of a `Ridge`, `Quadratic` or `Differences` it is chosen by REML, and comes back in `result.penalty`.
+    As a Tweedie's power, or in the `args` of a family of your own, it is found by maximum likelihood, and comes back in
+    `result.family`. As the strength of a `Ridge`, `Quadratic` or `Differences` it is chosen by REML, and comes back in
+    `result.penalty`.
 
     Args:
         start: Where the search begins. An array stands for as many numbers. In `args` the default is 1, or where that
@@ -33,8 +34,10 @@ class Estimate(Node):
         if bounds is not None and (not hasattr(bounds, "__len__") or len(bounds) != 2):
             raise ValueError(f"bounds must be (low, high), with None for an open side, not {bounds!r}.")
         low, high = (None, None) if bounds is None else bounds
-        self.start = number(start)
-        self.low, self.high = number(-np.inf if low is None else low), number(np.inf if high is None else high)
+        self.start = number(start, "start")
+        self.low, self.high = (
+            number(far if x is None else x, "bounds") for x, far in zip((low, high), (-np.inf, np.inf))
+        )
         if on_host(self) and not np.all(self.low < self.high):
             raise ValueError(f"{self!r}: the low bound must be below the high one. For a known number, pass it itself.")
         if on_host(self) and start is not None and not is_inside(self.limits()).all():
@@ -47,7 +50,8 @@ class Estimate(Node):
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         raise TypeError(
             "This number can't be estimated. Estimate() stands for one of the args of CustomFamily or "
-            "ExponentialFamily, an overdispersion, a precision, or the alpha of Ridge, Quadratic or Differences."
+            "ExponentialFamily, an overdispersion, a precision, a Tweedie's power, or the alpha of Ridge, Quadratic "
+            "or Differences."
         )
 
     def __repr__(self) -> str:
@@ -60,9 +64,9 @@ class Estimate(Node):
 Estimate.__module__ = "jaxglm"
 
 
-def estimable(value: Any) -> Any:
+def estimable(value: Any, name: str) -> Any:
     """`number`, which may also be an `Estimate`."""
-    return value if isinstance(value, Estimate) else number(value)
+    return value if isinstance(value, Estimate) else number(value, name)
 
 
 def known_or(value: Any, otherwise: Any) -> Any:

@@ -1,6 +1,7 @@
 """Pytree base classes."""
 
 import inspect
+import operator
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -114,17 +115,30 @@ def unlabelled(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, Labelled) else leaf, tree)
 
 
-def number(value: Any) -> Any:
+def number(value: Any, name: str) -> Any:
     """A user's number, list or array as one floating-point leaf."""
     if value is None or isinstance(value, jax.Array):
         return value
     if isinstance(value, list | tuple) and any(isinstance(item, jax.Array) for item in value):
         return jax.numpy.asarray(value)
-    array: Any = np.array(value, float)
+    try:
+        array: Any = np.array(value, float)
+    except (TypeError, ValueError) as error:
+        if hasattr(value, "limits"):
+            raise  # an `Estimate` says itself where it may stand
+        raise ValueError(f"{name} must be a number or an array of numbers, not {value!r}.") from error
     if array.ndim == 1 and hasattr(value, "iloc"):
         array = array.view(Labelled)
         array.index = value.index
     return array
+
+
+def whole_number(value: Any, name: str) -> int:
+    """A user's count, which is no leaf."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r}.") from None
 
 
 class Function(Node):

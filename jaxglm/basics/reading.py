@@ -6,6 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+#: Stands for `unseen=` or `extrapolate=` in a function that takes neither. It raises, and the error offers no option.
+NO_OPTION = "no option"
+
 
 def missing_objects(array: np.ndarray) -> np.ndarray:
     """Which of an array of Python objects are `None`, NaN, or pandas' marks for a missing value."""
@@ -22,6 +25,9 @@ def as_array(value: Any, name: str) -> Any:
     """A real NumPy or JAX array in its own dtype, without a copy where none is needed. `None` stays `None`."""
     if value is None:
         return None
+    if hasattr(value, "params") and hasattr(value, "conf_int"):
+        remedy = f" Pass {name}=result.params." * (name in ("start", "params"))
+        raise ValueError(f"{name} must hold numbers, not a fitted model.{remedy}")
     if hasattr(value, "toarray"):
         raise ValueError(f"{name} can't be sparse. Pass its toarray().")
     if isinstance(value, list | tuple) and any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
@@ -36,6 +42,19 @@ def as_array(value: Any, name: str) -> Any:
         held = "text" if array.dtype.kind in "OUST" else f"{array.dtype} values"
         raise ValueError(f"{name} holds {held}. Convert it to real numbers first.")
     return np.where(value.mask, np.nan, array) if np.ma.is_masked(value) else array
+
+
+def read_key(key: Any) -> Any:
+    """A JAX random key, an integer seed, or an array of either."""
+    if not isinstance(key, jax.Array) and (key := np.asarray(key)).dtype.kind not in "iu":
+        raise TypeError("key must be an integer seed or a JAX random key, such as jax.random.key(0).")
+    return key
+
+
+def check_option(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    """`check_choice`, for an option that some callers don't have."""
+    if value is not NO_OPTION:
+        check_choice(name, value, choices)
 
 
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:

@@ -16,6 +16,7 @@ from jaxglm.basics.placement import beside
 from jaxglm.basics.reading import as_array
 from jaxglm.basics.rowwise import row_sums
 from jaxglm.data.labels import Crossed, check_indexes, read_labels
+from jaxglm.data.sparse_rows import read_responses
 from jaxglm.families import Family
 
 
@@ -128,6 +129,8 @@ def read_argument(value: Any, name: str) -> Any:
         return Crossed(*(read_argument(part, name) for part in value))
     if isinstance(value, str):
         raise ValueError(f"{name}={value!r} would name a column, but the model's X is not a table. Pass the values.")
+    if name == "y":
+        return read_responses(value)
     if name != "clusters" or value is None or isinstance(value, jax.Array):
         return as_array(value, name)
     labels, missing = read_labels(value)

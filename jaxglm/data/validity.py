@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
+from jaxglm.basics.placement import beside
 from jaxglm.basics.pytree import Setting
 from jaxglm.basics.rowwise import everywhere
 from jaxglm.data.arguments import Data
@@ -16,6 +17,12 @@ from jaxglm.families import Family
 
 ON_WEIGHTS = "Weights must be finite and not negative; 0 leaves a row out."
 LEAVE_OUT = 'Fill it in, remove the row, or give the row weight 0. Fitting with missing="drop" leaves out NaN.'
+UNLOGGED = (
+    "offset is so large that it can only be a size or an exposure itself. It is added to η, the logarithm of the mean, "
+    "so pass np.log(size), or write offset(log(size)) in a formula."
+)
+#: No float64 has a much larger logarithm than the first, and no two sizes differ in theirs by the second.
+LARGEST_LOG, WIDEST_LOGS = 700, 100
 
 
 def finite_rows(array: Array) -> Array:
@@ -66,10 +73,41 @@ def faultless(data: Data, family: Family, finite_X: Array) -> Array:
     return ~reduce(operator.or_, _find_faults(data, family, finite_X).values()).any()
 
 
+def takes_weights(data: Data, family: Family) -> Array:
+    """Whether the family can be fitted with these weights. Predictions and diagnostics take any."""
+    if family.takes_weights or data.weights is None:
+        return np.True_
+    return ((data.weights == 1) | ~present_rows(data)).all()
+
+
+def check_weights(data: Data, family: Family) -> None:
+    if not takes_weights(data, family):
+        raise ValueError(
+            f"{type(family).__name__} can't divide its variance by weights, so they may only be 0 or 1. For rows that "
+            "occur several times, pass freq_weights. For shares that differ in precision, use QuasiBinomial()."
+        )
+
+
 def holds(setting: Setting | None) -> Array:
     """Whether a family's, penalty's or solver's numbers obey its rules."""
     rules = {} if setting is None else setting.rules()
     return reduce(operator.and_, [rule.all() if hasattr(rule, "all") else rule for rule in rules.values()], np.True_)
+
+
+def looks_unlogged(data: Data, family: Family) -> bool:
+    """Whether every model's offset under a log link can only be a size itself. It looks at host arrays alone."""
+    offset = beside((), data.offset) if np.ndim(data.offset) == 1 else data.offset
+    if not (family.multiplicative and isinstance(offset, np.ndarray) and offset.ndim and offset.size):
+        return False
+    offset = offset[:, 0] if offset.shape[1:] == (1,) else offset
+    if not np.fmax.reduce(offset, None) > WIDEST_LOGS:
+        return False
+    counted = np.isfinite(offset)
+    for own in beside((), (data.weights, data.freq_weights)):
+        if isinstance(own, np.ndarray) and own.size == offset.shape[-1]:
+            counted = counted & (own.ravel() > 0)
+    low, high = np.where(counted, offset, np.inf).min(-1), np.where(counted, offset, -np.inf).max(-1)
+    return bool(np.all((low >= 0) & ((high > LARGEST_LOG) | (high - low > WIDEST_LOGS))))
 
 
 def explain(data: Data, family: Family, encoding: Encoding | None = None) -> None:

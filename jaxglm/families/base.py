@@ -1,6 +1,8 @@
 """What a family says about a row, and its public methods."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import jax
@@ -10,7 +12,7 @@ import numpy as np
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import hold_unless, stop_gradient, with_value
-from jaxglm.basics.control import possibly
+from jaxglm.basics.control import map_first, possibly
 from jaxglm.basics.kernels import over_rows
 from jaxglm.basics.mode import Mode
 from jaxglm.basics.placeholder import Estimate
@@ -18,7 +20,7 @@ from jaxglm.basics.placement import beside
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.programs import USES, Program
 from jaxglm.basics.pytree import Setting, number
-from jaxglm.basics.reading import as_array
+from jaxglm.basics.reading import as_array, read_key
 from jaxglm.families.derivatives import differentiate
 
 
@@ -30,6 +32,8 @@ class Family(Setting):
     """
 
     dispersion: Any
+    #: For a dispersion that was estimated elsewhere: its degrees of freedom, on which tests then use t and F.
+    dispersion_df: Any = None
     #: The support of y in words, and advice for a y outside it.
     support: ClassVar[str] = "finite"
     #: Whether the loss's curvature is the information, and so needs no second look for standard errors.
@@ -48,15 +52,20 @@ class Family(Setting):
     transparent: ClassVar[bool] = True
     #: Whether the dispersion is a parameter of the distribution. If not, any other value than 1 is a quasi-likelihood.
     scalable: ClassVar[bool] = False
+    #: Whether its likelihood is at the dispersion that maximises it, and not at R's `likelihood_dispersion`.
+    maximises_dispersion: ClassVar[bool] = False
+    #: Whether it takes prior weights other than 0 and 1, which must divide its variance.
+    takes_weights: ClassVar[bool] = True
     #: Whether adding a constant to every element of η changes nothing.
     redundant: ClassVar[bool] = False
     #: Whether an offset multiplies the mean.
     multiplicative: Any = False
     #: Whether `Firth()` can correct it.
     suits_firth: Any = False
-    #: The attribute that is estimated unless it is given, and the least value that it can have.
+    #: The attribute that is estimated unless it is given, and the least and greatest estimate.
     optional: ClassVar[str | None] = None
     least: ClassVar[float] = -np.inf
+    most: ClassVar[float] = np.inf
     #: Whether its estimated numbers are orthogonal to the coefficients, as a dispersion is, and are treated as one:
     #: they leave the coefficients' errors and `df_resid` alone, and tests use t and F.
     orthogonal: ClassVar[bool] = False
@@ -71,7 +80,7 @@ class Family(Setting):
             dispersion = "pearson" if self.scalable else 1
         if isinstance(dispersion, str) and dispersion != "pearson":
             raise ValueError(f'dispersion must be a positive number or "pearson", not {dispersion!r}.')
-        self.dispersion = dispersion if isinstance(dispersion, str) else number(dispersion)
+        self.dispersion = dispersion if isinstance(dispersion, str) else number(dispersion, "dispersion")
         self.check()
 
     def rules(self) -> dict[str, Any]:
@@ -104,7 +113,8 @@ class Family(Setting):
         """A valid value for one of its estimates, and its `limits`. A start of NaN is left to `guess_numbers`."""
         if (limits := estimate.limits()).shape != (3,):
             raise ValueError(f"The {self.optional} is one number, so {estimate!r} must have no axes.")
-        return np.ones(()), xp.set_at(limits, 1, xp.maximum(limits[1], self.least))
+        limits = xp.stack([limits[0], xp.maximum(limits[1], self.least), xp.minimum(limits[2], self.most)])
+        return np.asarray(np.clip(1.0, self.least, self.most)), limits
 
     def guess_numbers(self, y: Array, weights: Array) -> Array:
         """A start for its estimated numbers, (m,), given as for `guess`. It is NaN if the rows can't determine them."""
@@ -252,6 +262,14 @@ class Family(Setting):
         """The log-likelihood of a row with this prior weight when its mean is y, as R counts it."""
         raise NotImplementedError
 
+    def saturated_slopes(self, y: Array, dispersion: Array) -> tuple[Array, ...]:
+        """That of a row of weight 1, and its slope and curvature in the logarithm of the dispersion."""
+        return slopes_in_logarithm(partial(self.saturated, y, xp.asarray(1, y)), dispersion)
+
+    def saturated_in_number(self, y: Array, dispersion: Array) -> tuple[Array, ...]:
+        """If it `maximises_dispersion`: the same's slope and curvature in its optional number, and the mixed one."""
+        raise NotImplementedError
+
     def row_log_likelihood(
         self, eta: Array, y: Array, weight: Array, dispersion: Array, deviance: Array = None
     ) -> Array:
@@ -296,7 +314,7 @@ class Family(Setting):
 
     def sample(self, key: Any, eta: Any) -> Any:
         """One response for each η, as floats. `key` is a JAX random key or an integer seed."""
-        return self._call(_sample, eta, key=key)
+        return self._call(_sample, eta, key=read_key(key))
 
     def for_eta(self, eta: Any) -> Self:
         """This family with its shapes known, for an array of η."""
@@ -320,6 +338,13 @@ class Family(Setting):
         if arrays[0].shape[arrays[0].ndim - len(family.eta_shape) :] != family.eta_shape:
             raise ValueError(f"eta has shape {arrays[0].shape}, but each row's must have shape {family.eta_shape}.")
         return mode.run(function, mode.cast_floats(family), *mode.cast(arrays), *key.values())
+
+
+def slopes_in_logarithm(function: Callable[[Array], Array], x: Array) -> tuple[Array, Array, Array]:
+    """An elementwise function, and its slope and curvature in log x, by differences. The host compiles nothing."""
+    spacing = epsilon(x) ** 0.25
+    below, here, above = map_first(lambda factor: function(factor * x), xp.exp(spacing * xp.asarray([-1, 0, 1], x)))
+    return here, (above - below) / (2 * spacing), (above - 2 * here + below) / spacing**2
 
 
 def _draw(shared: tuple[Family, Array, Array], number: Array, eta: Array, weight: Array) -> Array:

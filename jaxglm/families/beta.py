@@ -5,7 +5,7 @@ import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.placeholder import estimable, known_or
+from jaxglm.basics.placeholder import known_or
 from jaxglm.basics.special import exp_excess, stirling
 from jaxglm.families.linked import WithLink
 from jaxglm.families.saturation import searched_divergence
@@ -14,6 +14,8 @@ from jaxglm.links import LINKS, BaseLink
 
 class Beta(WithLink):
     """Shares strictly between 0 and 1, with variance μ(1 − μ)/(1 + precision) (Ferrari and Cribari-Neto 2004).
+
+    It takes `freq_weights`, but no `weights` other than 0 and 1.
 
     Args:
         precision: Above 0. Left out, it is estimated by maximum likelihood, and found in `result.family.precision`.
@@ -26,13 +28,15 @@ class Beta(WithLink):
     """
 
     canonical, optional, least = True, "precision", 0
+    # A weight would multiply the likelihood, which for this family is not to divide the variance.
+    takes_weights = False
     support = (
         "strictly between 0 and 1. For shares that can be exactly 0 or 1, use QuasiBinomial(), or Binomial() with "
         "their trials as weights"
     )
 
     def __init__(self, precision: Any = None, link: str | BaseLink = "logit") -> None:
-        self.precision = estimable(precision)
+        self.precision = self.read_first(precision)
         super().__init__(link, dispersion=1)
         self.require_probabilities()
 

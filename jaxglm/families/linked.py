@@ -7,6 +7,7 @@ import jax
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.control import possibly
+from jaxglm.basics.placeholder import estimable
 from jaxglm.basics.wording import listed
 from jaxglm.families.base import Family
 from jaxglm.links import LINKS, BaseLink, Identity, as_link
@@ -25,6 +26,14 @@ class WithLink(Family):
     @property
     def concordance(self) -> float | None:
         return 1 if self.link.name == self.concordant_link else None
+
+    def read_first(self, value: Any) -> Any:
+        """The `optional` number, which its constructor takes where the other families take their link."""
+        if isinstance(value, BaseLink) or (isinstance(value, str) and value in LINKS):
+            raise ValueError(
+                f"{type(self).__name__} takes its {self.optional} first. For the link, write link={value!r}."
+            )
+        return estimable(value, str(self.optional))
 
     def argument(self, name: str) -> Any:
         return self.link.name if name == "link" and self.link.name in LINKS else super().argument(name)

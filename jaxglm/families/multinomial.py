@@ -1,4 +1,3 @@
-import operator
 from functools import cache
 from typing import Any, Self
 
@@ -10,6 +9,7 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import stop_gradient
 from jaxglm.basics.precision import dot
+from jaxglm.basics.pytree import whole_number
 from jaxglm.basics.special import safe_log, softplus
 from jaxglm.families.base import Family
 from jaxglm.families.derivatives import mean_slopes
@@ -36,7 +36,7 @@ class Multinomial(Family):
     support = "a whole number from 0 to n_classes − 1. np.unique(y, return_inverse=True) gives such codes"
 
     def __init__(self, n_classes: int, *, dispersion: Any = 1) -> None:
-        self.n_classes = operator.index(n_classes)
+        self.n_classes = whole_number(n_classes, "n_classes")
         if self.n_classes < 2:
             raise ValueError(f"n_classes must be at least 2, not {n_classes}.")
         super().__init__(dispersion)

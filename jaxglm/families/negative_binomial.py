@@ -5,7 +5,8 @@ import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.placeholder import estimable, known_or
+from jaxglm.basics.placeholder import known_or
+from jaxglm.basics.pytree import number
 from jaxglm.basics.rowwise import weighted_sum, where_rows
 from jaxglm.basics.special import exp_excess, log1p_over, safe_log, scaled_softplus_pair, stirling, stirling_error
 from jaxglm.families.linked import LinkedFamily
@@ -29,6 +30,8 @@ class NegativeBinomial(LinkedFamily):
             likelihood, and found in `result.family.overdispersion`.
         link: A link's name, or a `Link`. The default is `"log"`.
         dispersion: 1 by default. With another number or `"pearson"` there is no likelihood.
+        dispersion_df: The degrees of freedom of a `dispersion` that is an estimate, on which tests then use t and F.
+            `estimate_overdispersion` gives a family that has them.
     """
 
     concordant_link = "log"
@@ -36,13 +39,27 @@ class NegativeBinomial(LinkedFamily):
     support = COUNTS
     optional, least, orthogonal = "overdispersion", 0, True
 
-    def __init__(self, overdispersion: Any = None, link: str | BaseLink = "log", *, dispersion: Any = 1) -> None:
-        self.overdispersion = estimable(overdispersion)
+    def __init__(
+        self,
+        overdispersion: Any = None,
+        link: str | BaseLink = "log",
+        *,
+        dispersion: Any = 1,
+        dispersion_df: Any = None,
+    ) -> None:
+        self.overdispersion = self.read_first(overdispersion)
+        if dispersion_df is not None:
+            if self.unknown or isinstance(dispersion, str):
+                raise ValueError("dispersion_df goes with numbers for both the overdispersion and the dispersion.")
+            self.dispersion_df = number(dispersion_df, "dispersion_df")
         super().__init__(link, dispersion=dispersion)
 
     def rules(self) -> dict[str, Any]:
         a = known_or(self.overdispersion, 0)
-        return super().rules() | {"overdispersion must be finite and not negative": (a >= 0) & (a < np.inf)}
+        rules = super().rules() | {"overdispersion must be finite and not negative": (a >= 0) & (a < np.inf)}
+        return (
+            rules if self.dispersion_df is None else rules | {"dispersion_df must be positive": self.dispersion_df > 0}
+        )
 
     def guess_numbers(self, y: Array, weights: Array) -> Array:
         return xp.zeros(1, y)

@@ -1,4 +1,3 @@
-import operator
 from typing import Any, ClassVar
 
 import jax
@@ -7,7 +6,7 @@ import numpy as np
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.placeholder import Estimate, known_or
-from jaxglm.basics.pytree import number
+from jaxglm.basics.pytree import number, whole_number
 from jaxglm.basics.special import log1mexp
 from jaxglm.families.base import Family
 from jaxglm.families.linked import WithLink
@@ -40,7 +39,7 @@ class Ordinal(WithLink):
     support = "a whole number from 0 to n_classes − 1, in the classes' order. An ordered categorical needs no codes"
 
     def __init__(self, n_classes: int, link: str | BaseLink = "logit", *, thresholds: Any = None) -> None:
-        self.n_classes, self.thresholds = operator.index(n_classes), number(thresholds)
+        self.n_classes, self.thresholds = whole_number(n_classes, "n_classes"), number(thresholds, "thresholds")
         if self.n_classes < 2:
             raise ValueError(f"n_classes must be at least 2, not {n_classes}.")
         if thresholds is not None and self.thresholds.shape[-1:] != (n_classes - 1,):

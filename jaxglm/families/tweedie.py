@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 import jax
@@ -5,19 +6,21 @@ import numpy as np
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import stop_gradient, times, with_value
-from jaxglm.basics.control import scan, where_needed, while_loop
+from jaxglm.basics.autodiff import stop_gradient, times
+from jaxglm.basics.control import map_first, one_of, where_needed
+from jaxglm.basics.placeholder import known_or
 from jaxglm.basics.precision import epsilon
-from jaxglm.basics.pytree import number
-from jaxglm.basics.special import exp_excess, safe_log, stirling
+from jaxglm.basics.special import safe_log, stirling
+from jaxglm.families.base import slopes_in_logarithm
+from jaxglm.families.compound import at_its_mean
 from jaxglm.families.gamma import gamma_at_its_mean
 from jaxglm.families.inverse_gaussian import draw_inverse_gaussian, inverse_gaussian_at_its_mean
 from jaxglm.families.linked import LinkedFamily
 from jaxglm.families.poisson import draw_counts
 from jaxglm.links import BaseLink
 
-#: The terms of the density's series on each side of the largest. At the stride chosen they span 11 deviations.
-SERIES_TERMS = 56
+#: The range of an estimated power. Nearer to 1 the density is a comb of spikes, and at 2 it allows no zero.
+LEAST_POWER, MOST_POWER = 1.01, 1.99
 
 
 class Tweedie(LinkedFamily):
@@ -27,22 +30,33 @@ class Tweedie(LinkedFamily):
     Powers 1, 2 and 3 are the Poisson, gamma and inverse Gaussian. Other powers above 2 can be fitted, but their
     likelihood and samples are NaN.
 
+    Standard errors use Pearson's dispersion. The likelihood and `simulate` use the one that maximises the likelihood,
+    which a result holds as `ml_dispersion`.
+
     Args:
-        power: At least 1.
+        power: At least 1, or `Estimate()` to find it by maximum likelihood, between 1.01 and 1.99.
         link: A link's name, or a `Link`. The default is `"log"`.
         dispersion: A number, or `"pearson"` (the default) to estimate it.
     """
 
-    scalable = True
+    scalable = maximises_dispersion = True
+    optional, least, most, orthogonal = "power", LEAST_POWER, MOST_POWER, True
     support = "zero or more, and above zero for a power of 2 or more"
 
     def __init__(self, power: Any, link: str | BaseLink = "log", *, dispersion: Any = "pearson") -> None:
-        self.power = number(power)
+        self.power = self.read_first(power)
         super().__init__(link, dispersion=dispersion)
 
     def rules(self) -> dict[str, Any]:
         rule = "power must be finite and at least 1 (for 0, use Gaussian)"
-        return super().rules() | {rule: (self.power >= 1) & (self.power < np.inf)}
+        power = known_or(self.power, 1.5)
+        return super().rules() | {rule: (power >= 1) & (power < np.inf)}
+
+    def guess_numbers(self, y: Array, weights: Array) -> Array:
+        return xp.where(((y > 0) & (weights > 0)).any(), xp.full(1, 1.5, y), xp.nan)
+
+    def why_undetermined(self, y: np.ndarray) -> str | None:
+        return None if y.any() else "y is zero in every row, so nothing shows the power. Give it a value."
 
     def loss(self, eta: Array, y: Array) -> Array:
         def integral(exponent: Array, eta: Array) -> Array:
@@ -52,6 +66,10 @@ class Tweedie(LinkedFamily):
             return xp.where(exponent == 0, limit, xp.exp(exponent * log_mean) / safe)
 
         return integral(2 - self.power, eta) - times(y, lambda eta: integral(1 - self.power, eta), eta)
+
+    def full_loss(self, eta: Array, y: Array) -> Array:
+        """Without the saturated term, which depends on the dispersion and the weights. The search adds that."""
+        return self.divergence(eta, y)
 
     def supports(self, y: Array) -> Array:
         return (y > 0) | ((y == 0) & (self.power < 2))
@@ -78,19 +96,43 @@ class Tweedie(LinkedFamily):
         return xp.where(y == 0, xp.exp(upper * log_mean) / xp.where(y == 0, upper, 1), positive)
 
     def saturated(self, y: Array, weight: Array, dispersion: Array) -> Array:
-        power, positive = self.power, xp.where(y == 0, 1, y)
-        compound = (power > 1) & (power < 2)
+        # A weight divides the dispersion. A policy in force for half a year has fewer claims, not half a likelihood.
+        return self.saturated_slopes(y, dispersion / weight)[0]
+
+    def saturated_slopes(self, y: Array, dispersion: Array) -> tuple[Array, ...]:
+        power, (y, dispersion) = self.power, xp.broadcast_arrays(y, dispersion)
+        compound, positive = (power > 1) & (power < 2), xp.where(y == 0, 1, y)
 
         def series(y: Array, dispersion: Array) -> Array:
-            return _compound_at_its_mean(y, xp.where(compound, power, 1.5), dispersion)
+            return at_its_mean(y, dispersion, xp.where(compound, power, 1.5))
 
-        choices = [
-            -stirling(y / dispersion),
-            where_needed(compound & (y != 0), series, positive, dispersion),
-            gamma_at_its_mean(positive, 1 / dispersion),
-            inverse_gaussian_at_its_mean(positive, dispersion),
-        ]
-        return weight * xp.select([power == 1, compound, power == 2, power == 3], choices, xp.nan)
+        def closed_form(dispersion: Array) -> Array:
+            choices = [
+                -stirling(y / dispersion),
+                gamma_at_its_mean(positive, 1 / dispersion),
+                inverse_gaussian_at_its_mean(positive, dispersion),
+            ]
+            return xp.select([power == 1, power == 2, power == 3], choices, xp.nan)
+
+        def others() -> Array:
+            return xp.stack(slopes_in_logarithm(closed_form, dispersion))
+
+        return tuple(one_of(compound, lambda: where_needed(y != 0, series, positive, dispersion), others))
+
+    def saturated_in_number(self, y: Array, dispersion: Array) -> tuple[Array, ...]:
+        # JAX would have to compile the series for the host, so they come from differences, which shrink near 1 and 2.
+        spacing = stop_gradient(4 * (self.power - 1) * (2 - self.power)) * epsilon(y) ** (1 / 3)
+
+        def at(step: Array) -> Array:
+            series = partial(at_its_mean, power=self.power + step)
+            return where_needed(y != 0, series, xp.where(y == 0, 1, y), dispersion)[:2]
+
+        below, here, above = map_first(at, spacing * xp.asarray([-1, 0, 1], y))
+        slope, coupling = (above - below) / (2 * spacing)
+        return slope, (above[0] - 2 * here[0] + below[0]) / spacing**2, coupling
+
+    def row_cost(self, eta: Array, y: Array, weight: Array) -> Array:
+        return weight * super().row_cost(eta, y, xp.ones_like(weight))
 
     def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
         power, mean, phi = self.power, self.link.mean(eta), dispersion / weights
@@ -107,38 +149,3 @@ def _box_cox(exponent: Array, log_x: Array) -> Array:
     """(xᵃ − 1)/a, and its limit at a = 0."""
     safe = xp.where(exponent == 0, 1, exponent)
     return xp.where(exponent == 0, log_x + exponent * log_x**2 / 2, xp.expm1(exponent * log_x) / safe)
-
-
-def _compound_at_its_mean(y: Array, power: Array, dispersion: Array) -> Array:
-    """The log-density at y > 0 of the Poisson–gamma distribution with mean y, by its series.
-
-    The term for j claims is a Poisson probability times a gamma density. The terms form a smooth bell, so where it is
-    wide every few terms give the same sum as all of them.
-    """
-    shape, rate = (2 - power) / (power - 1), y ** (2 - power) / (dispersion * (2 - power))
-    peak = stop_gradient(xp.maximum(xp.round(rate), 1))
-    stride = stop_gradient(xp.maximum(xp.floor(xp.sqrt(peak / (1 + shape)) / 2.5), 1))
-
-    def log_term(terms: tuple[Array, Array], steps: Array) -> Array:
-        (shape, rate), j = terms, xp.maximum(peak + steps * stride, 1)
-        gap = xp.log(rate / j)
-        value = xp.log(j * shape) - stirling(j * shape) - stirling(j) - (1 + shape) * j * exp_excess(gap)
-        return xp.where(peak + steps * stride >= 1, value, -xp.inf)
-
-    def grow(terms: tuple[Array, Array], total: Array, k: Array) -> Array:
-        return xp.logsumexp(xp.stack([total, log_term(terms, k), log_term(terms, -k)]), 0)
-
-    def growing(state: tuple[Array, Array, Array]) -> Array:
-        k, total, previous = state
-        return (k <= SERIES_TERMS) & (total - previous > epsilon(y)).any()
-
-    def whole() -> Array:
-        return scan(jax.checkpoint(lambda total, k: (grow((shape, rate), total, k), None)), first, steps)[0]
-
-    # The value stops when the terms do. Reverse mode needs a loop of fixed length.
-    first, steps = log_term((shape, rate), xp.zeros_like(peak)), 1 + xp.arange(SERIES_TERMS, y, y.dtype)
-    fixed, start = stop_gradient(((shape, rate), first))
-    value = while_loop(growing, lambda s: (s[0] + 1, grow(fixed, s[1], s[0]), s[1]), (steps[0], start, start - xp.inf))[
-        1
-    ]
-    return with_value(whole, value) + xp.log(stride / y)

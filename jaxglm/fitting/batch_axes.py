@@ -99,7 +99,7 @@ class Batch:
     def take(self, models: np.ndarray) -> dict[tuple[str, ...], Any]:
         """What these models own."""
         index = as_index(models)
-        return jax.tree.map(lambda leaf: leaf[index if isinstance(leaf, np.ndarray) else models], self.own)
+        return jax.tree.map(lambda leaf: leaf[models if isinstance(leaf, jax.Array) else index], self.own)
 
 
 def _title(path: tuple[str, ...]) -> str:

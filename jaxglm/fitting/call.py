@@ -53,6 +53,7 @@ class Call(NamedTuple):
         for setting in request.settings.values():
             setting.check()
         validity.explain(request.data, request.family, self.encoding)
+        validity.check_weights(request.data, request.family)
         if self.spec.estimated:
             y = np.asarray(request.data.y)[np.asarray(validity.present_rows(request.data))]
             if reason := request.family.why_undetermined(y):

@@ -66,8 +66,13 @@ def loss(
     value, valid = mode.run(_loss, mode.cast(params), data, family, penalty, intercept=bool(intercept))
     if not mode.traced and not valid:
         family.check()
-        mode.inspect(lambda data, family: validity.explain(data.arranged(family), family), data, family)
+        mode.inspect(_explain, data, family)
     return value
+
+
+def _explain(data: Data, family: Family) -> None:
+    validity.explain(data := data.arranged(family), family)
+    validity.check_weights(data, family)
 
 
 @USES.add

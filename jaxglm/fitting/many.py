@@ -62,7 +62,7 @@ def fit_many(
 
     Args:
         X: As in `fit`, or a formula, with its table in place of `y`.
-        y: The index of a pandas table with a row for each model gives the result's `labels`.
+        y: With a row for each model it may be a sparse matrix, or a pandas table, whose index gives the `labels`.
         by: Fit one model to each group of rows. It names a column or a list of them, or holds a label for each row. The
             groups share the factors' levels and the splines' knots, and their `labels` are sorted.
         keep: A function of one model's result, written with JAX. Only what it returns is stored and returned.

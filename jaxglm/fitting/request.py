@@ -18,6 +18,7 @@ from jaxglm.data.arguments import Data, bind, is_table
 from jaxglm.data.encoding import Encoding, class_names, terms_of
 from jaxglm.data.labels import Crossed, match_models, split_clusters
 from jaxglm.data.responses import read_response
+from jaxglm.data.validity import UNLOGGED, looks_unlogged
 from jaxglm.families import Family
 from jaxglm.families.numbers import split_estimates
 from jaxglm.inference.estimates import Spec
@@ -210,6 +211,8 @@ def read_call(
         constraints = Constraints(options.bounds, options.monotone, terms) if constrained and terms.names else None
     settings = filled, penalty, solver, as_array(start, "start"), constraints, None, unknowns, given_penalty
     request = Request(data, *beside(data, settings))
+    if looks_unlogged(data, family) and not Mode.of(request).traced:
+        raise ValueError(UNLOGGED)
     return request, request.spec(intercept, options.cov, options.missing == "drop"), encoding
 
 

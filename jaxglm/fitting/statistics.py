@@ -19,6 +19,7 @@ from jaxglm.inference.estimates import Spec
 from jaxglm.objective.checksums import checksum
 from jaxglm.objective.passes import Objective
 from jaxglm.objective.posing import Problem
+from jaxglm.optimum.dispersion import Saturated
 from jaxglm.optimum.methods import Method
 from jaxglm.optimum.methods.likelihood import predictor_at
 from jaxglm.optimum.null import null_predictor
@@ -59,7 +60,7 @@ def build_result(
         dispersion = xp.where(
             df_resid > 0, ratio(_total(problem, whole.per_row(family.row_pearson, eta)), df_resid), xp.nan
         )
-        likelihood_dispersion = family.likelihood_dispersion(deviance, problem.total_weight, n_obs)
+        likelihood_dispersion = _likelihood_dispersion(problem, deviance)
     quasi = family.estimates_dispersion and not family.scalable
     log_likelihood = (
         xp.full_like(deviance, xp.nan) if quasi else _log_likelihood(problem, eta, deviances, likelihood_dispersion)
@@ -68,9 +69,12 @@ def build_result(
     if _needs_double(problem, spec):
         rows = problem._replace(objective=whole._replace(design=None, scaling=None))  # type: ignore[arg-type]
         if spec.estimated:
-            log_likelihood, remainder = in_double(_log_likelihood, log_likelihood, rows, eta, None, dispersion)
+            log_likelihood, remainder = in_double(
+                _log_likelihood, log_likelihood, rows, eta, None, likelihood_dispersion
+            )
         else:
             deviance, remainder = in_double(_deviance, deviance, rows, eta)
+    ml_dispersion = family.maximises_dispersion and xp.where(xp.isnan(log_likelihood), xp.nan, likelihood_dispersion)
     n_parameters = rank + family.estimates_dispersion + (len(spec.estimated) if family.orthogonal else 0)
 
     def shaped(array: Array) -> Array:
@@ -120,7 +124,7 @@ def build_result(
         centre=scaling.centre,
         scale=scaling.scale,
         undetermined=None,
-        ml_dispersion=None,
+        ml_dispersion=unless_failed(ml_dispersion) if family.maximises_dispersion else None,
         centred_params=xp.where(healthy, final * scaling.scale[:, None], 0),
         span_probes=xp.where(healthy, solution.span_probes * scaling.scale[:, None], 0),
         remainder=remainder,
@@ -137,6 +141,13 @@ def build_result(
         return result
     assert request.unknowns is not None
     return with_family_numbers(result, found, xp.asarray(request.unknowns.limits, deviance), valid)
+
+
+def _likelihood_dispersion(problem: Problem, deviance: Array) -> Array:
+    family = problem.objective.family
+    if not family.maximises_dispersion:
+        return family.likelihood_dispersion(deviance, problem.total_weight, problem.n_obs)
+    return xp.where(deviance > 0, xp.exp(Saturated.of(problem).best_log_dispersion(deviance / 2)), 0)
 
 
 def _needs_double(problem: Problem, spec: Spec) -> bool:

@@ -24,7 +24,7 @@ def family_root(result: Estimates) -> Array:
     """The rows (m, Q) that the family's estimated numbers add to it."""
     if result.family_sandwich_root is not None:
         return result.family_sandwich_root
-    return result.family_information_root * safe_sqrt(xp.nan_to_num(result.dispersion))
+    return result.family_information_root * safe_sqrt(xp.nan_to_num(result.likelihood_dispersion))
 
 
 def params_root(result: Estimates) -> Array:

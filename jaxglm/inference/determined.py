@@ -13,6 +13,7 @@ from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.autodiff import stop_gradient, with_value
 from jaxglm.basics.control import when
 from jaxglm.basics.precision import dot, einsum, epsilon
+from jaxglm.basics.reading import NO_OPTION
 from jaxglm.basics.wording import first_of
 from jaxglm.inference.estimates import Estimates
 
@@ -61,14 +62,17 @@ def outside_span(result: Estimates, X: Design) -> Array:
     return when(result.span_probes.any(), probed, xp.zeros(X.n_rows, X.like, bool))
 
 
-def refuse_outside(result: Estimates, outside: Any, remedy: str) -> None:
-    """Raise for such rows if this is an eager call on one model."""
-    if isinstance(outside, jax.core.Tracer) or result.batch_shape:
+def refuse_outside(result: Estimates, outside: Any, unseen: str) -> None:
+    """Raise for such rows if this is an eager call on one model, unless they are to be NaN."""
+    if unseen == "nan" or isinstance(outside, jax.core.Tracer) or result.batch_shape:
         return
     if (rows := np.flatnonzero(np.asarray(outside))).size:
+        option = ' Or pass unseen="nan", or unseen="reference" to take the aliased coefficients as 0.'
         raise ValueError(
             f"The data that were fitted don't determine the mean in {first_of(rows)}: it depends on an aliased "
-            f"column, as a combination of levels that no training row had does. {remedy}"
+            "column, as a combination of levels that no training row had does. Leave such rows out."
+            + option
+            * (unseen != NO_OPTION)
         )
 
 

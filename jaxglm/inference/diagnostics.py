@@ -2,7 +2,7 @@
 
 Each function takes training or new rows, and refuses to run without the weights and offset that the fit had. With
 `freq_weights`, a row's value is that of each one of its repeats. Given a table, they find the response, weights and
-offset in it if the fit did.
+offset in it if the fit did. `unseen` and `extrapolate` are as for `FitResult.predict`.
 """
 
 from typing import Any
@@ -17,9 +17,9 @@ from jaxglm.inference.fitted import Fitted, on_rows
 from jaxglm.inference.predicting import read_rows
 
 
-def _rows(result: Estimates, X: Any, y: Any, weights: Any, freq_weights: Any, offset: Any) -> Any:
+def _rows(result: Estimates, X: Any, y: Any, weights: Any, freq_weights: Any, offset: Any, *options: str) -> Any:
     repeats = {} if freq_weights is None else {"freq_weights": freq_weights}
-    return read_rows(result, X, y=y, weights=weights, offset=offset, **repeats)
+    return read_rows(result, X, *options, y=y, weights=weights, offset=offset, **repeats)
 
 
 def residuals(
@@ -31,6 +31,8 @@ def residuals(
     weights: Any = None,
     freq_weights: Any = None,
     offset: Any = None,
+    unseen: str = "raise",
+    extrapolate: str = "raise",
 ) -> Any:
     """R's `"deviance"`, `"pearson"`, `"response"` or `"working"` residuals, (n,).
 
@@ -40,7 +42,13 @@ def residuals(
     check_choice("kind", kind, ("deviance", "pearson", "response", "working"))
     if kind == "working" and result.family.eta_shape:
         raise ValueError('Working residuals need a single η for each row. Use kind="response" or "pearson".')
-    return on_rows(_residuals, result, _rows(result, X, y, weights, freq_weights, offset), kind=kind)
+    return on_rows(
+        _residuals,
+        result,
+        _rows(result, X, y, weights, freq_weights, offset, unseen, extrapolate),
+        unseen=unseen,
+        kind=kind,
+    )
 
 
 def _residuals(fitted: Fitted, kind: str) -> Array:
@@ -66,12 +74,19 @@ def _residuals(fitted: Fitted, kind: str) -> Array:
 
 
 def deviance(
-    result: Estimates, X: Any, y: Any = None, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+    result: Estimates,
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+    unseen: str = "raise",
+    extrapolate: str = "raise",
 ) -> Any:
     """The model's total deviance on these rows."""
-    return on_rows(
-        _deviance, result, read_rows(result, X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
-    )
+    data = read_rows(result, X, unseen, extrapolate, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
+    return on_rows(_deviance, result, data, unseen=unseen)
 
 
 def _deviance(fitted: Fitted) -> Array:
@@ -79,14 +94,24 @@ def _deviance(fitted: Fitted) -> Array:
 
 
 def leverage(
-    result: Estimates, X: Any, y: Any = None, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+    result: Estimates,
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+    unseen: str = "raise",
+    extrapolate: str = "raise",
 ) -> Any:
     """The hat values wᵢxᵢᵀ(XᵀWX)⁻¹xᵢ, (n,), where XᵀWX is the fit's.
 
     For a vector η, or beside estimated numbers of the family, it is the trace of each row's block.
     """
     result.require_information()
-    return on_rows(_leverage, result, _rows(result, X, y, weights, freq_weights, offset))
+    return on_rows(
+        _leverage, result, _rows(result, X, y, weights, freq_weights, offset, unseen, extrapolate), unseen=unseen
+    )
 
 
 def _covariances(fitted: Fitted) -> Array:
@@ -98,13 +123,23 @@ def _leverage(fitted: Fitted) -> Array:
 
 
 def cooks_distance(
-    result: Estimates, X: Any, y: Any = None, *, weights: Any = None, freq_weights: Any = None, offset: Any = None
+    result: Estimates,
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+    unseen: str = "raise",
+    extrapolate: str = "raise",
 ) -> Any:
     """Cook's distance as R computes it, (n,). It is NaN for a row of leverage 1."""
     result.require_information()
     if result.family.eta_shape:
         raise ValueError("Cook's distance needs a single η for each row. Look at the leverage and residuals instead.")
-    return on_rows(_cooks_distance, result, _rows(result, X, y, weights, freq_weights, offset))
+    return on_rows(
+        _cooks_distance, result, _rows(result, X, y, weights, freq_weights, offset, unseen, extrapolate), unseen=unseen
+    )
 
 
 def _cooks_distance(fitted: Fitted) -> Array:

@@ -51,6 +51,11 @@ class Spec(NamedTuple):
         return self.cov not in ("model", None)
 
     @property
+    def selects(self) -> bool:
+        """Whether the penalty has an ℓ₁ part."""
+        return not {"Lasso", "ElasticNet"}.isdisjoint((self.penalty or "").split())
+
+    @property
     def shrunk(self) -> bool:
         """Whether a penalty draws the coefficients towards zero."""
         return self.penalty not in (None, "Firth")
@@ -202,6 +207,11 @@ class Estimates(Node):
         return bool(self.spec.estimated) and self.family.orthogonal
 
     @property
+    def likelihood_dispersion(self) -> Any:
+        """That of the distribution which the fit found, from which it simulates."""
+        return self.dispersion if self.ml_dispersion is None else self.ml_dispersion
+
+    @property
     def family_names(self) -> tuple[str, ...]:
         """A name for each of the family's numbers that was estimated."""
         leaves, depth = leaves_by_place(self.family)[0], len(self.batch_shape)
@@ -226,10 +236,15 @@ class Estimates(Node):
 
     def require_cov(self) -> None:
         if self.spec.cov is None:
-            reason = "it was fitted with cov=None"
-            if self.spec.shrunk:
-                reason = f"a {self.spec.penalty} penalty biases the estimates, so Wald inference does not hold"
-            raise ValueError(f"This fit has no covariance: {reason}.")
+            reason = 'it was fitted with cov=None. Fit again with cov="model".'
+            if self.spec.selects:
+                reason = 'an ℓ₁ penalty chose its columns. For errors or leverages, fit with Ridge and cov="model".'
+            elif self.spec.shrunk:
+                reason = (
+                    f'under a {self.spec.penalty} penalty there is none by default. Fit with cov="model" for leverages '
+                    "and the Bayesian covariance, which takes the penalty for a prior."
+                )
+            raise ValueError(f"This fit has no covariance: {reason}")
 
     def require_information(self) -> None:
         if self.information_root is None:

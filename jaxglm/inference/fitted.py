@@ -8,8 +8,10 @@ import jax
 
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
+from jaxglm.basics.autodiff import stop_gradient
 from jaxglm.basics.blocks import map_in_cache
 from jaxglm.basics.mode import Mode
+from jaxglm.basics.reading import NO_OPTION
 from jaxglm.basics.rowwise import by_row, where_rows
 from jaxglm.data import validity
 from jaxglm.data.arguments import Data
@@ -26,7 +28,7 @@ class Fitted(NamedTuple):
     eta: Array
     present: Array
     dropped: Array
-    """The rows left out for their missing values."""
+    """The rows left out for their missing values, and those that the fit says nothing of."""
 
     def each(self, function: Callable[[Array, Array], Array]) -> Array:
         """One of the family's functions of (η, y), for every row."""
@@ -67,23 +69,23 @@ class Fitted(NamedTuple):
 
 
 def on_rows(
-    function: Callable[..., Any], result: Estimates, data: Data, *others: tuple[Any, int], **static: Any
+    function: Callable[..., Any],
+    result: Estimates,
+    data: Data,
+    *others: tuple[Any, int],
+    unseen: str = NO_OPTION,
+    **static: Any,
 ) -> Any:
-    """`function(fitted, *others, **static)` for each model. Invalid rows raise for one eager model, else give NaN."""
-    output, outside = on_any_rows(function, result, data, *others, **static)
-    refuse_outside(result, outside, "Leave such rows out, or fit with a penalty such as Ridge(), which determines it.")
-    return output
+    """`function(fitted, *others, **static)` for each model. Invalid rows raise for one eager model, else give NaN.
 
-
-def on_any_rows(
-    function: Callable[..., Any], result: Estimates, data: Data, *others: tuple[Any, int], **static: Any
-) -> tuple[Any, Array]:
-    """The same, but rows outside the span of the fit's only get NaN for η. Also returns which those are."""
-    output, valid, outside = per_model(_checked, result, data, *others, inner=function, **static)
+    Rows outside the span of the fit's are treated as `unseen` says.
+    """
+    output, valid, outside = per_model(_checked, result, data, *others, inner=function, unseen=unseen, **static)
     if not isinstance(valid, jax.core.Tracer) and not result.batch_shape and not valid:
         mode = Mode.of((result, data), (result.params, data.X))
         mode.inspect(partial(_explain, result), data.cast(mode))
-    return output, outside
+    refuse_outside(result, outside, unseen)
+    return output
 
 
 def _explain(result: Estimates, data: Data) -> None:
@@ -99,12 +101,18 @@ def _complete(result: Estimates, data: Data) -> tuple[Data, Array]:
 
 
 def _checked(
-    result: Estimates, data: Data, *others: Any, inner: Callable[..., Any], **static: Any
+    result: Estimates, data: Data, *others: Any, inner: Callable[..., Any], unseen: str, **static: Any
 ) -> tuple[Any, Array, Array]:
     data, dropped = _complete(result, data)
     present = validity.present_rows(data)
-    valid = validity.faultless(data, result.family, data.X.finite_rows())
-    eta, outside = linear_predictor(result, data), outside_span(result, data.X) & present
-    output = inner(Fitted(result, data, where_rows(~outside, eta, xp.nan), present, dropped), *others, **static)
+    finite, outside = data.X.finite_rows(), outside_span(result, data.X) & present & (unseen != "reference")
+    if unseen == "nan":
+        # A row with an unseen level has come as a row of NaN.
+        unknown = present & xp.isnan(stop_gradient(data.X).probe())
+        finite, outside = finite | unknown, outside | unknown
+    valid, eta = validity.faultless(data, result.family, finite), linear_predictor(result, data)
+    output = inner(
+        Fitted(result, data, where_rows(~outside, eta, xp.nan), present, dropped | outside), *others, **static
+    )
     usable = valid & ~xp.isnan(result.params).any()
     return jax.tree.map(lambda x: xp.where(usable, x, xp.nan) if x.dtype.kind == "f" else x, output), valid, outside

@@ -36,6 +36,8 @@ def likelihood_ratio_test(smaller: Estimates, larger: Estimates) -> Test:
             under a transformation.
     """
     for result in smaller, larger:
+        if not isinstance(result, Estimates):
+            raise TypeError("This compares two fitted models. To test the terms of one on its data, use drop1.")
         require_likelihood(result, "likelihood-ratio test", "wald_test or drop1 on the larger model")
     if _kind(smaller) != _kind(larger):
         raise ValueError(
@@ -81,6 +83,8 @@ def chi_squared(larger: Estimates, gained: Array) -> Array:
     if larger.apart:
         # In a linear model 2·Δlog L = n·log(1 + q·F/df_resid).
         gained = xp.expm1(gained / larger.n_obs) * larger.df_resid
+        # A Tweedie's likelihood is at its own dispersion, but its tests are at Pearson's, as its errors are.
+        gained = gained * larger.likelihood_dispersion
     return gained / larger.dispersion
 
 

@@ -17,7 +17,7 @@ from jaxglm.data.encoding import class_names
 from jaxglm.families import Family
 from jaxglm.families.numbers import Places, slopes_in_numbers
 from jaxglm.inference.estimates import Estimates
-from jaxglm.inference.fitted import Fitted, on_any_rows, on_rows
+from jaxglm.inference.fitted import Fitted, on_rows
 from jaxglm.inference.predicting import read_rows, require_given
 from jaxglm.inference.variables import as_contrast, column_of
 from jaxglm.inference.wald import Contrast
@@ -71,7 +71,7 @@ def margins(
     averages = []
     for design, shift in varied.at(levels):
         own = data._replace(X=design, offset=data.offset + shift if shift.any() else data.offset)
-        averages.append(on_any_rows(_average_mean, result, own)[0])
+        averages.append(on_rows(_average_mean, result, own, unseen="nan"))
     axis = len(result.batch_shape)
     changes = (xp.concatenate([own - first for own in others], axis) for first, *others in zip(*averages))
     return as_contrast(result, name, levels[1:], *changes)

@@ -14,8 +14,8 @@ from jaxglm.basics.blocks import map_blocks
 from jaxglm.basics.control import possibly
 from jaxglm.basics.placement import beside
 from jaxglm.basics.precision import dot
-from jaxglm.basics.reading import check_choice
-from jaxglm.basics.rowwise import where_rows
+from jaxglm.basics.reading import NO_OPTION, check_choice, check_option, read_key
+from jaxglm.basics.rowwise import row_sums, where_rows
 from jaxglm.basics.wording import listed
 from jaxglm.data.arguments import Data, is_table
 from jaxglm.data.encoding import class_names
@@ -30,13 +30,11 @@ from jaxglm.inference.determined import apply_to_rows, centred_params, outside_s
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import check_columns, per_model
 
-AS_UNSEEN = 'Pass unseen="nan", or unseen="reference" to take the aliased coefficients as 0.'
 
-
-def read_rows(result: Estimates, X: Any, unseen: str = "raise", extrapolate: str = "raise", **arrays: Any) -> Data:
+def read_rows(result: Estimates, X: Any, unseen: str = NO_OPTION, extrapolate: str = NO_OPTION, **arrays: Any) -> Data:
     """The arguments as data, refused if they lack one of those named that the fit had."""
-    check_choice("unseen", unseen, ("raise", "reference", "nan"))
-    check_choice("extrapolate", extrapolate, ("raise", "clip", "extend"))
+    check_option("unseen", unseen, ("raise", "reference", "nan"))
+    check_option("extrapolate", extrapolate, ("raise", "clip", "extend"))
     check_models(result.labels, **{name: index_of(value) for name, value in arrays.items()})
     if result.encoding is not None and is_table(X):
         from jaxglm.data.tables import apply
@@ -90,14 +88,13 @@ def unless_failed(result: Estimates, values: Array) -> Array:
 
 
 def _where_determined(
-    function: Callable[..., Array], result: Estimates, data: Data, unseen: str, remedy: str, *others: Any, **static: Any
+    function: Callable[..., Array], result: Estimates, data: Data, unseen: str, *others: Any, **static: Any
 ) -> Any:
     """`per_model` of a function of each row. One outside the training rows' span is treated as `unseen` says."""
     if unseen == "reference":
         return per_model(function, result, data, *others, **static)
     values, outside = per_model(_masked, result, data, *others, inner=function, **static)
-    if unseen == "raise":
-        refuse_outside(result, outside, remedy)
+    refuse_outside(result, outside, unseen)
     return values
 
 
@@ -112,7 +109,7 @@ def _by_group(
 ) -> Array:
     """A function of each row, under the model of its own group, or without `groups` under every model."""
     if groups is None:
-        return _where_determined(function, result, data, unseen, AS_UNSEEN, kind=kind)
+        return _where_determined(function, result, data, unseen, kind=kind)
     if result.labels is None:
         raise ValueError("by= takes each row's model by its label, so it needs a batch from fit_many(..., by=).")
     places = groups.places_in(result.labels)
@@ -124,7 +121,7 @@ def _by_group(
     values, rule = np.full((data.X.n_rows, *shape), np.nan), "nan" if unseen == "raise" else unseen
     for place, rows in zip(places, groups.rows(len(values))):
         if place >= 0:
-            values[rows] = _where_determined(function, result[place], data.take(rows), rule, "", kind=kind)
+            values[rows] = _where_determined(function, result[place], data.take(rows), rule, kind=kind)
     return values
 
 
@@ -185,18 +182,24 @@ def _predict_se(result: Estimates, data: Data, kind: str) -> Array:
     return xp.where(result.has_errors & ~unknown, se, xp.nan).reshape(len(eta), *family.mean_shape)
 
 
-def simulate(result: Estimates, key: Any, X: Any, weights: Any, offset: Any) -> Any:
-    if result.family.estimates_dispersion and not result.family.scalable:
-        raise ValueError("A quasi-likelihood gives a mean and a variance, but no distribution to draw from.")
-    data = read_rows(result, X, weights=weights, offset=offset)
-    key = beside((result.params, data), key if isinstance(key, jax.Array) else np.asarray(key))
+def simulate(result: Estimates, key: Any, X: Any, weights: Any, offset: Any, unseen: str, extrapolate: str) -> Any:
+    family = result.family
+    if (family.estimates_dispersion or family.dispersion_df is not None) and not family.scalable:
+        raise ValueError(
+            "A quasi-likelihood gives a mean and a variance, but no distribution to draw from. Fit a family that has "
+            "one, such as NegativeBinomial for overdispersed counts, with its dispersion at 1."
+        )
+    data = read_rows(result, X, unseen, extrapolate, weights=weights, offset=offset)
+    key = beside((result.params, data), read_key(key))
     batched = min(key.ndim - (key.dtype == np.uint32 and key.shape[-1:] == (2,)), len(result.batch_shape))
-    return _where_determined(_simulate, result, data, "raise", "Leave such rows out.", (key, batched))
+    return _where_determined(_simulate, result, data, unseen, (key, batched))
 
 
 def _simulate(result: Estimates, data: Data, key: Array) -> Array:
     eta, weights = linear_predictor(result, data), 1.0 if data.weights is None else data.weights
-    return unless_failed(result, result.family.draw_rows(key, eta, weights, result.dispersion))
+    known = ~xp.isnan(row_sums(eta))
+    draws = result.family.draw_rows(key, where_rows(known, eta, 1), weights, result.likelihood_dispersion)
+    return unless_failed(result, where_rows(known, draws, xp.nan))
 
 
 def row_roots(result: Estimates, X: Design, root: Array, reduce: Callable[[Array], Array]) -> Array:

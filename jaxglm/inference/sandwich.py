@@ -14,6 +14,7 @@ from jaxglm.families.numbers import RowTerms, row_terms
 from jaxglm.inference.clustering import Prior, clustered
 from jaxglm.objective.passes import Objective
 from jaxglm.objective.posing import Problem
+from jaxglm.optimum.outer.likelihood import efficient_scores
 
 KINDS = ("model", "HC0", "HC1", "HC2", "HC3", "cluster")
 
@@ -41,7 +42,10 @@ def sandwich(
         terms = row_terms(objective.family, problem.unknowns.places, eta, objective.rows.y)
     # The score of one observation, on the scale of the mean loss.
     share, scores = ratio(problem.weights, problem.total_weight), objective.slopes(eta).reshape(len(eta), -1)
-    scores = objective.where_live(scores if terms is None else xp.concatenate([scores, terms.score], 1), 0)
+    if terms is not None:
+        own = efficient_scores(problem, eta, terms) if objective.family.maximises_dispersion else terms.score
+        scores = xp.concatenate([scores, own], 1)
+    scores = objective.where_live(scores, 0)
     scores = scores * share[:, None]
     prior, known = None, np.True_
     if objective.penalty is not None:

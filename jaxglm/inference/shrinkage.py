@@ -95,6 +95,12 @@ def shrink(grid: np.ndarray, values: np.ndarray, x: np.ndarray) -> Shrunken:
     return Shrunken(common, trend, own, shrunken, spread)
 
 
+def interpolate(grid: np.ndarray, values: np.ndarray, u: np.ndarray) -> np.ndarray:
+    """Each of some curves (B, points) at its own u."""
+    basis = scipy.interpolate.make_interp_spline(grid, np.eye(len(grid)), 5)
+    return (basis(u) * values).sum(1)
+
+
 def _broken_line(grid: np.ndarray, values: np.ndarray, x: np.ndarray, start: float) -> tuple[np.ndarray, np.ndarray]:
     """The knots and heights of the trend, for models in the order of x."""
     count = min(len(x) // MODELS_PER_KNOT, MAX_KNOTS)

@@ -26,7 +26,7 @@ class Test(NamedTuple):
 
 def model_df(result: Estimates) -> Array | None:
     """The denominator's degrees of freedom in t and F under the model, or `None` where the normal and χ² apply."""
-    return result.df_resid if result.family.estimates_dispersion or result.apart else None
+    return result.df_resid if result.family.estimates_dispersion or result.apart else result.family.dispersion_df
 
 
 def wald_df(result: Estimates) -> Array | None:

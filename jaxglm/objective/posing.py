@@ -11,7 +11,7 @@ from jaxglm.basics.control import possibly, select
 from jaxglm.basics.placeholder import is_inside
 from jaxglm.basics.rowwise import everywhere, opaque, where_rows
 from jaxglm.data.arguments import Data
-from jaxglm.data.validity import faultless, finite_rows, holds, present_rows, valid_weights
+from jaxglm.data.validity import faultless, finite_rows, holds, present_rows, takes_weights, valid_weights
 from jaxglm.families import Family
 from jaxglm.families.numbers import numbers_of, with_numbers
 from jaxglm.objective.passes import Objective, Rows
@@ -67,7 +67,7 @@ def pose(
     present = present_rows(data)
     unweighted = data.weights is None and data.freq_weights is None
     design, scaling, finite_X = data.X.standardised(present, intercept)
-    valid = present.any() & faultless(data, family, finite_X)
+    valid = present.any() & faultless(data, family, finite_X) & takes_weights(data, family)
     exposed = everywhere(len(present), True, present) if data.offset is None else finite_rows(data.offset)
     weights, counts, shares = _weights(data, exposed)
 

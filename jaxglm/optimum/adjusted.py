@@ -21,8 +21,12 @@ from jaxglm.solvers import Newton
 TOLERANCE = 3e-2
 
 
-def adjusted_likelihoods(problem: Problem, theta: Array, free: Array, grid: Array) -> Array:
-    """Its values along a grid of a, up to a constant, from a θ near the optimum. They are NaN where a fit fails."""
+def adjusted_likelihoods(problem: Problem, theta: Array, free: Array, grid: Array) -> tuple[Array, Array]:
+    """Its values along a grid of a, up to a constant, and the deviances. The values are NaN where a fit fails.
+
+    θ is near the optimum. The coefficients that are not `free` stay as they are there, and with them any rows that
+    have run off under separation, which then count for nothing.
+    """
     one, solver = xp.ones_like(grid[0]), Newton()
     whole = problem.objective._replace(design=problem.objective.design.cached())
     setup = Setup(free, Units(one, one, one), xp.ones_like(theta[:, 0]), False)
@@ -33,8 +37,10 @@ def adjusted_likelihoods(problem: Problem, theta: Array, free: Array, grid: Arra
         run = minimise(objective, solver, setup, Run(theta, status, np.int32(0), xp.eye(len(theta), theta)), TOLERANCE)
         family, eta = objective.family, objective.predictor(run.theta)
         root = objective.information(eta).whiten(free, False)[0].basis
-        likelihood = problem.total_weight * objective.mean(family.row_log_likelihood(eta, objective.rows.y, one, one))
+        deviances = family.row_deviance(eta, objective.rows.y)
+        likelihood = family.row_log_likelihood(eta, objective.rows.y, one, one, deviances)
+        likelihood, deviance = (problem.total_weight * objective.mean(x) for x in (likelihood, deviances))
         value = likelihood + xp.log(xp.where(free, xp.diagonal(root), 1)).sum()
-        return run.theta, xp.where(run.status == Status.CONVERGED, value, xp.nan)
+        return run.theta, (xp.where(run.status == Status.CONVERGED, value, xp.nan), deviance)
 
     return scan(step, theta, grid)[1]

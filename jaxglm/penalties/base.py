@@ -142,7 +142,7 @@ def read_strength(alpha: Any) -> Any:
         limits = alpha.limits()
         if limits.shape != (3,) or (isinstance(limits, np.ndarray) and (limits[[0, 2]] <= 0).any()):
             raise ValueError(f"A strength is one positive number, which {alpha!r} does not stand for.")
-    return estimable(alpha)
+    return estimable(alpha, "alpha")
 
 
 class ColumnPenalty(Penalty):
@@ -153,9 +153,17 @@ class ColumnPenalty(Penalty):
     labels: tuple[str, ...] | None = None
 
     def __init__(self, alpha: Any = 1.0, *, factors: Any = None, standardize: bool = False) -> None:
+        if alpha is None:
+            raise ValueError("alpha must be a number. To have it chosen, use fit_cv.")
         self.labels = keys_of(factors)
-        self.factors = number(list(factors.values())).T if isinstance(factors, Mapping) else unlabelled(number(factors))
-        self.alpha, self.standardize = (number if self.selects else read_strength)(alpha), bool(standardize)
+        if isinstance(factors, Mapping):
+            self.factors = number(list(factors.values()), "factors").T
+        else:
+            self.factors = unlabelled(number(factors, "factors"))
+        self.alpha, self.standardize = (
+            number(alpha, "alpha") if self.selects else read_strength(alpha),
+            bool(standardize),
+        )
         self.check()
 
     def argument(self, name: str) -> Any:

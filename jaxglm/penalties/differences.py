@@ -1,7 +1,7 @@
-import operator
 from typing import Any, Self
 
 from jaxglm.basics.arrays import Array
+from jaxglm.basics.pytree import whole_number
 from jaxglm.basics.terms import Term, Terms
 from jaxglm.penalties.base import read_strength
 from jaxglm.penalties.quadratic import Quadratic, check_beside_matrix, difference_matrix
@@ -30,7 +30,7 @@ class Differences(Quadratic):
     count = 0
 
     def __init__(self, alpha: Any = 1.0, order: int = 1) -> None:
-        self.alpha, self.order, self.matrix = read_strength(alpha), operator.index(order), None
+        self.alpha, self.order, self.matrix = read_strength(alpha), whole_number(order, "order"), None
         if self.order < 1:
             raise ValueError(
                 f"order must be at least 1, not {order}. To shrink the coefficients themselves, use Ridge."

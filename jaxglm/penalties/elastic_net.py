@@ -22,7 +22,7 @@ class ElasticNet(ColumnPenalty):
     def __init__(
         self, alpha: Any = 1.0, l1_ratio: Any = 0.5, *, factors: Any = None, standardize: bool = False
     ) -> None:
-        self.l1_ratio = number(l1_ratio)
+        self.l1_ratio = number(l1_ratio, "l1_ratio")
         super().__init__(alpha, factors=factors, standardize=standardize)
 
     def rules(self) -> dict[str, Any]:

@@ -29,13 +29,13 @@ class Quadratic(Penalty):
     labels: tuple[str, ...] | None = None
 
     def __init__(self, alpha: Any = 1.0, matrix: Any = None) -> None:
-        self.alpha, self.matrix, self.labels = read_strength(alpha), number(matrix), keys_of(matrix)
+        self.alpha, self.matrix, self.labels = read_strength(alpha), number(matrix, "matrix"), keys_of(matrix)
         if (
             self.labels
             and hasattr(matrix, "loc")
             and places([str(x) for x in matrix.index], self.labels, "matrix") is not None
         ):
-            self.matrix = number(matrix.loc[matrix.columns])
+            self.matrix = number(matrix.loc[matrix.columns], "matrix")
         shape = np.shape(self.matrix)
         if len(shape) < 2 or shape[-1] != shape[-2]:
             raise ValueError(

@@ -64,7 +64,7 @@ def _unseparate(spec: Spec, family: Family, constant: bool) -> str:
 
 def _unstall(spec: Spec, family: Family) -> str:
     remedies = ["If the fit ran in float32, pass NumPy arrays, which are fitted in float64."]
-    if {"Lasso", "ElasticNet"}.intersection((spec.penalty or "").split()):
+    if spec.selects:
         remedies.append("More coefficients may be nonzero than the working set holds, so try a larger alpha.")
     else:
         remedies.append("If the solver has a fixed learning rate, lower it.")

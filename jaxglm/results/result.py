@@ -28,6 +28,7 @@ class FitResult(Estimates):
         diverging: Marks the parameters that have no finite estimate.
         deviance: As in R's `glm`, and so are `null_deviance`, `log_likelihood`, `aic`, `bic` and `df_resid`.
         dispersion: The family's, or Pearson's estimate.
+        ml_dispersion: For `Tweedie`, that of its likelihood and of `simulate`. Otherwise `None`.
         n_obs: The number of rows with a positive weight, each counted `freq_weights` times.
         alphas: On a path, the strength of the penalty. Otherwise `None`.
         family: The family, with any numbers that were estimated. `family_names` and `family_se` describe those.
@@ -121,12 +122,22 @@ class FitResult(Estimates):
         """The standard error of each prediction, by the delta method. NaN where η has no finite limit."""
         return predicting.predict_se(self, X, offset, kind, unseen, extrapolate, by)
 
-    def simulate(self, key: Any, X: Any, *, weights: Any = None, offset: Any = None) -> Any:
+    def simulate(
+        self,
+        key: Any,
+        X: Any,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        unseen: str = "raise",
+        extrapolate: str = "raise",
+    ) -> Any:
         """A new response for each row of X. `key` is a JAX random key or an integer seed.
 
         As under `vmap`, the models of a batch share one key. Pass one for each to make their draws independent.
+        `unseen` and `extrapolate` are as for `predict`.
         """
-        return predicting.simulate(self, key, X, weights, offset)
+        return predicting.simulate(self, key, X, weights, offset, unseen, extrapolate)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore, (storage.flatten(self),)

@@ -173,6 +173,10 @@ def _of_one(result: Estimates, level: float) -> Summary:
     table = [["", *columns, ""], *map(list, zip(labels, *columns.values(), map(str, remarks)))]
 
     how = "estimated" if result.family.estimates_dispersion else "fixed"
+    if result.family.estimates_dispersion and result.ml_dispersion is not None and result.ml_dispersion > 0:
+        how = f"Pearson's; {result.ml_dispersion:.5g} by maximum likelihood"
+    elif result.family.dispersion_df is not None:
+        how = f"given, on {result.family.dispersion_df:.3g} degrees of freedom"
     footing = [
         f"Deviance {result.deviance:.7g} on {round(float(result.df_resid), 2):,.10g} degrees of freedom; "
         f"null deviance {result.null_deviance:.7g}",

@@ -9,6 +9,7 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.pytree import Setting, number
+from jaxglm.basics.reading import as_array
 from jaxglm.solvers.line_search import Search
 from jaxglm.solvers.newton_model import NewtonModel
 
@@ -46,7 +47,8 @@ class Solver(Setting):
     second_order: ClassVar[bool] = False
 
     def __init__(self, max_iter: Any, tol: Any) -> None:
-        self.max_iter, self.tol = max_iter if isinstance(max_iter, jax.Array) else np.array(max_iter), number(tol)
+        max_iter = as_array(max_iter, "max_iter")
+        self.max_iter, self.tol = max_iter.copy() if isinstance(max_iter, np.ndarray) else max_iter, number(tol, "tol")
         self.check()
 
     def rules(self) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class GradientDescent(Solver):
     """
 
     def __init__(self, learning_rate: Any = None, max_iter: Any = 10_000, tol: Any = None) -> None:
-        self.learning_rate = number(learning_rate)
+        self.learning_rate = number(learning_rate, "learning_rate")
         super().__init__(max_iter, tol)
 
     def rules(self) -> dict[str, Any]:

@@ -1,4 +1,3 @@
-import operator
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,7 +8,7 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.control import fori_loop
 from jaxglm.basics.precision import dot
-from jaxglm.basics.pytree import Function
+from jaxglm.basics.pytree import Function, whole_number
 from jaxglm.basics.rowwise import where_rows
 from jaxglm.objective.passes import Objective
 from jaxglm.solvers.base import Iterate, Solver
@@ -52,7 +51,7 @@ class StochasticGradient(Solver):
         if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
             raise TypeError(f"optimizer must be an object such as optax.adam(0.01), not {optimizer!r}.")
         self.optimizer = None if optimizer is None else (Function(optimizer.init), Function(optimizer.update))
-        self.batch_size, self.shuffle, self.seed = operator.index(batch_size), bool(shuffle), seed
+        self.batch_size, self.shuffle, self.seed = whole_number(batch_size, "batch_size"), bool(shuffle), seed
         super().__init__(epochs, tol)
 
     def argument(self, name: str) -> Any:

@@ -168,7 +168,7 @@ def test_a_new_shape_compiles_nothing():
     [
         (lambda: Estimate(2, bounds=(0, 1)), "within the bounds"),
         (lambda: Estimate(bounds=(1, 1)), "below the high one"),
-        (lambda: jaxglm.Tweedie(Estimate()), "can't be estimated"),
+        (lambda: jaxglm.Gamma(dispersion=Estimate()), "can't be estimated"),
         (lambda: jaxglm.Lasso(Estimate()), "can't be estimated"),
         (lambda: jaxglm.fit(X, INFLATED, ZIP, penalty=jaxglm.Lasso(0.1)), "can't be estimated"),
         (lambda: jaxglm.fit(X, INFLATED, jaxglm.NegativeBinomial(Estimate(-1))), "start of an Estimate"),

@@ -117,6 +117,9 @@ reml <- with(panel, list(
   quasipoisson = smooth(count, quasipoisson()), gamma = smooth(amount, Gamma("log"), w), tweedie = smooth(total, Tweedie(1.5)),
   negative_binomial = smooth(count, nb()), beta = smooth(share, betar()), ordinal = smooth(rating + 1, ocat(R = 4))
 ))
+power <- with(panel, gam(total ~ x + G, tw(), paraPen = list(G = list(diag(30))), method = "REML",
+  control = gam.control(epsilon = 1e-11, newton = list(conv.tol = 1e-8))))
+reml$power <- list(alpha = unname(power$sp) / 240, power = power$family$getTheta(TRUE), coef = coef(power)[[2]])
 ordinal <- lapply(c(logit = "logistic", probit = "probit", cloglog = "cloglog"), function(method) {
   fit <- MASS::polr(factor(rating) ~ x + band, panel, w, method = method, Hess = TRUE, control = list(reltol = 1e-15))
   list(params = unname(c(coef(fit), fit$zeta)), se = unname(sqrt(diag(vcov(fit)))), aic = AIC(fit), predict = unname(fitted(fit)[1:3, ]))

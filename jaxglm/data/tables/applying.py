@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.algebra.designs import Design
+from jaxglm.basics.reading import NO_OPTION
 from jaxglm.basics.wording import listed
 from jaxglm.data.encoding import Encoding, Variable
 from jaxglm.data.labels import Crossed
@@ -30,7 +31,7 @@ def locate(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def apply(
-    encoding: Encoding, X: Any, arguments: dict[str, Any], unseen: str, drop: bool, extrapolate: str = "raise"
+    encoding: Encoding, X: Any, arguments: dict[str, Any], unseen: str, drop: bool, extrapolate: str
 ) -> tuple[Design, dict[str, Any]]:
     """The design of a table, and the row-wise arguments as arrays. For `None` it looks where the fit did."""
     rows, values = read(encoding, X, arguments, drop, extrapolate)
@@ -95,8 +96,8 @@ def encode(
         codes = coded[name] = as_factor(column).recoded(variable.levels)
         if not (new := usable & (codes < 0)).any():
             continue
-        if unseen == "raise":
-            remedy = 'Correct it, or remove such rows. To predict for them, pass unseen="reference" or "nan".'
+        if unseen in ("raise", NO_OPTION):
+            remedy = "Correct it, or remove such rows." + ' Or pass unseen="reference" or "nan".' * (unseen == "raise")
             remedy = "Correct it, or add it to the levels in the formula." if rows.table.training else remedy
             _refuse_unseen(name, as_factor(column), new & rows.present, variable.levels, remedy)
         if unseen != "reference":

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.basics.placement import beside
+from jaxglm.basics.reading import NO_OPTION
 from jaxglm.basics.wording import first_of
 from jaxglm.data.arguments import read_argument
 from jaxglm.data.encoding import Variable
@@ -45,7 +46,7 @@ class RowReader:
         offsets: tuple[Variable, ...],
         trials: Variable | None,
         drop: bool,
-        extrapolate: str = "raise",
+        extrapolate: str = NO_OPTION,
     ) -> None:
         """A formula's `offsets` are added to the argument, and its `trials` multiply the weights."""
         check_indexes(X=table.labelled, **arguments)

@@ -156,14 +156,14 @@ def _evaluate(
 ) -> Any:
     """A basis at x. Beyond its range the caller's choice decides, or else the term's own `rule`."""
     check_choice("extrapolation", rule, (None, "raise", "clip", "extend", "na", "zero"))
-    rule = rows.extrapolate if rows.extrapolate != "raise" else rule or state.get("extrapolation", "raise")
+    rule = rows.extrapolate if rows.extrapolate in ("clip", "extend") else rule or state.get("extrapolation", "raise")
     x, (low, high) = np.asarray(x, float), state.get("range") or (state["lower_bound"], state["upper_bound"])
     beyond = (x < low) | (x > high)
     if rule == "raise" and (wrong := beyond & (rows.counts > 0)).any():
+        option = 'Pass extrapolate="clip" or "extend"' if rows.extrapolate == "raise" else "Leave such rows out"
         raise Refusal(
             f"gets {x[wrong][0]:.10g} in {first_of(rows.places[wrong])}, beyond its range of {low:.10g} to "
-            f'{high:.10g}. Pass extrapolate="clip" or "extend" to predict, or fit with extrapolation="clip" '
-            "in the term."
+            f'{high:.10g}. {option}, or fit with extrapolation="clip" in the term.'
         )
     known = np.isfinite(x := np.clip(x, low, high) if rule == "clip" else x)
     if rule in ("raise", "na", "zero"):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.algebra.designs import Design
-from jaxglm.basics.reading import check_choice
+from jaxglm.basics.reading import NO_OPTION, check_choice
 from jaxglm.basics.terms import find_label
 from jaxglm.basics.wording import first_of, listed
 from jaxglm.data.encoding import Encoding, Variable, block_size
@@ -105,7 +105,7 @@ class Varied(NamedTuple):
         return as_numbers(self.rows.table[self.subject.name], self.subject.name)[self.counted]
 
     def as_given(self) -> tuple[Design, dict[str, Any]]:
-        return encode(self.encoding, self.rows, self.values, self.counted, "raise")
+        return encode(self.encoding, self.rows, self.values, self.counted, NO_OPTION)
 
     def distinct(self) -> tuple["Varied", np.ndarray]:
         """The same with one row for each combination of the other columns, and which each row that counts has."""
@@ -152,7 +152,7 @@ class Varied(NamedTuple):
             changed = {name: self._given(encoding.predictors[name], own, value) for name in subject.dependents}
             offset = sum(as_numbers(self._given(x, own, value).column, x.name) for x in self._offsets)
             yield (
-                encode(encoding, rows, self.values | changed, counted, "raise")[0],
+                encode(encoding, rows, self.values | changed, counted, NO_OPTION)[0],
                 np.where(counted, offset - usual, 0.0),
             )
 
@@ -184,7 +184,7 @@ class Varied(NamedTuple):
         own = replace(encoding, predictors=predictors, blocks=tuple(blocks), labels=())
         values = self.values | {name: Values(slope) for name, slope in slopes.items()}
         offset = sum((self._slope(x)[:, 0] for x in self._offsets), np.zeros(len(self.counted)))
-        return encode(own, self.rows, values, self.counted, "raise")[0], np.array(places, int), offset
+        return encode(own, self.rows, values, self.counted, NO_OPTION)[0], np.array(places, int), offset
 
     def _slope(self, variable: Variable) -> np.ndarray:
         """(n, k)."""

@@ -43,7 +43,10 @@ class NestedMethod(Method):
         if not on_host(root):
             eta = predictor_at(objective, attached.theta, solution)
             sums = number_sums(objective, unknowns.places, count, eta)
-            joint = Joint(objective.information(eta), 0 * across if apart else sums.coupling, sums.own)
+            own = sums.own
+            if objective.family.maximises_dispersion:
+                own = criterion(problem, values, attached.theta, eta, solution.root).information
+            joint = Joint(objective.information(eta), 0 * across if apart else sums.coupling, own)
             root = hold_unless(problem.valid, implicit.inverse_root(joint, root))
         if apart:
             return attached._replace(information_root=root)

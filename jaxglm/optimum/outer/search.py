@@ -15,6 +15,7 @@ from jaxglm.objective.unknowns import Unknowns
 from jaxglm.optimum.driver import RUNNING, first_status
 from jaxglm.optimum.outer.concentrated import Local, concentrated
 from jaxglm.optimum.outer.course import Course, Limits, Point, Trial
+from jaxglm.optimum.outer.likelihood import as_likelihood
 from jaxglm.optimum.outer.peaks import Peak, leave_bound, look_around
 from jaxglm.optimum.outer.reml import restricted, strength_limits
 from jaxglm.optimum.outer.steps import Box, factorise, newton_step, secant_correction
@@ -34,7 +35,9 @@ DRIFTING = 1e-3
 def criterion(problem: Problem, values: Array, theta: Array, eta: Array, root: Array, tol: Any = 0) -> Local:
     """That of a problem which is at these values: the concentrated objective, or with strengths among them, REML."""
     local = concentrated(problem, values, theta, eta, root)
-    return restricted(problem, values, eta, root, local, tol) if problem.unknowns.parts else local
+    if problem.unknowns.parts:
+        return restricted(problem, values, eta, root, local, tol)
+    return as_likelihood(problem, local) if problem.objective.family.maximises_dispersion else local
 
 
 def search(problem: Problem, solver: Solver, start: Array | None, thorough: bool) -> Solution:
