@@ -1,4 +1,4 @@
-"""Fits that estimate more than coefficients: an ordinal model, a Tweedie's power, and a tariff whose strengths REML chooses."""
+"""Fits that estimate more than coefficients: an ordinal model, a Tweedie's power, and a tariff's strengths."""
 
 import numpy as np
 import pandas as pd

@@ -62,9 +62,10 @@ def scoring_step(X, y, params, variance, link, weights=1.0, offset=0.0):
     mean, slope = (f(eta) for f in MEANS[link])
     keep = (variance(mean) > 0) & (slope != 0) & (weights > 0)
     scale = np.sqrt((weights * np.ones(len(y)))[keep] / variance(mean)[keep])
-    q, r = np.linalg.qr(design[keep] * (scale * slope[keep])[:, None])
+    r = np.linalg.qr(weighted := design[keep] * (scale * slope[keep])[:, None], "r")
     inverse = linalg.solve_triangular(r, np.eye(len(r)))
-    return inverse @ (q.T @ (scale * (y - mean)[keep])), np.linalg.norm(inverse, axis=1)
+    # Q's own rounding would be multiplied by the huge Pearson residual of a row whose mean is tiny.
+    return inverse @ ((weighted @ inverse).T @ (scale * (y - mean)[keep])), np.linalg.norm(inverse, axis=1)
 
 
 def margins(X, y, kind, classes=3):

@@ -21,7 +21,9 @@ FRAME = policies()
 
 
 @pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
-@parametrize_with_checks([GLMRegressor(), GLMClassifier()])
+@parametrize_with_checks(
+    [GLMRegressor(), GLMRegressor(jaxglm.Poisson()), GLMClassifier(), GLMClassifier(jaxglm.Binomial())]
+)
 def test_scikit_learn_accepts_the_estimators(estimator, check):
     check(estimator)
 

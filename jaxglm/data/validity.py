@@ -21,7 +21,7 @@ UNLOGGED = (
     "offset is so large that it can only be a size or an exposure itself. It is added to η, the logarithm of the mean, "
     "so pass np.log(size), or write offset(log(size)) in a formula."
 )
-#: No float64 has a much larger logarithm than the first, and no two sizes differ in theirs by the second.
+#: No float64 has a much larger logarithm than the first. Whole numbers further apart than the second are sizes.
 LARGEST_LOG, WIDEST_LOGS = 700, 100
 
 
@@ -107,7 +107,8 @@ def looks_unlogged(data: Data, family: Family) -> bool:
         if isinstance(own, np.ndarray) and own.size == offset.shape[-1]:
             counted = counted & (own.ravel() > 0)
     low, high = np.where(counted, offset, np.inf).min(-1), np.where(counted, offset, -np.inf).max(-1)
-    return bool(np.all((low >= 0) & ((high > LARGEST_LOG) | (high - low > WIDEST_LOGS))))
+    whole = (~counted | (offset == np.round(offset))).all(-1)
+    return bool(np.all((low >= 0) & ((high > LARGEST_LOG) | (whole & (high - low > WIDEST_LOGS)))))
 
 
 def explain(data: Data, family: Family, encoding: Encoding | None = None) -> None:

@@ -88,7 +88,9 @@ def estimate_overdispersion(
         raise ValueError("X must be an array or a table, in which text columns are factors, and not a formula.")
     if np.ndim(Y) != 2:
         raise ValueError(f"Y must have a row for each gene and a column for each sample, not the shape {np.shape(Y)}.")
-    family = NegativeBinomial(np.full(np.shape(Y)[0], PILOT))
+    # It has the form of the family that is returned, so that the user's fit of this design reuses the program.
+    ones = np.ones(np.shape(Y)[0])
+    family = NegativeBinomial(PILOT * ones, dispersion=ones, dispersion_df=ones)
     request, spec, _ = read_call(X, Y, family, Options(weights, offset=offset, intercept=intercept))
     batch, mode = Batch.of(request, spec)
     if mode.traced:

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -89,3 +91,59 @@ def test_a_class_in_place_of_a_family_is_a_type_error():
 def test_loss_refuses_invalid_data_too():
     with pytest.raises(ValueError, match="y is -1"):
         jaxglm.loss(np.zeros(4), family=jaxglm.Poisson(), **spoiled("y", -1))
+
+
+@pytest.mark.parametrize("sizes", [np.full(120, 2e6), np.linspace(900, 950, 120), np.linspace(1, 365, 120).round()])
+def test_an_offset_that_can_only_be_an_unlogged_size_is_refused(sizes):
+    counts, poisson = np.array([Y, Y]), jaxglm.Poisson()
+    for call in (
+        lambda: jaxglm.fit_formula("y ~ offset(size)", {"y": Y, "size": sizes}, poisson),
+        lambda: jaxglm.fit_many(X, counts, poisson, offset=np.array([sizes, sizes])),
+        lambda: jaxglm.estimate_overdispersion(X, counts, offset=sizes),
+    ):
+        with pytest.raises(ValueError, match=r"pass np\.log\(size\)"):
+            call()
+    assert jaxglm.fit(X, Y, jaxglm.Gaussian(), offset=sizes).converged
+    assert jaxglm.fit(X, Y, poisson, offset=np.r_[sizes[-1], np.zeros(119)], weights=np.arange(120) > 0).converged
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (lambda: jaxglm.NegativeBinomial("log"), "write link='log'"),
+        (lambda: jaxglm.Ordinal("probit"), "n_classes must be a whole number"),
+        (lambda: jaxglm.Ridge("auto"), "alpha must be a number"),
+        (lambda: jaxglm.fit(X, Y, jaxglm.Poisson(), start=jaxglm.fit(X, Y, jaxglm.Poisson())), "start=result.params"),
+        (lambda: jaxglm.Poisson().sample(np.random.default_rng(), 0.0), "integer seed"),
+        (lambda: jaxglm.leverage(jaxglm.fit(X, Y, jaxglm.Poisson(), penalty=jaxglm.Ridge()), X, Y), 'cov="model"'),
+        (lambda: jaxglm.fit(X, Y, jaxglm.Poisson(), penalty=type("Mine", (jaxglm.Penalty,), {})()), "Mine defines no"),
+    ],
+)
+def test_a_mistaken_argument_is_named_with_its_remedy(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
+
+
+LARGE = {"a": np.arange(25_000), "b": np.arange(25_000) % 5, "y": np.arange(25_000) % 3, "x": np.linspace(0, 1, 25_000)}
+
+
+@pytest.mark.parametrize(
+    "formula, family, options",
+    [
+        ("y ~ C(a)", jaxglm.Poisson(), {"monotone": {"C(a)": "increasing"}}),
+        ("y ~ C(a)", jaxglm.Poisson(), {"monotone": {"C(a)": "increasing"}, "penalty": jaxglm.Lasso()}),
+        ("y ~ C(a) + C(b)", jaxglm.Poisson(), {"penalty": {"C(a)": jaxglm.Lasso(), "C(b)": jaxglm.Differences()}}),
+        ("y ~ C(a) + C(b)", jaxglm.Poisson(), {"penalty": {"C(b)": jaxglm.Lasso()}}),
+        ("y ~ C(a, contr.sum)", jaxglm.Poisson(), {}),
+        ("y ~ bs(x, df=25000)", jaxglm.Poisson(), {}),
+        ("a ~ x", jaxglm.Ordinal(25_000), {}),
+        ("a ~ x", jaxglm.Multinomial(25_000), {"penalty": jaxglm.Lasso()}),
+    ],
+)
+def test_a_limit_is_checked_before_its_memory_is_taken(formula, family, options):
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="the limit is"):
+        jaxglm.fit_formula(formula, LARGE, family, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2e8

@@ -56,3 +56,15 @@ def test_an_exact_fit_has_no_finite_precision(intercept, slope):
     with pytest.warns(jaxglm.FitWarning, match="Diverging in the family: precision"):
         result = jaxglm.fit(X, special.expit(intercept + slope * X), jaxglm.Beta())
     assert_allclose(result.params, [intercept, slope], atol=1e-9)
+
+
+def test_weights_are_refused_unless_they_only_leave_rows_out():
+    counts = np.arange(len(Y)) % 3
+    with pytest.raises(ValueError, match="pass freq_weights"):
+        jaxglm.fit(X, Y, jaxglm.Beta(), weights=counts)
+    assert_allclose(
+        jaxglm.fit(X, Y, jaxglm.Beta(), weights=counts > 0).se,
+        jaxglm.fit(X[counts > 0], Y[counts > 0], jaxglm.Beta()).se,
+    )
+    estimator = jaxglm.sklearn.GLMRegressor(jaxglm.Beta()).fit(X[:, None], Y, counts)
+    assert_allclose(estimator.result_.se, jaxglm.fit(X.repeat(counts), Y.repeat(counts), jaxglm.Beta()).se, rtol=1e-6)

@@ -163,3 +163,19 @@ def test_loss_is_the_weighted_mean_negative_log_likelihood(name):
     )
     ours = jaxglm.loss(params, X, y, getattr(jaxglm, name)(), weights=weights, offset=0.5)
     assert_allclose(ours, np.average(rows, weights=weights), rtol=1e-13)
+
+
+@pytest.mark.parametrize("argument", ["weights", "freq_weights"])
+@pytest.mark.parametrize("name", ["Poisson", "Gaussian", "Binomial", "Gamma"])
+def test_loss_has_its_slope_in_a_weight_of_zero(name, argument, x64):
+    (X, y), family = simulate(name), getattr(jaxglm, name)()
+    y[0], X[2], weights = 0.25, np.nan, np.r_[0, 0, 0, np.ones(117)]
+
+    def cost(weights):
+        return jaxglm.loss(np.full(4, 0.2), X, y, family, penalty=jaxglm.Ridge(standardize=True), **{argument: weights})
+
+    steps = np.eye(120)[:2] * 1e-6
+    expected = [(cost(weights + step) - cost(weights)) / 1e-6 for step in steps]
+    gradient = jax.grad(cost)(weights)
+    assert_allclose(gradient[:2], expected, rtol=1e-4, atol=1e-9)
+    assert np.isfinite(gradient).all()

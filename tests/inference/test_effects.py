@@ -221,3 +221,43 @@ def test_the_plot_shows_the_curve_and_its_band():
     assert_allclose(ax.collections[0].get_paths()[0].vertices[:, 1].max(), np.exp(curve.conf_int().max()))
     (ax,) = jaxglm.plot.effect(jaxglm.effect(result, FRAME, "region")).axes
     assert [label.get_text() for label in ax.get_xticklabels()] == ["east", "north", "west"]
+
+
+@pytest.mark.parametrize(
+    ("term", "slope"),
+    [
+        ("log(x)", lambda x: 1 / x),
+        ("sqrt(x)", lambda x: 0.5 / np.sqrt(x)),
+        ("np.exp(-x**2)", lambda x: -2 * x * np.exp(-(x**2))),
+        ("I((x > 3) * (x - 3))", lambda x: 1.0 * (x > 3)),
+        ("pmin(x, z)", None),
+    ],
+)
+def test_a_slope_is_found_over_many_powers_of_ten_and_past_a_kink(term, slope):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.lognormal(0, 6, 3_000), "z": rng.lognormal(size=3_000), "y": rng.normal(size=3_000)})
+    result = jaxglm.fit_formula(f"y ~ {term}", frame, jaxglm.Gaussian())
+    expected = result.coef * np.mean(frame.x < frame.z if slope is None else slope(frame.x))
+    assert_allclose(jaxglm.margins(result, frame, "x").estimate, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["I(power > 50)", "I(power**2 + 5 * (power > 50))", "np.floor(power / 9)", "I(power > age)", "np.sign(power - 47)"],
+)
+def test_a_jump_between_the_rows_has_no_slope_but_has_an_effect(term):
+    result = fit(term)
+    with pytest.raises(ValueError, match=r"jumps where power is .* use effect"):
+        jaxglm.margins(result, FRAME, "power")
+    ends = (result.predict(FRAME.assign(power=x), kind="linear").mean() for x in (70, 30))
+    assert_allclose(jaxglm.effect(result, FRAME, "power", at=[30, 70]).estimate[1], np.subtract(*ends))
+
+
+@pytest.mark.parametrize("right", ["age", "age + log_exposure"])
+@pytest.mark.parametrize("function", [jaxglm.margins, jaxglm.effect])
+def test_a_column_is_followed_into_the_offset_that_names_it(function, right):
+    named, written = fit(right, offset="log_exposure"), fit(f"{right} + offset(log_exposure)")
+    found, expected = (function(result, FRAME, "log_exposure") for result in (named, written))
+    assert_allclose([found.estimate, found.se], [expected.estimate, expected.se], rtol=1e-6)
+    slope = 1 + named.params[2:].sum()
+    assert_allclose(jaxglm.margins(named, FRAME, "log_exposure").estimate, slope * FRAME.claims.mean(), rtol=1e-6)

@@ -257,3 +257,17 @@ def test_levels_that_are_tied_above_an_empty_reference_are_aliased_together():
     pooled = jaxglm.fit_many("y ~ x", table, POISSON, by="group")[1:]
     assert batch.converged.all() and np.isnan(batch.se[:, 2:]).all()
     assert_allclose([batch.aic, batch.df_resid, batch.se[:, 1]], [pooled.aic, pooled.df_resid, pooled.se[:, 1]], 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
+@given(st.integers(0, 10_000), st.sampled_from([0, 1]), st.sampled_from(["increasing", "decreasing"]))
+def test_a_monotone_spline_with_tied_knots_has_the_aliased_columns_of_a_free_one(seed, end, direction):
+    rng = np.random.default_rng(seed)
+    x = np.where(rng.random(200) < rng.uniform(0.3, 0.7), end, rng.random(200))
+    table, term = {"x": x, "claims": x * rng.normal() + rng.normal(size=200)}, f"bs(x, df={rng.integers(6, 10)})"
+    free, held = fit(term, table, GAUSSIAN), fit(term, table, GAUSSIAN, monotone={term: direction})
+    assert held.aliased.tolist() == free.aliased.tolist()
+    # Coefficients that are tied count as one.
+    design, values = jaxglm.design_matrix(held, table)[:, 1:], held.coef.round(10)
+    merged = np.column_stack([np.ones(200), *(design @ (values == value) for value in set(values) - {0})])
+    assert held.df_resid == 200 - np.linalg.matrix_rank(merged)

@@ -59,6 +59,22 @@ def test_saved_estimates_of_families_and_penalties_open_whole():
         assert b"jaxglm." not in pickle.dumps(result)
 
 
+@pytest.mark.parametrize("name", ["format_4_effects", "format_5"])
+def test_saved_effects_simulations_and_genes_are_what_they_were(name):
+    """Each file holds results beside their answers on the day that they were saved. Never regenerate one."""
+    saved = pickle.loads((SAVED / f"{name}.pickle").read_bytes())
+    rows = saved["rows"]
+    for case in saved["cases"]:
+        for result in case["result"], pickle.loads(pickle.dumps(case["result"])):
+            assert_allclose(result.predict(rows), case["predict"])
+            assert_allclose(result.pvalues, case["pvalues"])
+            assert_allclose(jaxglm.effect(result, rows, "x", at=[0, 1]).estimate, case["effect"])
+            assert np.isfinite(jaxglm.residuals(result, rows)).all() and "Intercept" in str(result.summary())
+            if case["draws"] is not None:
+                assert_allclose(result.simulate(0, rows), case["draws"])
+    assert saved["genes"].shrunken.shape == (20,) and (saved["genes"].family is None) == (name != "format_5")
+
+
 def test_an_overdispersion_saved_in_format_2_is_still_an_estimate():
     """The file is `fit(X, y, NegativeBinomial())` on the rows in this test. Never regenerate it."""
     X, y = np.arange(8) // 4, [0, 9, 1, 4, 30, 2, 11, 19]

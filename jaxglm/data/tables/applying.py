@@ -31,7 +31,7 @@ def locate(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def apply(
-    encoding: Encoding, X: Any, arguments: dict[str, Any], unseen: str, drop: bool, extrapolate: str
+    encoding: Encoding, X: Any, arguments: dict[str, Any], unseen: str, drop: bool, extrapolate: str = NO_OPTION
 ) -> tuple[Design, dict[str, Any]]:
     """The design of a table, and the row-wise arguments as arrays. For `None` it looks where the fit did."""
     rows, values = read(encoding, X, arguments, drop, extrapolate)
