@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxglm.basics.reading import native
 from jaxglm.basics.wording import first_of
 from jaxglm.data.labels import read_labels
 from jaxglm.data.levels import label, match_levels, warn_of_spellings
@@ -41,7 +42,8 @@ class Grouping(NamedTuple):
         _, firsts, codes = np.unique(keys[~missing], return_index=True, return_inverse=True)
         whole = np.full(len(keys), -1)
         whole[~missing] = codes
-        return cls(np.asarray(by)[~missing][firsts], whole)
+        labels = np.asarray(by)[~missing][firsts]
+        return cls(labels.astype(native(labels.dtype)), whole)
 
     @classmethod
     def crossed(cls, parts: list["Grouping"]) -> "Grouping":

@@ -54,6 +54,8 @@ class Family(Setting):
     scalable: ClassVar[bool] = False
     #: Whether its likelihood is at the dispersion that maximises it, and not at R's `likelihood_dispersion`.
     maximises_dispersion: ClassVar[bool] = False
+    #: If that likelihood can have several peaks: how narrow they may be in the dispersion's logarithm, or infinity.
+    peak_width: Any = None
     #: Whether it takes prior weights other than 0 and 1, which must divide its variance.
     takes_weights: ClassVar[bool] = True
     #: Whether adding a constant to every element of η changes nothing.

@@ -14,9 +14,9 @@ import numpy as np
 from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array, on_host
 from jaxglm.basics.autodiff import stop_gradient, with_value
-from jaxglm.basics.control import possibly, scan, while_loop
+from jaxglm.basics.control import either, possibly, room, scan, while_loop
 from jaxglm.basics.precision import epsilon
-from jaxglm.basics.special import LOG_2PI, stirling
+from jaxglm.basics.special import LOG_2PI, TABLE_SIZE, stirling
 
 #: The terms on each side of the largest. At the stride chosen they span 11 deviations.
 SERIES_TERMS = 56
@@ -44,11 +44,10 @@ def _constant(shape: Array, j: Array) -> Array:
 
 
 def _tabulated(shape: Array, most: Array) -> Callable[[Array], Array]:
-    """`_constant`. It is most of the work, so the host looks it up if the rows share few numbers of claims."""
-    if not (on_host(most) and most.max(initial=0) < 8 * most.size):
-        return partial(_constant, shape)
-    table = _constant(shape, np.arange(most.max() + 1))
-    return lambda j: table.take(j.astype(np.intp))
+    """`_constant`, for up to `most` claims in each row. It is most of the work, so small numbers are looked up."""
+    size = room(most.max(initial=0) + 1, 8 * most.size + 1 if on_host(most) else TABLE_SIZE)
+    table = _constant(shape, xp.arange(size, most, most.dtype))
+    return lambda j: either((j >= size).any(), lambda: _constant(shape, j), lambda: table[j.astype(np.int32)])
 
 
 def _moments(bell: _Bell, stride: Array, constant: Callable[[Array], Array], fixed_length: bool) -> Array:

@@ -21,6 +21,8 @@ from jaxglm.links import BaseLink
 
 #: The range of an estimated power. Nearer to 1 the density is a comb of spikes, and at 2 it allows no zero.
 LEAST_POWER, MOST_POWER = 1.01, 1.99
+#: Below this power the likelihood can have several peaks in the dispersion.
+COMB_POWER = 1.1
 
 
 class Tweedie(LinkedFamily):
@@ -51,6 +53,12 @@ class Tweedie(LinkedFamily):
         rule = "power must be finite and at least 1 (for 0, use Gaussian)"
         power = known_or(self.power, 1.5)
         return super().rules() | {rule: (power >= 1) & (power < np.inf)}
+
+    @property
+    def peak_width(self) -> Array:
+        # Near power 1 the claims are almost of one size, and the likelihood peaks wherever amounts are its multiples.
+        comb = (self.power > 1) & (self.power < COMB_POWER)
+        return xp.where(comb, xp.sqrt(xp.abs(self.power - 1)) / 6, xp.inf)
 
     def guess_numbers(self, y: Array, weights: Array) -> Array:
         return xp.where(((y > 0) & (weights > 0)).any(), xp.full(1, 1.5, y), xp.nan)

@@ -12,13 +12,15 @@ from jaxglm.basics import arrays as xp
 from jaxglm.basics.arrays import Array
 from jaxglm.basics.autodiff import custom_jvp, partial_jvp, stop_gradient
 from jaxglm.basics.blocks import map_in_cache
-from jaxglm.basics.control import while_loop
+from jaxglm.basics.control import fori_loop, select, while_loop
 from jaxglm.basics.precision import epsilon
 from jaxglm.basics.rowwise import where_rows
 from jaxglm.families import Family
 from jaxglm.objective.posing import Problem
 
-MAX_STEPS = 30
+MAX_STEPS = 40
+#: Other peaks are looked for within this distance in u, in steps of at least this.
+SCANNED, NARROWEST = 1.6, 0.01
 
 
 class Saturated(NamedTuple):
@@ -65,22 +67,54 @@ class Saturated(NamedTuple):
 
 
 def _search(saturated: Saturated, divergence: Array) -> Array:
-    """Newton's method for log(D·e⁻ᵘ) = log rest′(u), which is nearly linear in u."""
+    """The nearest minimum. Where the likelihood may have several peaks, the best near that one is found next."""
     # A row that is exactly zero may have a probability, not a density, and then says little of the dispersion.
-    informative = xp.where((saturated.y.reshape(len(saturated.y), -1) != 0).any(1), saturated.counts, 0).sum()
-    half_df = xp.maximum(informative - saturated.unpenalised, 1) / 2
+    informative = xp.where(saturated.y != 0, saturated.counts, 0).sum()
+    start, width = (
+        xp.log(2 * divergence / xp.maximum(informative - saturated.unpenalised, 1)),
+        saturated.family.peak_width,
+    )
+    if width is None:
+        return _descend(saturated, divergence, start)
+    steps = xp.where(width < xp.inf, xp.floor(SCANNED / xp.maximum(width, NARROWEST)), 0).astype(np.int32)
 
-    def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        count, u, _ = state
-        _, slope, curvature = saturated.rest(u)
-        slope = xp.maximum(slope, half_df / 1e6)
-        step = xp.clip((xp.log(divergence / slope) - u) * slope / xp.maximum(slope + curvature, slope / 10), -2, 2)
-        return count + 1, u + step, step
+    def attempt(i: Array, u: Array) -> Array:
+        def compare(k: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+            trial = u + (k - steps) * SCANNED / steps
+            value = divergence * xp.exp(-trial) + saturated.rest(trial)[0]
+            return select(value < best[1], (trial.astype(u.dtype), value.astype(u.dtype)), best)
 
-    def unfinished(state: tuple[Array, Array, Array]) -> Array:
-        return (state[0] < MAX_STEPS) & (xp.abs(state[2]) > epsilon(divergence) ** (1 / 3))
+        return _descend(saturated, divergence, fori_loop(0, i * (2 * steps + 1), compare, (u, u + xp.inf))[0])
 
-    return while_loop(unfinished, improve, (np.int32(0), xp.log(divergence / half_df), xp.ones_like(divergence)))[1]
+    return fori_loop(0, 1 + (steps > 0), attempt, start)
+
+
+class _Descent(NamedTuple):
+    count: Array
+    u: Array
+    step: Array
+    low: Array
+    high: Array
+
+
+def _descend(saturated: Saturated, divergence: Array, u: Array) -> Array:
+    """Newton's method for log(D·e⁻ᵘ) = log rest′(u), which is nearly linear in u, with bisection as a safeguard."""
+
+    def improve(last: _Descent) -> _Descent:
+        _, slope, curvature = saturated.rest(last.u)
+        fit, positive = divergence * xp.exp(-last.u), xp.maximum(slope, 1e-6)
+        step = xp.log(fit / positive) * positive / xp.maximum(positive + curvature, positive / 10)
+        # Between peaks the slope may pass through zero, where its logarithm would all but stop the search.
+        step = xp.where(fit > slope, xp.maximum(step, (fit - slope) / xp.maximum(fit + curvature, fit)), step)
+        low, high = xp.where(fit > slope, last.u, last.low), xp.where(fit > slope, last.high, last.u)
+        u = last.u + xp.clip(step, -2, 2)
+        u = xp.where((u >= low) & (u <= high), u, (low + high) / 2)
+        return _Descent(last.count + 1, u, u - last.u, low, high)
+
+    def unfinished(state: _Descent) -> Array:
+        return (state.count < MAX_STEPS) & (xp.abs(state.step) > epsilon(u) ** (1 / 3))
+
+    return while_loop(unfinished, improve, _Descent(np.int32(0), u, xp.ones_like(u), u - xp.inf, u + xp.inf)).u
 
 
 @custom_jvp

@@ -43,7 +43,10 @@ def for_status(status: Status, spec: Spec, family: Family, constant: bool = Fals
             else "Write the family's function so that it is defined for every η."
         )
     if status == Status.MAX_ITER:
-        return "the solver used up its iterations short of the optimum. Pass a solver with more max_iter, or epochs."
+        return (
+            "the solver used up its iterations short of the optimum. Pass a solver with more max_iter, or epochs."
+            + " If it is the search for an Estimate that does not end, give that bounds." * spec.has_unknowns
+        )
     return "the data or a setting is invalid, such as a NaN. Pass one such model's data to fit to learn the cause."
 
 

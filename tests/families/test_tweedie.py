@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from oracles import R, jacobian, with_ones
-from scipy import optimize, special, stats
+from scipy import optimize, signal, special, stats
 
 import jaxglm
 from jaxglm import Estimate, Tweedie
@@ -128,3 +128,12 @@ def test_its_numbers_have_their_derivatives(power, x64):
         return jnp.stack([result.ml_dispersion, result.log_likelihood, result.family.power + result.family_se.sum()])
 
     assert_allclose(jax.jacrev(numbers)(np.zeros(2)), jacobian(numbers, np.zeros(2), 1e-3), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("power", [1.01, 1.02])
+def test_near_power_one_the_highest_of_several_peaks_is_found(power, route):
+    X, y, _ = claims(300, power, 0.3)
+    y = np.random.default_rng(0).gamma(np.round(3 * y) * (2 - power) / (power - 1), power - 1)
+    result = jaxglm.fit(X, y, Tweedie(power))
+    curve = np.array([log_density(y, result.predict(X), power, x).sum() for x in np.geomspace(0.4, 3, 100)])
+    assert len(signal.find_peaks(curve)[0]) > 1 and curve.max() <= result.log_likelihood < curve.max() + 10

@@ -178,8 +178,8 @@ def _has_order(variable: Variable, values: Values, rows: np.ndarray, table: Tabl
     if not isinstance(factor := values.column, Factor) or values.labels or factor.order or factor.rises:
         return True
     # An expression such as C(x) sees the categories of an ordered column, but not that they are ordered.
-    seen, sources = factor.seen(rows), (table[name] for name in variable.columns)
-    orders = (source.order for source in sources if isinstance(source, Factor) and source.order)
+    orders = [x.order for x in map(table.__getitem__, variable.columns) if isinstance(x, Factor) and x.order]
+    seen = factor.seen(rows) if orders else ()
     return any(tuple(filter(set(seen).__contains__, order)) == seen for order in orders)
 
 
