@@ -96,8 +96,10 @@ def holds(setting: Setting | None) -> Array:
 
 def looks_unlogged(data: Data, family: Family) -> bool:
     """Whether every model's offset under a log link can only be a size itself. It looks at host arrays alone."""
+    if not family.multiplicative:
+        return False
     offset = beside((), data.offset) if np.ndim(data.offset) == 1 else data.offset
-    if not (family.multiplicative and isinstance(offset, np.ndarray) and offset.ndim and offset.size):
+    if not (isinstance(offset, np.ndarray) and offset.ndim and offset.size):
         return False
     offset = offset[:, 0] if offset.shape[1:] == (1,) else offset
     if not np.fmax.reduce(offset, None) > WIDEST_LOGS:

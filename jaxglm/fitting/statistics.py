@@ -74,7 +74,9 @@ def build_result(
             )
         else:
             deviance, remainder = in_double(_deviance, deviance, rows, eta)
-    ml_dispersion = family.maximises_dispersion and xp.where(xp.isnan(log_likelihood), xp.nan, likelihood_dispersion)
+    ml_dispersion = None
+    if family.maximises_dispersion:
+        ml_dispersion = xp.where(healthy & ~xp.isnan(log_likelihood), likelihood_dispersion, xp.nan)
     n_parameters = rank + family.estimates_dispersion + (len(spec.estimated) if family.orthogonal else 0)
 
     def shaped(array: Array) -> Array:
@@ -124,7 +126,7 @@ def build_result(
         centre=scaling.centre,
         scale=scaling.scale,
         undetermined=None,
-        ml_dispersion=unless_failed(ml_dispersion) if family.maximises_dispersion else None,
+        ml_dispersion=ml_dispersion,
         centred_params=xp.where(healthy, final * scaling.scale[:, None], 0),
         span_probes=xp.where(healthy, solution.span_probes * scaling.scale[:, None], 0),
         remainder=remainder,

@@ -18,7 +18,7 @@ from jaxglm.basics.rowwise import where_rows
 from jaxglm.families import Family
 from jaxglm.objective.posing import Problem
 
-MAX_STEPS = 40
+MAX_STEPS, LONGEST_STEP = 40, 2.0
 #: Other peaks are looked for within this distance in u, in steps of at least this.
 SCANNED, NARROWEST = 1.6, 0.01
 
@@ -75,7 +75,7 @@ def _search(saturated: Saturated, divergence: Array) -> Array:
         saturated.family.peak_width,
     )
     if width is None:
-        return _descend(saturated, divergence, start)
+        return _descend(saturated, divergence, start, LONGEST_STEP)
     steps = xp.where(width < xp.inf, xp.floor(SCANNED / xp.maximum(width, NARROWEST)), 0).astype(np.int32)
 
     def attempt(i: Array, u: Array) -> Array:
@@ -84,7 +84,11 @@ def _search(saturated: Saturated, divergence: Array) -> Array:
             value = divergence * xp.exp(-trial) + saturated.rest(trial)[0]
             return select(value < best[1], (trial.astype(u.dtype), value.astype(u.dtype)), best)
 
-        return _descend(saturated, divergence, fori_loop(0, i * (2 * steps + 1), compare, (u, u + xp.inf))[0])
+        # Among peaks the steps are short, or they would leap far from the start, and later off the best peak.
+        best = fori_loop(0, i * (2 * steps + 1), compare, (u, u + xp.inf))[0]
+        return _descend(
+            saturated, divergence, best, xp.minimum(xp.where(i > 0, 1, 10) * width, LONGEST_STEP).astype(u.dtype)
+        )
 
     return fori_loop(0, 1 + (steps > 0), attempt, start)
 
@@ -97,7 +101,7 @@ class _Descent(NamedTuple):
     high: Array
 
 
-def _descend(saturated: Saturated, divergence: Array, u: Array) -> Array:
+def _descend(saturated: Saturated, divergence: Array, u: Array, longest: Any) -> Array:
     """Newton's method for log(D·e⁻ᵘ) = log rest′(u), which is nearly linear in u, with bisection as a safeguard."""
 
     def improve(last: _Descent) -> _Descent:
@@ -107,7 +111,7 @@ def _descend(saturated: Saturated, divergence: Array, u: Array) -> Array:
         # Between peaks the slope may pass through zero, where its logarithm would all but stop the search.
         step = xp.where(fit > slope, xp.maximum(step, (fit - slope) / xp.maximum(fit + curvature, fit)), step)
         low, high = xp.where(fit > slope, last.u, last.low), xp.where(fit > slope, last.high, last.u)
-        u = last.u + xp.clip(step, -2, 2)
+        u = last.u + xp.clip(step, -longest, longest)
         u = xp.where((u >= low) & (u <= high), u, (low + high) / 2)
         return _Descent(last.count + 1, u, u - last.u, low, high)
 

@@ -137,3 +137,11 @@ def test_near_power_one_the_highest_of_several_peaks_is_found(power, route):
     result = jaxglm.fit(X, y, Tweedie(power))
     curve = np.array([log_density(y, result.predict(X), power, x).sum() for x in np.geomspace(0.4, 3, 100)])
     assert len(signal.find_peaks(curve)[0]) > 1 and curve.max() <= result.log_likelihood < curve.max() + 10
+
+
+def test_on_counts_the_highest_peak_is_at_claims_of_size_one():
+    rng = np.random.default_rng(0)
+    for mean in np.tile([0.5, 3], 30):
+        y = np.r_[1.0, rng.poisson(mean, 14)]
+        result = jaxglm.fit(np.empty((15, 0)), y, Tweedie(1.01))
+        assert result.log_likelihood >= log_density(y, np.full(15, y.mean()), 1.01, 1.0).sum() - 1e-8
