@@ -3,8 +3,9 @@
 import importlib
 from types import ModuleType
 
-from jaxglm.basics.placeholder import Estimate
+from jaxglm.basics.estimate import Estimate
 from jaxglm.basics.status import FitWarning, Status
+from jaxglm.batch.many import fit_many
 from jaxglm.families import (
     Beta,
     Binomial,
@@ -22,18 +23,15 @@ from jaxglm.families import (
     QuasiPoisson,
     Tweedie,
 )
-from jaxglm.fitting.candidates import score_test
 from jaxglm.fitting.cross_validation import CrossValidation, fit_cv
 from jaxglm.fitting.formulas import fit_formula
-from jaxglm.fitting.genes import Overdispersion, estimate_overdispersion
 from jaxglm.fitting.loss import loss
-from jaxglm.fitting.many import fit_many
 from jaxglm.fitting.path import fit_path
-from jaxglm.fitting.profiles import profile_interval
-from jaxglm.fitting.scan import fit_scan
 from jaxglm.fitting.single import fit
-from jaxglm.fitting.size_factors import size_factors
-from jaxglm.fitting.term_tests import anova, drop1
+from jaxglm.genomics.overdispersion import Overdispersion, estimate_overdispersion
+from jaxglm.genomics.scan import fit_scan
+from jaxglm.genomics.score_test import score_test
+from jaxglm.genomics.size_factors import size_factors
 from jaxglm.inference import (
     Contrast,
     Test,
@@ -43,18 +41,20 @@ from jaxglm.inference import (
     delta_method,
     design_matrix,
     deviance,
-    effect,
     leverage,
     likelihood_ratio_test,
-    margins,
     residuals,
     wald_test,
 )
 from jaxglm.links import Link
 from jaxglm.penalties import Differences, ElasticNet, Firth, Lasso, Penalty, Quadratic, Ridge, difference_matrix
 from jaxglm.results.result import FitResult, restore
-from jaxglm.results.term_table import TermTests
 from jaxglm.solvers import LBFGS, GradientDescent, Newton, Solver, StochasticGradient
+from jaxglm.terms.effects import effect
+from jaxglm.terms.margins import margins
+from jaxglm.terms.profiles import profile_interval
+from jaxglm.terms.table import TermTests
+from jaxglm.terms.term_tests import anova, drop1
 
 __all__ = [
     "LBFGS",

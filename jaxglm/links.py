@@ -10,13 +10,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jaxglm.basics import arrays as xp
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import derivative, times
+from jaxglm.backend.control import while_loop
+from jaxglm.backend.kernels import over_rows
+from jaxglm.backend.precision import epsilon
 from jaxglm.basics import special
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import derivative, times
-from jaxglm.basics.control import while_loop
-from jaxglm.basics.kernels import over_rows
-from jaxglm.basics.precision import epsilon
 from jaxglm.basics.pytree import Function, Node
 
 

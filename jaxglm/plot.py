@@ -6,13 +6,13 @@ import jax
 import numpy as np
 from scipy.special import ndtri
 
-from jaxglm import inference
 from jaxglm.basics.optional import extra
 from jaxglm.fitting.cross_validation import CrossValidation
-from jaxglm.fitting.genes import Overdispersion
+from jaxglm.genomics.overdispersion import Overdispersion
 from jaxglm.inference import Contrast, cooks_distance, leverage, residuals
 from jaxglm.results.result import FitResult
 from jaxglm.results.summary import notes, terms
+from jaxglm.terms import effects
 
 with extra("plot"):
     import matplotlib.pyplot as plt
@@ -133,7 +133,7 @@ def effect(
 
     It takes that function's arguments, or the contrast that it returned. `exponentiate` gives rate or odds ratios.
     """
-    curve = result if isinstance(result, Contrast) else inference.effect(_one_model(result), X, variable, at, **options)
+    curve = result if isinstance(result, Contrast) else effects.effect(_one_model(result), X, variable, at, **options)
     curve, values, ax = jax.device_get(curve), curve.labels.values, _axes(ax)
     if values is None or curve.estimate.ndim != 1:
         raise ValueError("This plots the effect of a variable in one model.")

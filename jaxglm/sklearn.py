@@ -6,9 +6,9 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxglm.basics.mode import Mode
+from jaxglm.backend.mode import Mode
+from jaxglm.backend.programs import FITS
 from jaxglm.basics.optional import extra
-from jaxglm.basics.programs import FITS
 from jaxglm.basics.pytree import Setting
 from jaxglm.basics.wording import listed
 from jaxglm.data.arguments import Data, is_table
@@ -16,11 +16,11 @@ from jaxglm.data.labels import check_indexes
 from jaxglm.data.responses import read_response
 from jaxglm.families import Binomial, Family, Gaussian, Multinomial
 from jaxglm.families.linked import WithLink
+from jaxglm.fitting.build_result import null_deviance
 from jaxglm.fitting.single import fit
-from jaxglm.fitting.statistics import null_deviance
 from jaxglm.inference import deviance
 from jaxglm.inference.predicting import read_rows
-from jaxglm.objective.posing import pose
+from jaxglm.objective.problem import pose
 from jaxglm.penalties import Penalty
 from jaxglm.results.result import FitResult
 from jaxglm.solvers import Solver

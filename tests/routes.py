@@ -5,8 +5,8 @@ from unittest import mock
 
 import jax
 
-from jaxglm.basics.mode import Mode
-from jaxglm.basics.platforms import ACCELERATOR, PLATFORMS
+from jaxglm.backend.mode import Mode
+from jaxglm.backend.platforms import ACCELERATOR, PLATFORMS
 
 _COMPILED = []
 jax.monitoring.register_event_duration_secs_listener(

@@ -16,7 +16,7 @@ from oracles import simulate
 from routes import as_accelerator, compilations, forced_to_compile
 
 import jaxglm
-from jaxglm.basics.programs import Programs
+from jaxglm.backend.programs import Programs
 
 
 def shapes(*sizes):

@@ -14,13 +14,12 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 import jaxglm
-from jaxglm.basics import progress
+from jaxglm.backend import progress
 from jaxglm.sklearn import GLMClassifier, GLMRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
 POISSON = jaxglm.Poisson()
 OWN = jaxglm.ExponentialFamily(jnp.exp)
-ADAM = jaxglm.StochasticGradient(optax.adam(0.01), batch_size=512, epochs=1)
 
 
 def look_at(result, X, y):
@@ -41,9 +40,7 @@ JOBS = {
     "float32": lambda X, y: jaxglm.fit(X.astype(np.float32), y > 1, jaxglm.Binomial(), penalty=jaxglm.Firth()),
     "path": lambda X, y: jaxglm.fit_path(X, y, POISSON, penalty=jaxglm.ElasticNet(), alphas=X.shape[1]).predict(X),
     "cross-validation": lambda X, y: jaxglm.fit_cv(X, y, POISSON, penalty=jaxglm.Ridge(), alphas=3, folds=2),
-    "solvers": lambda X, y: [
-        jaxglm.fit(X, y, POISSON, solver=s) for s in (jaxglm.LBFGS(), jaxglm.GradientDescent(), ADAM)
-    ],
+    "solvers": lambda X, y: [jaxglm.fit(X, y, POISSON, solver=s) for s in (jaxglm.LBFGS(), jaxglm.GradientDescent())],
     "score test": lambda X, y: jaxglm.adjust_pvalues(
         jaxglm.score_test(jaxglm.fit(X[:, :1], y, POISSON), X[:, :1], y, X[:, 1:]).pvalue
     ),
@@ -154,3 +151,11 @@ def test_progress_shows_on_request_or_for_long_work_in_a_terminal(
     LONG_WORK[sign](progress=wanted)
     written = capsys.readouterr().err
     assert sign in written if shown else written == ""
+
+
+def test_an_optax_optimiser_compiles_for_its_parameters_and_not_for_the_rows():
+    solver = jaxglm.StochasticGradient(optax.adam(0.01), batch_size=512, epochs=1)
+    jaxglm.fit(*simulate("Poisson", 200, 7), POISSON, solver=solver)
+    with compilations() as compiled:
+        jaxglm.fit(*simulate("Poisson", 3_333, 7), POISSON, solver=solver)
+    assert not compiled

@@ -14,7 +14,7 @@ from scipy import sparse
 
 import jaxglm
 from jaxglm import Status
-from jaxglm.basics import mode
+from jaxglm.backend import mode
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
 slow = pytest.mark.slow

@@ -11,13 +11,13 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from scipy.linalg import lapack
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.autodiff import ratio, stop_gradient, with_value
-from jaxglm.basics.control import fori_loop, possibly, scan, when
-from jaxglm.basics.platforms import platform
-from jaxglm.basics.precision import dot, epsilon
-from jaxglm.basics.threads import blas_on_all_cores
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array, on_host
+from jaxglm.backend.autodiff import ratio, stop_gradient, with_value
+from jaxglm.backend.control import fori_loop, may_be_true, scan, when
+from jaxglm.backend.platforms import platform
+from jaxglm.backend.precision import dot, epsilon
+from jaxglm.backend.threads import blas_on_all_cores
 
 #: Up to this size, elimination in plain array operations beats LAPACK, which loops over a batch.
 SMALL = 16
@@ -122,7 +122,7 @@ def psd_root(matrix: Array) -> Array:
     def step(rest: Array, j: Array) -> tuple[Array, Array]:
         pivot = rest[j, j]
         column = ratio(rest[j], xp.where(pivot > noise[j], xp.sqrt(xp.where(pivot > noise[j], pivot, 1)), 0))
-        return (rest - column[:, None] * column if possibly(pivot > noise[j]) else rest), column
+        return (rest - column[:, None] * column if may_be_true(pivot > noise[j]) else rest), column
 
     def eliminated(matrix: Array) -> Array:
         return scan(step, matrix, xp.arange(len(matrix), matrix))[1].T
@@ -138,4 +138,4 @@ def psd_root(matrix: Array) -> Array:
 
 def only(matrix: Array, kept: Array) -> Array:
     """A symmetric matrix with the identity's rows and columns in place of those that are not `kept`."""
-    return xp.where(kept & kept[:, None], matrix, xp.eye(len(matrix), matrix)) if possibly(~kept.all()) else matrix
+    return xp.where(kept & kept[:, None], matrix, xp.eye(len(matrix), matrix)) if may_be_true(~kept.all()) else matrix

@@ -4,25 +4,19 @@ from typing import Any, NamedTuple
 
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.algebra.designs.grams import triangle_index
+from jaxglm.algebra.factorisation import DenseFactorisation, Factorisation
+from jaxglm.algebra.quadratic_form import QuadraticForm, with_penalty
 from jaxglm.algebra.region import Face
 from jaxglm.algebra.whitening import Whitening, accurate
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import stop_gradient, with_value
-from jaxglm.basics.chunks import in_chunks
-from jaxglm.basics.control import when
-from jaxglm.basics.precision import dot, einsum, epsilon
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import stop_gradient, with_value
+from jaxglm.backend.control import when
+from jaxglm.backend.model_chunks import in_chunks
+from jaxglm.backend.precision import dot, einsum, epsilon
 
 #: With more vectors than this, their products with the rows would outgrow all else in a chunk of models.
 MANY_VECTORS = 16
-
-
-def with_penalty(matrix: Array, penalty: Array | None) -> Array:
-    """A curvature (Q, Q) plus that of a penalty (P, P), which treats every class alike."""
-    if penalty is None:
-        return matrix
-    width = len(matrix) // len(penalty)
-    return matrix + (penalty if width == 1 else xp.kron(penalty, xp.eye(width, matrix)))
 
 
 class Curvature(NamedTuple):
@@ -31,8 +25,8 @@ class Curvature(NamedTuple):
     design: Design
     weights: Array
     """Wᵢ, (n,) or (n, K, K). With `factors` Aᵢ (n, m, K), the diagonal D (n, m) of Wᵢ = AᵢᵀDAᵢ."""
-    penalty: Array | None = None
-    """M, (P, P)."""
+    penalty: QuadraticForm | None = None
+    """M."""
     factors: Array | None = None
 
     @property
@@ -61,7 +55,7 @@ class Curvature(NamedTuple):
         elif weights.ndim > 1:
             weights = weights.diagonal(0, 1, 2)
         squares = self.design.squares(weights.ravel() if self.width == 1 else weights).ravel()
-        return squares if self.penalty is None else squares + xp.diagonal(self.penalty).repeat(self.width)
+        return squares if self.penalty is None else squares + self.penalty.diagonal().repeat(self.width)
 
     def between(self, vectors: Array) -> Array:
         """VᵀHV for V (Q, R), with its digits even where the columns of V nearly cancel in every row."""
@@ -69,7 +63,7 @@ class Curvature(NamedTuple):
             if (width := self.width * vectors.shape[1]) <= MANY_VECTORS:
                 return self._between_rows(vectors)
             rows = min(self.design.n_rows, self.design.block_size(width))
-            return in_chunks(Curvature._between_rows, 2 * rows * width, self, vectors)
+            return in_chunks(Curvature._between_rows, 2 * rows * width, vectors)(self, vectors)
         # A compact design's matrix costs far less than a dense product in every row, and mostly has the digits.
         fixed, held = stop_gradient((self, vectors))
         matrix = fixed.matrix()
@@ -89,30 +83,32 @@ class Curvature(NamedTuple):
             return einsum("nkq,nkr->qr", weighted, rows)
 
         total = self.design.sum_blocks(contract, stacked, self.factors, self.weights, stacked[0].size)
-        if self.penalty is None:
-            return total
-        return total + einsum("pkq,pkr->qr", stacked, einsum("pj,jkr->pkr", self.penalty, stacked))
+        return total if self.penalty is None else total + dot(vectors.T, self.penalty.times(vectors))
 
     def rounding(self, diagonal: Array, scaling: Scaling) -> Array:
         """(Q,): the norm of each column's rounding error, given the matrix's diagonal."""
         norms = xp.sqrt(xp.abs(diagonal)).reshape(-1, self.width)
         # Only a design with an intercept is centred, and then the first norm is that of a column of ones.
         rounding = scaling.rank_tolerance * (norms + scaling.centre_size[:, None] * norms[0])
-        if self.penalty is not None:
-            # A penalty is known only as a matrix, so where it couples columns it cancels with half the digits.
-            coupled = (self.penalty != 0).sum(1) > 1
-            rounding = rounding + xp.sqrt(2 * epsilon(norms) * coupled * xp.abs(xp.diagonal(self.penalty)))[:, None]
+        if self.penalty is not None and self.penalty.blocks:
+            # A block is known only as a matrix, so where it couples columns it cancels with half the digits.
+            sizes = self.penalty.coupled() * xp.abs(self.penalty.diagonal())
+            rounding = rounding + xp.sqrt(2 * epsilon(norms) * sizes)[:, None]
         return rounding.ravel()
 
-    def whiten(self, free: Array | Face, thorough: bool, scaling: Scaling | None = None) -> tuple[Whitening, Array]:
+    def whiten(self, free: Array | Face, remedies: bool, scaling: Scaling | None = None) -> tuple[Whitening, Array]:
         """The whitening of the `free` coefficients (Q,), or of a face, and the matrix.
 
-        With `scaling` it decides the rank. Unless `thorough`, a whitening that would need refinement is NaN.
+        With `scaling` it decides the rank. Without `remedies`, a whitening that would need refinement is NaN.
         """
         matrix = self.matrix()
         rounding = None if scaling is None else self.rounding(xp.diagonal(matrix), scaling)
         face = free if isinstance(free, Face) else Face(free)
-        return face.whiten(matrix, self.between if thorough else None, rounding), matrix
+        return face.whiten(matrix, self.between if remedies else None, rounding), matrix
+
+    def factorise(self, free: Array | Face, remedies: bool, scaling: Scaling | None = None) -> Factorisation:
+        """The arguments are those of `whiten`."""
+        return DenseFactorisation(self.whiten(free, remedies, scaling)[0].basis)
 
 
 class Joint(NamedTuple):

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxglm.algebra.whitening import Whitening, whiten
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import ratio
-from jaxglm.basics.control import possibly
-from jaxglm.basics.precision import dot, epsilon
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import ratio
+from jaxglm.backend.control import may_be_true
+from jaxglm.backend.precision import dot, epsilon
 
 
 class Face(NamedTuple):
@@ -83,7 +83,7 @@ class Chains(NamedTuple):
 
     def ordered(self, x: Array, weights: Array, joined: Array) -> Array:
         """The weighted isotonic regression of x (..., Q), by the max-min formula (Ayer and others 1955)."""
-        if not possibly((joined & (self.gaps(x) < 0)).any()):
+        if not may_be_true((joined & (self.gaps(x) < 0)).any()):
             return x
         values, spans = self.values(x), self.together(joined) & np.tri(len(joined), dtype=bool).T
         weights = xp.where(spans, weights[self.columns] / self.units**2, 0)

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxglm.algebra.cholesky import eliminate, inverse_cholesky, only
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.control import fori_loop, possibly, select, while_any
-from jaxglm.basics.platforms import platform
-from jaxglm.basics.precision import dot, epsilon
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array, on_host
+from jaxglm.backend.control import fori_loop, may_be_true, select, while_any
+from jaxglm.backend.platforms import platform
+from jaxglm.backend.precision import dot, epsilon
 
 #: The columns that the rank-revealing elimination takes at a time.
 PANEL = 32
@@ -37,7 +37,7 @@ class Whitening(NamedTuple):
     @property
     def basis(self) -> Array:
         """T, with zeros for the dropped columns."""
-        return xp.where(self.kept, self.vectors, 0) if possibly(~self.kept.all()) else self.vectors
+        return xp.where(self.kept, self.vectors, 0) if may_be_true(~self.kept.all()) else self.vectors
 
 
 def _resolve(gram: Array, free: Array, floor: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
@@ -59,7 +59,7 @@ def _resolve(gram: Array, free: Array, floor: Callable[[Array], Array]) -> tuple
     def panel(i: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
         rest, vectors, pivots, accepted = state
         first = i * PANEL
-        if not possibly(xp.window(free, first, PANEL).any()):
+        if not may_be_true(xp.window(free, first, PANEL).any()):
             return state
         strip, columns = (xp.window(array, first, PANEL, 1) for array in (rest, vectors))
         mixtures, lengths, good = eliminate(
@@ -126,7 +126,7 @@ def whiten(gram: Array, gram_in: Callable[[Array], Array] | None, free: Array, r
         # A factorisation that has lost digits, but no column, still serves as the first pass.
         usable = ~first | _clear(vectors, diagonal * nonzero, errors * nonzero)
         vectors = select(usable, vectors, xp.eye(len(gram), gram))
-        return vectors, gram_in(vectors) if possibly(usable) else gram, errors
+        return vectors, gram_in(vectors) if may_be_true(usable) else gram, errors
 
     return _refine(next_pass, nonzero, plain, trusted)
 

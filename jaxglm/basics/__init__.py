@@ -1,1 +1,1 @@
-"""What every layer builds on, and that knows nothing of statistics."""
+"""Pytrees, `Status`, special functions, and the reading and wording that all layers share."""

@@ -16,11 +16,6 @@ def missing_objects(array: np.ndarray) -> np.ndarray:
     return np.vectorize(lambda item: not isinstance(item, str) and str(item) in marks, [bool])(array)
 
 
-def native(dtype: Any) -> Any:
-    """A dtype in this machine's byte order."""
-    return dtype.newbyteorder() if isinstance(dtype, np.dtype) and not dtype.isnative else dtype
-
-
 def as_array(value: Any, name: str) -> Any:
     """A real NumPy or JAX array in its own dtype, without a copy where none is needed. `None` stays `None`."""
     if value is None:

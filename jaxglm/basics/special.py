@@ -13,10 +13,11 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from numpy.polynomial import Polynomial
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.autodiff import custom_jvp, derivative, stop_gradient, with_value
-from jaxglm.basics.control import either, traced_once
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import custom_jvp, derivative, stop_gradient, with_value
+from jaxglm.backend.control import map_first, traced_once, when
+from jaxglm.backend.precision import epsilon
 
 LOG_2PI = math.log(2 * math.pi)
 
@@ -140,11 +141,9 @@ TABLE_SIZE = 256
 def on_counts(function: Callable[[Array], Array], y: Array) -> Array:
     """`function(y)`. If y holds only small counts, a table takes the place of the slow function."""
     fixed = stop_gradient(y)
-    index = xp.clip(fixed, 0, TABLE_SIZE - 1).astype(np.int32)
-    table = _table(function) if on_host(y) else function(xp.arange(TABLE_SIZE, y, y.dtype))
-    return with_value(
-        lambda: function(y), either((index != fixed).any(), lambda: function(fixed), lambda: table[index])
-    )
+    index = xp.clip(fixed.astype(np.int32), 0, TABLE_SIZE - 1)
+    looked_up = xp.asarray(_table(function), y)[index]
+    return with_value(lambda: function(y), when((index != fixed).any(), lambda: function(fixed), looked_up))
 
 
 @cache
@@ -267,3 +266,10 @@ def log_ndtr(x: Array) -> Array:
 
 
 log_ndtr.defjvps(lambda tangent, _, x: _mills(x)[0] * tangent)
+
+
+def slopes_in_logarithm(function: Callable[[Array], Array], x: Array) -> tuple[Array, Array, Array]:
+    """An elementwise function, and its slope and curvature in log x, by differences. The host compiles nothing."""
+    spacing = epsilon(x) ** 0.25
+    below, here, above = map_first(lambda factor: function(factor * x), xp.exp(spacing * xp.asarray([-1, 0, 1], x)))
+    return here, (above - below) / (2 * spacing), (above - 2 * here + below) / spacing**2

@@ -21,14 +21,14 @@ class Status(IntEnum):
     """The data or a setting is invalid, and the parameters are NaN."""
 
 
-def settled(status: Any) -> Any:
+def has_interior_optimum(status: Any) -> Any:
     """Whether a status is that of an optimum inside the link's domain, or of its limit under separation."""
     return (status == Status.CONVERGED) | (status == Status.SEPARATED)
 
 
-def arrived(status: Any) -> Any:
-    """Whether it is `settled`, or that of an optimum on the domain's edge."""
-    return settled(status) | (status == Status.BOUNDARY)
+def has_optimum(status: Any) -> Any:
+    """Whether it is that of an interior optimum, or of one on the domain's edge."""
+    return has_interior_optimum(status) | (status == Status.BOUNDARY)
 
 
 class FitWarning(UserWarning):

@@ -7,14 +7,14 @@ import numpy as np
 import scipy.sparse
 
 from jaxglm.algebra.designs import Bordered, Dense, Design, Sparse, for_host
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import stop_gradient
-from jaxglm.basics.mode import Mode
-from jaxglm.basics.naming import by_name
-from jaxglm.basics.placement import beside
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import stop_gradient
+from jaxglm.backend.mode import Mode
+from jaxglm.backend.placement import settings_to_host
+from jaxglm.backend.rowwise import row_sums
+from jaxglm.basics.by_name import by_name
 from jaxglm.basics.reading import as_array
-from jaxglm.basics.rowwise import row_sums
 from jaxglm.data.labels import Crossed, check_indexes, read_labels
 from jaxglm.data.sparse_rows import read_responses
 from jaxglm.families import Family
@@ -42,9 +42,9 @@ class Data(NamedTuple):
         data = cls(read_design(X), **{name: read_argument(value, name) for name, value in others.items()})
         # X and y choose the route, unless another argument is a batch.
         vectors = {name: x for name, x in zip(cls._fields[2:], data[2:]) if isinstance(x, jax.Array) and x.ndim < 2}
-        return data._replace(**beside(data[:2], vectors)) if vectors else data
+        return data._replace(**settings_to_host(data[:2], vectors)) if vectors else data
 
-    def beside(self, candidates: Any) -> "Data":
+    def append_column(self, candidates: Any) -> "Data":
         """The data of a batch in which each model has one of the candidates (B, n) as its last column."""
         if self.X.batch_shape or candidates.shape[1:] != (self.X.n_rows,):
             raise ValueError(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from jaxglm.basics.arrays import HostOnly
+from jaxglm.backend.arrays import HostOnly
 from jaxglm.basics.reading import as_array
 
 

@@ -6,11 +6,11 @@ from functools import reduce
 import jax
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.placement import beside
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.placement import settings_to_host
+from jaxglm.backend.rowwise import everywhere
 from jaxglm.basics.pytree import Setting
-from jaxglm.basics.rowwise import everywhere
 from jaxglm.data.arguments import Data
 from jaxglm.data.encoding import Encoding
 from jaxglm.families import Family
@@ -98,14 +98,14 @@ def looks_unlogged(data: Data, family: Family) -> bool:
     """Whether every model's offset under a log link can only be a size itself. It looks at host arrays alone."""
     if not family.multiplicative:
         return False
-    offset = beside((), data.offset) if np.ndim(data.offset) == 1 else data.offset
+    offset = settings_to_host((), data.offset) if np.ndim(data.offset) == 1 else data.offset
     if not (isinstance(offset, np.ndarray) and offset.ndim and offset.size):
         return False
     offset = offset[:, 0] if offset.shape[1:] == (1,) else offset
     if not np.fmax.reduce(offset, None) > WIDEST_LOGS:
         return False
     counted = np.isfinite(offset)
-    for own in beside((), (data.weights, data.freq_weights)):
+    for own in settings_to_host((), (data.weights, data.freq_weights)):
         if isinstance(own, np.ndarray) and own.size == offset.shape[-1]:
             counted = counted & (own.ravel() > 0)
     low, high = np.where(counted, offset, np.inf).min(-1), np.where(counted, offset, -np.inf).max(-1)

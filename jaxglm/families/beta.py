@@ -3,16 +3,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.placeholder import known_or
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.basics.estimate import known_or
 from jaxglm.basics.special import exp_excess, stirling
+from jaxglm.families.abilities import Estimable, Sampler
 from jaxglm.families.linked import WithLink
 from jaxglm.families.saturation import searched_divergence
 from jaxglm.links import LINKS, BaseLink
 
 
-class Beta(WithLink):
+class Beta(WithLink, Estimable, Sampler):
     """Shares strictly between 0 and 1, with variance μ(1 − μ)/(1 + precision) (Ferrari and Cribari-Neto 2004).
 
     It takes `freq_weights`, but no `weights` other than 0 and 1.
@@ -36,7 +37,7 @@ class Beta(WithLink):
     )
 
     def __init__(self, precision: Any = None, link: str | BaseLink = "logit") -> None:
-        self.precision = self.read_first(precision)
+        self.precision = self.read_first(precision, "precision")
         super().__init__(link, dispersion=1)
         self.require_probabilities()
 
@@ -66,7 +67,7 @@ class Beta(WithLink):
     def guess(self, y: Array, weights: Array) -> Array:
         return self.link.predictor((weights * y).sum())
 
-    def guess_numbers(self, y: Array, weights: Array) -> Array:
+    def guess_parameters(self, y: Array, weights: Array) -> Array:
         mean = (weights * y).sum()
         moments = (weights * y * (1 - y)).sum() / (weights * (y - mean) ** 2).sum()
         return xp.where((moments > 0) & (moments < 1e6), moments, 1e6)[None]

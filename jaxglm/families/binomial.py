@@ -3,10 +3,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.control import if_needed, possibly
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.control import may_be_true, zero_unless
 from jaxglm.basics.special import poisson_divergence, stirling
+from jaxglm.families.abilities import BiasReduction, Proportions
 from jaxglm.families.linked import LinkedFamily
 from jaxglm.links import BaseLink
 
@@ -14,7 +15,7 @@ from jaxglm.links import BaseLink
 WHOLE = 1e-3
 
 
-class Binomial(LinkedFamily):
+class Binomial(LinkedFamily, BiasReduction, Proportions):
     """Outcomes of 0 or 1, or proportions whose `weights` are the trials: logistic regression, by default.
 
     Args:
@@ -23,16 +24,13 @@ class Binomial(LinkedFamily):
     """
 
     default_link = canonical_link = concordant_link = "logit"
+    added_trials = 2
     convex_links = ("probit", "cloglog", "log", "identity")
     support = "between 0 and 1. Code two classes as 0 and 1; for counts, pass y=successes/trials and weights=trials"
 
     @property
     def bounded(self) -> bool:
         return not (self.link.positive and self.link.below_one)
-
-    @property
-    def suits_firth(self) -> bool:
-        return self.canonical
 
     def loss(self, eta: Array, y: Array) -> Array:
         if all(self.link.finite_logs):
@@ -51,7 +49,7 @@ class Binomial(LinkedFamily):
 
     def fractional(self, y: Array, weights: Array) -> Array:
         # An outcome of 0 or 1 is no proportion, whatever its weight.
-        if self.estimates_dispersion or not possibly((between := (y > 0) & (y < 1)).any()):
+        if self.estimates_dispersion or not may_be_true((between := (y > 0) & (y < 1)).any()):
             return np.False_
         successes = weights * y
         whole = xp.abs(successes - xp.round(successes)) <= WHOLE + 4 * np.finfo(np.float32).eps * successes
@@ -72,16 +70,16 @@ class Binomial(LinkedFamily):
             return xp.where(between, sum(poisson_divergence(x, xp.where(between, log, 0)) for x, log in parts), 0)
 
         between = (y > 0) & (y < 1)
-        if not possibly(between.any()):
+        if not may_be_true(between.any()):
             return self.loss(eta, y)
-        return if_needed(between.any(), proportion, eta, y) + xp.where(between, 0, self.loss(eta, y))
+        return zero_unless(between.any(), proportion, eta, y) + xp.where(between, 0, self.loss(eta, y))
 
     def saturated(self, y: Array, weight: Array, dispersion: Array) -> Array:
         def proportion(y: Array, trials: Array) -> Array:
             return xp.where(between, stirling(trials) - stirling(trials * y) - stirling(trials * (1 - y)), 0)
 
         between = (y > 0) & (y < 1)
-        return if_needed(between.any(), proportion, y, weight)
+        return zero_unless(between.any(), proportion, y, weight)
 
     def row_cost(self, eta: Array, y: Array, weight: Array) -> Array:
         # The binomial coefficient has no slope at no trials, though its terms have infinite ones.

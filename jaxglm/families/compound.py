@@ -11,11 +11,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.autodiff import stop_gradient, with_value
-from jaxglm.basics.control import either, possibly, room, scan, while_loop
-from jaxglm.basics.precision import epsilon
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import stop_gradient, with_value
+from jaxglm.backend.control import may_be_true, scan, static_size, when, while_loop
+from jaxglm.backend.precision import epsilon
 from jaxglm.basics.special import LOG_2PI, TABLE_SIZE, stirling
 
 #: The terms on each side of the largest. At the stride chosen they span 11 deviations.
@@ -45,9 +45,11 @@ def _constant(shape: Array, j: Array) -> Array:
 
 def _tabulated(shape: Array, most: Array) -> Callable[[Array], Array]:
     """`_constant`, for up to `most` claims in each row. It is most of the work, so small numbers are looked up."""
-    size = room(most.max(initial=0) + 1, 8 * most.size + 1 if on_host(most) else TABLE_SIZE)
+    size = static_size(most.max(initial=0) + 1, TABLE_SIZE, host_limit=8 * most.size + 1)
     table = _constant(shape, xp.arange(size, most, most.dtype))
-    return lambda j: either((j >= size).any(), lambda: _constant(shape, j), lambda: table[j.astype(np.int32)])
+    return lambda j: when(
+        (j >= size).any(), lambda: _constant(shape, j), table[xp.minimum(j, size - 1).astype(np.int32)]
+    )
 
 
 def _moments(bell: _Bell, stride: Array, constant: Callable[[Array], Array], fixed_length: bool) -> Array:
@@ -56,7 +58,7 @@ def _moments(bell: _Bell, stride: Array, constant: Callable[[Array], Array], fix
 
     def grow(sums: tuple[Array, ...], k: Array) -> tuple[Array, ...]:
         for more in k * stride, -k * stride:
-            if possibly((exists := bell.peak + more >= 1).any()):
+            if may_be_true((exists := bell.peak + more >= 1).any()):
                 # Near power 1 a neighbour can outweigh the peak's term by more than float32 holds.
                 term = exists * xp.exp(xp.minimum(bell.log_term(constant, exists * more) - first, 60))
                 sums = sums[0] + term, sums[1] + term * more, sums[2] + term * more * more

@@ -1,8 +1,8 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
 from jaxglm.families.user import UserFamily, of_one_row
 
 

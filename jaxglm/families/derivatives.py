@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import derivative
-from jaxglm.basics.kernels import over_rows
-from jaxglm.basics.sizes import LONG_KERNEL, SHORT_KERNEL
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import derivative
+from jaxglm.backend.block_sizes import LONG_KERNEL, SHORT_KERNEL
+from jaxglm.backend.kernels import over_rows
+from jaxglm.families.abilities import Barrier
 
 
 class Derivatives(NamedTuple):
@@ -39,16 +40,16 @@ def differentiate(family: Any, eta: Array, y: Array, curvature: bool = True) -> 
 def _derivatives(family: Any, eta: Array, y: Array, curvature: bool) -> Derivatives:
     @jax.jit  # so that the derivatives below share one trace of the loss
     def slope(eta: Array, y: Array) -> Array:
-        return family.restrict(jax.grad(family.loss)(eta, y))
+        return family.coding.restrict(jax.grad(family.loss)(eta, y))
 
     first, sensitivity = jax.jvp(partial(slope, eta), (y,), (y,))
     second = barrier = None
     if not family.eta_shape:
         second = derivative(lambda eta: slope(eta, y))(eta)
     elif curvature:
-        moves = family.decode(np.eye(len(first), dtype=eta.dtype))
+        moves = family.coding.decode(np.eye(len(first), dtype=eta.dtype))
         second = jax.vmap(lambda move: jax.jvp(lambda eta: slope(eta, y), (eta,), (move,))[1])(moves)
-    if family.has_barrier:
+    if Barrier.of(family):
         barrier = jax.jvp(jax.grad(family.barrier), (eta,), (xp.ones_like(eta),))
     return Derivatives(first, second, sensitivity, barrier)
 

@@ -6,14 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.precision import dot
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.precision import dot
+from jaxglm.families.abilities import Cumulants
 from jaxglm.families.derivatives import mean_slopes
 from jaxglm.families.user import UserFamily, of_one_row
 
 
-class ExponentialFamily(UserFamily):
+class ExponentialFamily(UserFamily, Cumulants):
     """The family p(y; η) = b(y)·exp(ηᵀT(y) − a(η)), from its log-partition function a.
 
     The mean of T(y) is a′(η) and its variance a″(η), both by autodiff. η has the shape of T(y).

@@ -2,8 +2,8 @@ from typing import Any
 
 import jax
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
 from jaxglm.basics.special import LOG_2PI
 from jaxglm.families.linked import LinkedFamily
 

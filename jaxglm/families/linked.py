@@ -4,11 +4,12 @@ from typing import Any, ClassVar, Self
 
 import jax
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.control import possibly
-from jaxglm.basics.placeholder import estimable
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.control import may_be_true
+from jaxglm.basics.estimate import estimable
 from jaxglm.basics.wording import listed
+from jaxglm.families.abilities import Barrier, Cumulants, LocalOptima, NullModel, Sampler, Separable
 from jaxglm.families.base import Family
 from jaxglm.links import LINKS, BaseLink, Identity, as_link
 
@@ -27,13 +28,11 @@ class WithLink(Family):
     def concordance(self) -> float | None:
         return 1 if self.link.name == self.concordant_link else None
 
-    def read_first(self, value: Any) -> Any:
-        """The `optional` number, which its constructor takes where the other families take their link."""
+    def read_first(self, value: Any, name: str) -> Any:
+        """A parameter of the family, which its constructor takes where the other families take their link."""
         if isinstance(value, BaseLink) or (isinstance(value, str) and value in LINKS):
-            raise ValueError(
-                f"{type(self).__name__} takes its {self.optional} first. For the link, write link={value!r}."
-            )
-        return estimable(value, str(self.optional))
+            raise ValueError(f"{type(self).__name__} takes its {name} first. For the link, write link={value!r}.")
+        return estimable(value, name)
 
     def argument(self, name: str) -> Any:
         return self.link.name if name == "link" and self.link.name in LINKS else super().argument(name)
@@ -51,13 +50,12 @@ class WithLink(Family):
             raise ValueError(f"{type(self).__name__} needs a link for probabilities, {choices}, not {self.link!r}.")
 
 
-class LinkedFamily(WithLink):
+class LinkedFamily(WithLink, Separable, Barrier, LocalOptima, NullModel, Cumulants, Sampler):
     """A family whose mean is its link's function of η, and unless it says otherwise is positive."""
 
     canonical_link: ClassVar[str | None] = None
     #: The links, besides the canonical one, under which the loss is convex in η.
     convex_links: ClassVar[tuple[str, ...]] = ()
-    n_margins = 1
 
     @property
     def canonical(self) -> bool:
@@ -75,17 +73,13 @@ class LinkedFamily(WithLink):
     def bounded(self) -> bool:
         return not self.link.positive
 
-    @property
-    def has_barrier(self) -> bool:
-        return self.bounded
-
     def interior(self, mean: Array) -> Array:
         """The average response, or where that is on the edge of the means, a mean inside."""
         return xp.where(mean > 0, mean, 1)
 
     def guess(self, y: Array, weights: Array) -> Array:
         eta = self.link.predictor(self.interior((weights * y).sum()))
-        if not possibly(~xp.isfinite(eta)):
+        if not may_be_true(~xp.isfinite(eta)):
             return eta
         # Under a link that can't give this mean, such as the log of a negative one, start from the size of y.
         size = (weights * xp.abs(y)).sum()
@@ -95,7 +89,7 @@ class LinkedFamily(WithLink):
     def has_local_optima(self) -> bool:
         return not self.convex and self.link.name != "custom"
 
-    def textbook_start(self, y: Array, weights: Array) -> Array:
+    def glm_start(self, y: Array, weights: Array) -> Array:
         return self.link.predictor(self.starting_mean(y, weights))
 
     def starting_mean(self, y: Array, weights: Array) -> Array:

@@ -1,24 +1,22 @@
-from functools import cache
-from typing import Any, Self
+from typing import Any
 
 import jax
-import numpy as np
-import scipy.linalg
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import stop_gradient
-from jaxglm.basics.precision import dot
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import stop_gradient
 from jaxglm.basics.pytree import whole_number
 from jaxglm.basics.special import safe_log, softplus
+from jaxglm.families.abilities import NullModel, Sampler, Separable
 from jaxglm.families.base import Family
+from jaxglm.families.coding import Coding, coding_of
 from jaxglm.families.derivatives import mean_slopes
 
 #: An η that gives a class probability zero. Unlike −∞, it can be subtracted from itself.
 IMPOSSIBLE = -1e30
 
 
-class Multinomial(Family):
+class Multinomial(Family, Separable, NullModel, Sampler):
     """One of K classes, coded 0 to K − 1, with probabilities softmax(η).
 
     Without a penalty class 0 is the reference, and its column of parameters is zero. Under a penalty every class has
@@ -72,26 +70,9 @@ class Multinomial(Family):
         eta = self.null_model(y, weights)[1]
         return xp.maximum(eta, xp.where(eta > IMPOSSIBLE, eta, 0).min())
 
-    def coded(self, coding: str) -> Self:
-        return self._replace(scheme=coding)
-
     @property
-    def coding(self) -> np.ndarray | None:
-        return None if self.scheme == "free" else _coding(self.n_classes, self.scheme)
-
-    def decode(self, free: Array) -> Array:
-        if self.scheme == "reference":
-            return xp.pad(free, 1, 0, axis=free.ndim - 1)
-        return free if self.coding is None else dot(free, self.coding.T.astype(free.dtype))
-
-    def encode(self, eta: Array) -> Array:
-        # The centred coding is orthonormal.
-        return eta[..., 1:] - eta[..., :1] if self.scheme == "reference" else self.restrict(eta)
-
-    def restrict(self, gradient: Array) -> Array:
-        if self.scheme == "reference":
-            return gradient[..., 1:]
-        return gradient if self.coding is None else dot(gradient, self.coding.astype(gradient.dtype))
+    def coding(self) -> Coding:
+        return coding_of(self.scheme, self.n_classes)
 
     def margins(self, y: Array, baseline: Array) -> tuple[Array, Array]:
         observed = self._observed(y)
@@ -118,8 +99,3 @@ class Multinomial(Family):
 
     def draw(self, key: Array, eta: Array, weights: Any, dispersion: Any) -> Array:
         return jax.random.categorical(key, eta)
-
-
-@cache
-def _coding(size: int, scheme: str) -> np.ndarray:
-    return np.eye(size)[:, 1:] if scheme == "reference" else scipy.linalg.helmert(size).T

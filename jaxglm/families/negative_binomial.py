@@ -3,12 +3,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.placeholder import known_or
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.rowwise import weighted_sum, where_rows
+from jaxglm.basics.estimate import known_or
 from jaxglm.basics.pytree import number
-from jaxglm.basics.rowwise import weighted_sum, where_rows
 from jaxglm.basics.special import exp_excess, log1p_over, safe_log, scaled_softplus_pair, stirling, stirling_error
+from jaxglm.families.abilities import Estimable, SeveralPeaks
 from jaxglm.families.linked import LinkedFamily
 from jaxglm.families.poisson import COUNTS, draw_counts
 from jaxglm.links import BaseLink
@@ -22,7 +23,7 @@ FIRST_PROBE, LAST_PROBE, STRIDE = 4.0, 0.1, 5.0
 APART = 10
 
 
-class NegativeBinomial(LinkedFamily):
+class NegativeBinomial(LinkedFamily, Estimable, SeveralPeaks):
     """Counts with variance μ + aμ².
 
     Args:
@@ -47,7 +48,7 @@ class NegativeBinomial(LinkedFamily):
         dispersion: Any = 1,
         dispersion_df: Any = None,
     ) -> None:
-        self.overdispersion = self.read_first(overdispersion)
+        self.overdispersion = self.read_first(overdispersion, "overdispersion")
         if dispersion_df is not None:
             if self.unknown or isinstance(dispersion, str):
                 raise ValueError("dispersion_df goes with numbers for both the overdispersion and the dispersion.")
@@ -60,9 +61,6 @@ class NegativeBinomial(LinkedFamily):
         return (
             rules if self.dispersion_df is None else rules | {"dispersion_df must be positive": self.dispersion_df > 0}
         )
-
-    def guess_numbers(self, y: Array, weights: Array) -> Array:
-        return xp.zeros(1, y)
 
     def off_bound(self, eta: Array, y: Array, weights: Array) -> Array:
         # The moment estimate.
@@ -81,6 +79,10 @@ class NegativeBinomial(LinkedFamily):
         log_mean = self.link.log_mean(eta)
         spread, odds = scaled_softplus_pair(self.overdispersion, log_mean)
         return spread + y * (odds if self.link.finite_logs[0] else xp.where(y == 0, 0, odds))
+
+    def full_loss(self, eta: Array, y: Array) -> Array:
+        one = xp.asarray(1, y)
+        return self.divergence(eta, y) - self.saturated(y, one, one)
 
     def supports(self, y: Array) -> Array:
         return y >= 0

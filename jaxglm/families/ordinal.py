@@ -3,18 +3,19 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.placeholder import Estimate, known_or
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.basics.estimate import Estimate, known_or
 from jaxglm.basics.pytree import number, whole_number
 from jaxglm.basics.special import log1mexp
+from jaxglm.families.abilities import Estimable, NullModel, Sampler, Separable
 from jaxglm.families.base import Family
 from jaxglm.families.linked import WithLink
 from jaxglm.families.multinomial import Multinomial
 from jaxglm.links import BaseLink
 
 
-class Ordinal(WithLink):
+class Ordinal(WithLink, Estimable, Separable, NullModel, Sampler):
     """One of K ordered classes, coded 0 to K − 1, with P(y ≤ k) = F(thresholdₖ − η): by default, proportional odds.
 
     The thresholds take the place of an intercept. The mean is the probability of each class.
@@ -34,8 +35,8 @@ class Ordinal(WithLink):
 
     static = ("n_classes",)
     ranks: ClassVar = {"thresholds": 1}
-    concordant_link, canonical, n_margins = "logit", True, 1
-    optional, replaces_intercept = "thresholds", True
+    concordant_link, canonical = "logit", True
+    optional, has_intercept = "thresholds", True
     support = "a whole number from 0 to n_classes − 1, in the classes' order. An ordered categorical needs no codes"
 
     def __init__(self, n_classes: int, link: str | BaseLink = "logit", *, thresholds: Any = None) -> None:
@@ -85,7 +86,7 @@ class Ordinal(WithLink):
     def guess(self, y: Array, weights: Array) -> Array:
         return xp.zeros((), y)
 
-    def guess_numbers(self, y: Array, weights: Array) -> Array:
+    def guess_parameters(self, y: Array, weights: Array) -> Array:
         shares = xp.stack([xp.where(y == k, weights, 0).sum() for k in range(self.n_classes)])
         thresholds = xp.stack([self.link.predictor(share) for share in shares.cumsum()[:-1]])
         return xp.where((shares > 0).all(), thresholds, xp.nan)

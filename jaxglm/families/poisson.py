@@ -2,16 +2,17 @@ from typing import Any
 
 import jax
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
 from jaxglm.basics.special import on_counts, poisson_divergence, stirling
+from jaxglm.families.abilities import BiasReduction
 from jaxglm.families.linked import LinkedFamily
 from jaxglm.links import BaseLink
 
 COUNTS = "zero or more. Look for codes that stand for missing values, or choose a family for real responses"
 
 
-class Poisson(LinkedFamily):
+class Poisson(LinkedFamily, BiasReduction):
     """Counts whose variance equals their mean. Rates with exposures as `weights` give the same estimates.
 
     Args:
@@ -23,10 +24,6 @@ class Poisson(LinkedFamily):
     concordant_link = "log"
     convex_links = ("identity", "sqrt", "softplus")
     support = COUNTS
-
-    @property
-    def suits_firth(self) -> bool:
-        return self.canonical
 
     def loss(self, eta: Array, y: Array) -> Array:
         return self.link.mean(eta) - self.link.times_log_mean(y, eta)

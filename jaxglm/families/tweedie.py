@@ -4,14 +4,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import stop_gradient, times
-from jaxglm.basics.control import map_first, one_of, where_needed
-from jaxglm.basics.placeholder import known_or
-from jaxglm.basics.precision import epsilon
-from jaxglm.basics.special import safe_log, stirling
-from jaxglm.families.base import slopes_in_logarithm
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import stop_gradient, times
+from jaxglm.backend.control import map_first, may_be_true, select
+from jaxglm.backend.precision import epsilon
+from jaxglm.basics.estimate import known_or
+from jaxglm.basics.special import safe_log, slopes_in_logarithm, stirling
+from jaxglm.families.abilities import Estimable, LikeliestDispersion
 from jaxglm.families.compound import at_its_mean
 from jaxglm.families.gamma import gamma_at_its_mean
 from jaxglm.families.inverse_gaussian import draw_inverse_gaussian, inverse_gaussian_at_its_mean
@@ -25,7 +25,7 @@ LEAST_POWER, MOST_POWER = 1.01, 1.99
 COMB_POWER = 1.1
 
 
-class Tweedie(LinkedFamily):
+class Tweedie(LinkedFamily, Estimable, LikeliestDispersion):
     """Amounts whose variance is proportional to a power of their mean.
 
     A power between 1 and 2 is a Poisson number of gamma amounts, such as a policy's total claims, and allows zeros.
@@ -41,12 +41,12 @@ class Tweedie(LinkedFamily):
         dispersion: A number, or `"pearson"` (the default) to estimate it.
     """
 
-    scalable = maximises_dispersion = True
+    scalable = True
     optional, least, most, orthogonal = "power", LEAST_POWER, MOST_POWER, True
     support = "zero or more, and above zero for a power of 2 or more"
 
     def __init__(self, power: Any, link: str | BaseLink = "log", *, dispersion: Any = "pearson") -> None:
-        self.power = self.read_first(power)
+        self.power = self.read_first(power, "power")
         super().__init__(link, dispersion=dispersion)
 
     def rules(self) -> dict[str, Any]:
@@ -60,7 +60,7 @@ class Tweedie(LinkedFamily):
         comb = (self.power > 1) & (self.power < COMB_POWER)
         return xp.where(comb, xp.sqrt(xp.abs(self.power - 1)) / 6, xp.inf)
 
-    def guess_numbers(self, y: Array, weights: Array) -> Array:
+    def guess_parameters(self, y: Array, weights: Array) -> Array:
         return xp.where(((y > 0) & (weights > 0)).any(), xp.full(1, 1.5, y), xp.nan)
 
     def why_undetermined(self, y: np.ndarray) -> str | None:
@@ -125,15 +125,16 @@ class Tweedie(LinkedFamily):
         def others() -> Array:
             return xp.stack(slopes_in_logarithm(closed_form, dispersion))
 
-        return tuple(one_of(compound, lambda: where_needed(y != 0, series, positive, dispersion), others))
+        summed = xp.apply_where(compound & (y != 0), series, positive, dispersion) if may_be_true(compound) else y
+        return tuple(select(compound, summed, others()) if may_be_true(~compound) else summed)
 
-    def saturated_in_number(self, y: Array, dispersion: Array) -> tuple[Array, ...]:
+    def saturated_in_parameter(self, y: Array, dispersion: Array) -> tuple[Array, ...]:
         # JAX would have to compile the series for the host, so they come from differences, which shrink near 1 and 2.
         spacing = stop_gradient(4 * (self.power - 1) * (2 - self.power)) * epsilon(y) ** (1 / 3)
 
         def at(step: Array) -> Array:
             series = partial(at_its_mean, power=self.power + step)
-            return where_needed(y != 0, series, xp.where(y == 0, 1, y), dispersion)[:2]
+            return xp.apply_where(y != 0, series, xp.where(y == 0, 1, y), dispersion)[:2]
 
         below, here, above = map_first(at, spacing * xp.asarray([-1, 0, 1], y))
         slope, coupling = (above - below) / (2 * spacing)

@@ -8,14 +8,15 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.control import map_first, scan
-from jaxglm.basics.kernels import over_rows
-from jaxglm.basics.placeholder import Estimate
-from jaxglm.basics.precision import dot, epsilon
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.control import map_first, scan
+from jaxglm.backend.kernels import over_rows
+from jaxglm.backend.precision import dot, epsilon
+from jaxglm.basics.estimate import Estimate
 from jaxglm.basics.pytree import Function
 from jaxglm.basics.reading import as_array
+from jaxglm.families.abilities import Estimable, Separable
 from jaxglm.families.base import Family
 from jaxglm.families.saturation import searched_divergence
 
@@ -33,10 +34,10 @@ def of_one_row(*kinds: str) -> Callable[[Callable[..., Any]], Callable[..., Any]
     return decorate
 
 
-class UserFamily(Family):
+class UserFamily(Family, Estimable, Separable):
     static = ("eta_shape", "y_shape", "with_args")
     support = "in the family's support"
-    bounded, transparent = True, False
+    bounded = user_defined = True
     eta_shape: Any = None
     y_shape: Any = None
     #: Each function that the user may give, and which of η and y it takes.
@@ -67,10 +68,6 @@ class UserFamily(Family):
             with np.errstate(invalid="ignore"):
                 start = xp.where((low < 1) & (high > 1), 1.0, sum(ends) / 2)
         return start, xp.stack([start, low, high], -1)
-
-    def guess_numbers(self, y: Array, weights: Array) -> Array:
-        """They all have a start of their own."""
-        return xp.zeros(1, y)
 
     def full_loss(self, eta: Array, y: Array) -> Array:
         return self.row_cost(eta, y, xp.asarray(1, y))

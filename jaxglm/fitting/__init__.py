@@ -1,1 +1,1 @@
-"""The functions that fit: one model, many, a path, a formula."""
+"""The functions that fit one model: `fit`, paths, cross-validation and `loss`."""

@@ -5,21 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import stop_gradient
-from jaxglm.basics.control import possibly
-from jaxglm.basics.mode import Mode
-from jaxglm.basics.programs import Program
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import stop_gradient
+from jaxglm.backend.control import may_be_true
+from jaxglm.backend.mode import Mode
+from jaxglm.backend.programs import Program
 from jaxglm.basics.status import Status
 from jaxglm.data import validity
 from jaxglm.data.encoding import Encoding
+from jaxglm.families.abilities import Estimable
 from jaxglm.fitting.request import Request
-from jaxglm.inference.estimates import Spec
+from jaxglm.inference.record import Spec
 from jaxglm.inference.unseen import with_encoding
-from jaxglm.objective.posing import Problem
+from jaxglm.objective.problem import Problem
+from jaxglm.optimum.compile_options import CompileOptions
 from jaxglm.optimum.driver import CROWDED
-from jaxglm.optimum.effort import Effort
 from jaxglm.results.result import FitResult
 from jaxglm.solvers import Solver
 
@@ -36,13 +37,13 @@ class Call(NamedTuple):
     mode: Mode
 
     def run(self, program: Program, *args: Any, **static: Any) -> FitResult:
-        """`program(request, *args, spec=, effort=)`. In an eager call, invalid input raises."""
+        """`program(request, *args, spec=, options=)`. In an eager call, invalid input raises."""
         request, spec, encoding, mode = self
-        effort = Effort.full(mode, request.selects, *request.sizes(spec))._replace(finishes=mode.compiled)
+        options = CompileOptions.full(mode, request.selects, *request.sizes(spec))._replace(finishes=mode.compiled)
         with suppress(_Invalid):
-            result = mode.run(program, request, *args, spec=spec, effort=effort, **static)
-            if not effort.last and (result.status == CROWDED).any():
-                result = mode.run(program, request, *args, spec=spec, effort=effort.after(CROWDED), **static)
+            result = mode.run(program, request, *args, spec=spec, options=options, **static)
+            if not options.last and (result.status == CROWDED).any():
+                result = mode.run(program, request, *args, spec=spec, options=options.after(CROWDED), **static)
             if mode.traced or not (np.asarray(result.status) == Status.INVALID_INPUT).all():
                 return with_encoding(result, encoding)
         raise ValueError(mode.inspect(self._fault, request))
@@ -54,7 +55,7 @@ class Call(NamedTuple):
             setting.check()
         validity.explain(request.data, request.family, self.encoding)
         validity.check_weights(request.data, request.family)
-        if self.spec.estimated:
+        if self.spec.estimated and isinstance(request.family, Estimable):
             y = np.asarray(request.data.y)[np.asarray(validity.present_rows(request.data))]
             if reason := request.family.why_undetermined(y):
                 return reason
@@ -64,14 +65,14 @@ class Call(NamedTuple):
         return f"start is not finite in row {row}. Give finite values, or leave it out."
 
 
-def prepare(request: Request, spec: Spec, effort: Effort) -> tuple[Problem, Problem, Solver, Array | None]:
+def prepare(request: Request, spec: Spec, options: CompileOptions) -> tuple[Problem, Problem, Solver, Array | None]:
     """An arranged request's problem, and as constants for the solver: the problem, the solver and the start's θ."""
     problem = request.posed(spec)
     fixed, solver, start = stop_gradient((problem, request.solver, request.start))
     objective, valid = fixed.objective, fixed.valid & validity.holds(solver)
     if start is not None:
         valid = valid & xp.isfinite(start).all()
-        start = objective.scaling.from_params(objective.family.encode(xp.pad(start, int(spec.level), 0)))
-    if not (effort.finishes or possibly(valid)):
+        start = objective.scaling.from_params(objective.family.coding.encode(spec.with_level(start)))
+    if not (options.finishes or may_be_true(valid)):
         raise _Invalid
     return problem, fixed._replace(valid=valid, start_eta=request.start_eta), solver, start

@@ -8,19 +8,20 @@ import jax
 import numpy as np
 
 from jaxglm.algebra.designs import Design
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.control import vmap
-from jaxglm.basics.precision import dot
-from jaxglm.basics.programs import USES
-from jaxglm.basics.progress import Progress, showing
-from jaxglm.basics.rowwise import where_rows
-from jaxglm.basics.status import arrived
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.control import vmap
+from jaxglm.backend.precision import dot
+from jaxglm.backend.programs import USES
+from jaxglm.backend.progress import Progress, showing
+from jaxglm.backend.rowwise import where_rows
+from jaxglm.basics.status import has_optimum
 from jaxglm.basics.wording import listed, warn
 from jaxglm.data.arguments import Data, is_table
 from jaxglm.data.labels import check_indexes
 from jaxglm.data.validity import present_rows
 from jaxglm.families import Family
+from jaxglm.families.estimated import is_joint
 from jaxglm.fitting.folds import split
 from jaxglm.fitting.formulas import read_model
 from jaxglm.fitting.path import DEFAULT_PENALTY, Path
@@ -114,7 +115,7 @@ def fit_cv(
     request, spec, _, mode = path.call
     if mode.traced:
         raise ValueError("fit_cv runs eagerly. Under a transformation, call fit_path with each fold's weights.")
-    if spec.estimated and request.family.orthogonal:
+    if spec.estimated and not is_joint(request.family, spec.estimated):
         raise ValueError(
             f"Deviances at different estimates of {listed(spec.estimated)} can't be compared. Give the family its "
             "numbers, or let REML choose the strength, as fit does with penalty=Ridge(Estimate())."
@@ -136,7 +137,7 @@ def fit_cv(
             fits = follow(mode.cast(whole.alphas), counts - part)._replace(encoding=None)
             scores = np.asarray(mode.run(_score, fits, request.family, data, weights * part))
             # A mean outside its range scores infinity.
-            held_out.append(np.where(arrived(fits.status), np.where(np.isnan(scores), np.inf, scores), np.nan))
+            held_out.append(np.where(has_optimum(fits.status), np.where(np.isnan(scores), np.inf, scores), np.nan))
             sizes.append(weights @ part)
     result, message = _choose(whole, np.array(held_out) / np.array(sizes)[:, None], np.array(sizes) / sum(sizes))
     warn(" ".join(filter(None, [message, messages.describe(result.best)])))

@@ -2,27 +2,27 @@
 
 from typing import Any
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import hold_unless
-from jaxglm.families.numbers import numbers_of, with_numbers
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import hold_unless
+from jaxglm.families.estimated import parameters_of, with_parameters
 from jaxglm.inference.covariance import family_root, standard_error
 from jaxglm.inference.determined import uncentred
-from jaxglm.optimum.solution import Found
+from jaxglm.optimum.solution import AuxiliaryFit
 from jaxglm.results.result import FitResult
 
 FIELDS = "family_limits", "family_aliased", "family_at_bound", "family_diverging", "family_errors", "tuned_penalty"
 
 
-def with_family_numbers(result: FitResult, found: Found, limits: Array, valid: Array) -> FitResult:
-    """A result whose roots have rows for the family's numbers, with all else that is known of them."""
+def with_family_parameters(result: FitResult, found: AuxiliaryFit, limits: Array, valid: Array) -> FitResult:
+    """A result whose roots have rows for the family's parameters, with all else that is known of them."""
     marks = {name: getattr(found, name) & valid for name in ("aliased", "at_bound", "diverging")}
     result = result._replace(family_limits=limits, **{f"family_{name}": mask for name, mask in marks.items()})
     if result.spec.level:
         result = _without_intercept(result)
     if result.joint:
-        numbers = xp.where(valid, numbers_of(result.family, result.spec.estimated), xp.nan)
-        result = result._replace(family=with_numbers(result.family, result.spec.estimated, numbers))
+        numbers = xp.where(valid, parameters_of(result.family, result.spec.estimated), xp.nan)
+        result = result._replace(family=with_parameters(result.family, result.spec.estimated, numbers))
     if result.spec.cov is None:
         return result
     known = result.has_errors & ~(result.family_aliased | result.family_at_bound | result.family_diverging)
@@ -30,12 +30,12 @@ def with_family_numbers(result: FitResult, found: Found, limits: Array, valid: A
 
 
 def _without_intercept(result: FitResult) -> FitResult:
-    """The same fit with its intercept taken into the family's numbers, which are all levels of η."""
+    """The same fit with its intercept taken into the family's parameters, which are all levels of η."""
     whole, places = result._replace(spec=result.spec._replace(intercept=True)), result.spec.estimated
     diverging = result.family_diverging | result.diverging[0]
-    numbers = hold_unless(~diverging, numbers_of(result.family, places) - result.params[0])
+    numbers = hold_unless(~diverging, parameters_of(result.family, places) - result.params[0])
     fields: dict[str, Any] = {
-        "family": with_numbers(result.family, places, numbers),
+        "family": with_parameters(result.family, places, numbers),
         "family_diverging": diverging,
         "centre": xp.zeros_like(result.centre[:, 1:]),
         "span_probes": uncentred(whole, result.span_probes[:, None])[:, 0],

@@ -4,23 +4,25 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import stop_gradient
-from jaxglm.basics.limits import check_size
-from jaxglm.basics.mode import Mode
-from jaxglm.basics.naming import by_name, keys_of
-from jaxglm.basics.placement import beside
-from jaxglm.basics.programs import USES
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import stop_gradient
+from jaxglm.backend.mode import Mode
+from jaxglm.backend.placement import settings_to_host
+from jaxglm.backend.programs import USES
+from jaxglm.basics.by_name import by_name, keys_of
 from jaxglm.basics.pytree import unlabelled
-from jaxglm.basics.terms import Terms
+from jaxglm.basics.term_layout import Terms
 from jaxglm.data import validity
 from jaxglm.data.arguments import Data, bind, is_table
 from jaxglm.data.encoding import column_names
 from jaxglm.data.responses import read_response
 from jaxglm.families import Family
-from jaxglm.objective.posing import Problem, pose
-from jaxglm.penalties import Firth, Penalty, read_penalty
+from jaxglm.families.abilities import Estimable
+from jaxglm.objective.problem import pose
+from jaxglm.optimum.compile_options import CompileOptions
+from jaxglm.optimum.methods import METHODS
+from jaxglm.penalties import Penalty, read_penalty
 
 
 def loss(
@@ -48,17 +50,18 @@ def loss(
         >>> float(jaxglm.loss([0, 0], [1, 2], [0, 1], jaxglm.Binomial()).round(6))  # log 2
         0.693147
     """
-    intercept = intercept and not getattr(family, "replaces_intercept", False)
+    intercept = intercept and not getattr(family, "has_intercept", False)
     data = Data.read(X, y=read_response(y, family), weights=weights, freq_weights=freq_weights, offset=offset)
     names = (is_table(X) and keys_of(X)) or column_names(None, data.X.n_columns)
     params, penalty = by_name(params, ("Intercept",) * bool(intercept) + names, "params"), read_penalty(penalty)
     if penalty is not None and penalty.needs_terms:
         penalty = penalty.by_position(Terms.of_columns(names))
-    family, penalty = beside((params, data), unlabelled((family, penalty)))
+    family, penalty = settings_to_host((params, data), unlabelled((family, penalty)))
     family, mode = Mode.after(partial(bind, family, data.y.shape[1:]), (params, data, family, penalty), data.X)
-    family.require_known()
+    if estimable := Estimable.of(family):
+        estimable.require_known()
     if penalty is not None:
-        penalty.check_family(family)
+        METHODS[penalty.method].check_family(family)
         penalty.check_columns(data.X.n_columns)
         if penalty.estimates_strength:
             raise ValueError("This needs a value for alpha. Give one, or use the penalty of a fitted result.")
@@ -97,16 +100,7 @@ def _loss(
     eta = objective.where_live(eta, objective.baseline)
     costs = family.row_cost(eta, objective.rows.y, objective.where_live(problem.weights, 1))
     value = (problem.counts * objective.where_live(costs, 0)).sum() / xp.where(valid, problem.total_weight, 1)
-    if isinstance(penalty, Firth):
-        value = value + _firth(problem._replace(objective=objective), eta)
-    elif penalty is not None:
-        value = value + penalty.shrinkage(objective.design, objective.scaling, objective.rows.weights).value(theta)
+    if penalty is not None:
+        method = METHODS[penalty.method](CompileOptions(remedies=False))
+        value = value + method.penalty_value(penalty, problem._replace(objective=objective), theta, eta)
     return xp.where(valid, value, xp.nan), valid
-
-
-def _firth(problem: Problem, eta: Array) -> Array:
-    """Minus half the log-determinant of the information in the user's parameters, over the total weight."""
-    objective, total = problem.objective, problem.total_weight
-    check_size(objective.shape[0], "parameters under Firth()", "Use Ridge.")
-    standardised = xp.slogdet(total * objective.information(eta).matrix())[1]
-    return (xp.log(objective.scaling.scale).sum() - standardised / 2) / total

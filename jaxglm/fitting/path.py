@@ -6,30 +6,25 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.algebra.active_set import excess
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.autodiff import ratio, stop_gradient
-from jaxglm.basics.control import scan
-from jaxglm.basics.mode import Mode
-from jaxglm.basics.placement import beside
-from jaxglm.basics.precision import epsilon
-from jaxglm.basics.programs import FITS
-from jaxglm.basics.progress import Progress, report, showing
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import stop_gradient
+from jaxglm.backend.control import scan
+from jaxglm.backend.mode import Mode
+from jaxglm.backend.placement import settings_to_host
+from jaxglm.backend.programs import FITS
+from jaxglm.backend.progress import Progress, report, showing
 from jaxglm.basics.reading import as_array
 from jaxglm.basics.wording import warn
 from jaxglm.data.encoding import Encoding
 from jaxglm.families import Family
+from jaxglm.fitting.build_result import build_result, null_deviance
 from jaxglm.fitting.call import Call, prepare
 from jaxglm.fitting.formulas import read_model
 from jaxglm.fitting.request import Options, Request, read_call
-from jaxglm.fitting.statistics import build_result, null_deviance
-from jaxglm.inference.estimates import Spec
-from jaxglm.objective.passes import at_baseline
-from jaxglm.objective.posing import Problem
-from jaxglm.optimum.effort import Effort
+from jaxglm.inference.record import Spec
+from jaxglm.optimum.compile_options import CompileOptions
 from jaxglm.optimum.methods import method_for
-from jaxglm.optimum.working_set import Point
 from jaxglm.penalties import Lasso, Penalty
 from jaxglm.results import messages
 from jaxglm.results.result import FitResult
@@ -101,7 +96,7 @@ class Path(NamedTuple):
         if spec.reml:
             raise ValueError("A path sets the strengths itself. For REML's choice, pass the Estimate to fit.")
         request = request._replace(penalty=request.penalty.for_path())
-        alphas = beside(request, as_array(100 if alphas is None else alphas, "alphas"))
+        alphas = settings_to_host(request, as_array(100 if alphas is None else alphas, "alphas"))
         chosen = isinstance(alphas, np.ndarray) and alphas.ndim == 0 and alphas.dtype.kind in "iu"
         count = int(alphas) if chosen else alphas.size
         if count < 1 or not (chosen or alphas.ndim == 1):
@@ -122,56 +117,26 @@ class Path(NamedTuple):
 
 
 @FITS.add
-def _fit_path(request: Request, alphas: Array | None, *, spec: Spec, effort: Effort, count: int) -> FitResult:
+def _fit_path(request: Request, alphas: Array | None, *, spec: Spec, options: CompileOptions, count: int) -> FitResult:
     request = request.arranged(spec)
     if request.penalty is not None and request.penalty.reaches_all and not spec.constrained:
-        effort = effort._replace(unpenalised=1)
-    method = method_for(request.penalty, spec.has_unknowns, spec.two_starts, effort)
-    problem, fixed, solver, start = prepare(request, spec, effort)
-    problem, objective = problem._replace(valid=fixed.valid), fixed.objective
-    base, position = method.begin(fixed, solver, start)
-    if position is None:
-        position = xp.full(objective.shape, xp.nan, objective.baseline)
+        options = options._replace(unpenalised=1)
+    method = method_for(request.penalty, spec.has_auxiliary, spec.two_starts, options)
+    problem, fixed, solver, start = prepare(request, spec, options)
+    problem = problem._replace(valid=fixed.valid)
+    shared, state = method.init_path(fixed, solver, start)
     if alphas is None:
-        ends = (
-            _quadratic_range(fixed)
-            if fixed.shrinkage is None
-            else _lasso_range(fixed, position.point, base.shared.norms)
-        )
+        ends = method.strength_range(fixed, shared, state)
         high, low = (xp.where((end > 0) & (end < xp.inf), end, usual) for end, usual in zip(ends, (1, 1e-4)))
         alphas = high * (low / high) ** xp.asarray(np.linspace(0, 1, count), high)
     null = None if spec.estimated else null_deviance(problem)
 
-    def step(carry: Any, alpha: Array) -> Any:
+    def step(state: Any, alpha: Array) -> tuple[Any, FitResult]:
         own = problem.scaled(alpha)
-        solution, *carry = method.advance(stop_gradient(own), solver, base, *carry)
+        solution, state = method.advance(stop_gradient(own), solver, shared, state)
         result = build_result(request, own, solution, method, spec, null)
-        if on_host(alpha):
-            report(1, "fit")
-        return tuple(carry), result._replace(alphas=alpha)
+        report(1, "fit", like=alpha)
+        return state, result._replace(alphas=alpha)
 
     order = xp.argsort(-alphas, stable=True)
-    return scan(step, (position, method.scratch(base)), alphas[order])[1][xp.argsort(order)]
-
-
-def _lasso_range(problem: Problem, point: Point, norms: Array) -> tuple[Array, Array]:
-    (l1, l2, _), gradient = problem.shrinkage, point.gradient
-    if (region := problem.objective.region) is not None:
-        gradient = excess(point.theta, gradient, xp.zeros_like(gradient), region, norms**2)
-    high = ratio(xp.abs(gradient).max(1), l1).max()
-    if l2 is not None:
-        # With no ℓ₁ part at all nothing ever enters, so start where the ridge leaves the model nearly constant.
-        high = xp.where(l1.any(), high, 100 * ratio(norms**2, l2).sum())
-    return high, high * xp.where(problem.n_obs < len(l1) - problem.objective.scaling.intercept, 1e-2, 1e-4)
-
-
-def _quadratic_range(problem: Problem) -> tuple[Array, Array]:
-    """The strengths at which the penalised directions hold about 0.01 degrees of freedom, and lose about 1e-4 each."""
-    objective = problem.objective
-    mean, variance = objective.design.moments(objective.rows.weights)
-    spreads = xp.sqrt(
-        at_baseline(objective)[0].curvature * (variance if objective.scaling.intercept else variance + mean**2)
-    )
-    stiffness = xp.eigvalsh(ratio(objective.penalty, spreads * spreads[:, None]))
-    stiff = stiffness > len(stiffness) * epsilon(stiffness) * stiffness.max()
-    return 100 * xp.where(stiff, 1 / stiffness, 0).sum(), 1e-4 / stiffness.max()
+    return scan(step, state, alphas[order])[1][xp.argsort(order)]

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxglm.basics.limits import MAX_PARAMETERS, check_parameters, check_size
-from jaxglm.basics.mode import Mode
-from jaxglm.basics.naming import by_name, keys_of
-from jaxglm.basics.placement import beside
+from jaxglm.backend.mode import Mode
+from jaxglm.backend.placement import settings_to_host
+from jaxglm.basics.by_name import by_name, keys_of
 from jaxglm.basics.pytree import Setting
 from jaxglm.basics.reading import as_array, check_choice
+from jaxglm.basics.size_limits import MAX_PARAMETERS, check_parameters, check_size
 from jaxglm.basics.wording import listed
 from jaxglm.data.arguments import Data, bind, is_table
 from jaxglm.data.encoding import Encoding, class_names, terms_of
@@ -20,11 +20,13 @@ from jaxglm.data.labels import Crossed, match_models, split_clusters
 from jaxglm.data.responses import read_response
 from jaxglm.data.validity import UNLOGGED, looks_unlogged
 from jaxglm.families import Family
-from jaxglm.families.numbers import split_estimates
-from jaxglm.inference.estimates import Spec
+from jaxglm.families.abilities import LocalOptima
+from jaxglm.families.estimated import split_estimates
+from jaxglm.inference.record import Spec
 from jaxglm.inference.sandwich import KINDS
-from jaxglm.objective.posing import Problem, pose
-from jaxglm.objective.unknowns import Unknowns
+from jaxglm.objective.auxiliary import Auxiliary
+from jaxglm.objective.problem import Problem, pose
+from jaxglm.optimum.methods import METHODS
 from jaxglm.penalties import Constraints, Penalty, read_penalty
 from jaxglm.solvers import Newton, Solver
 
@@ -68,7 +70,7 @@ class Request(NamedTuple):
     constraints: Constraints | None = None
     start_eta: Any = None
     """As in a `Problem`."""
-    unknowns: Unknowns | None = None
+    auxiliary: Auxiliary | None = None
     """Those of the family, if it or the penalty has any."""
     given_penalty: Penalty | None = None
     """If it has a strength to estimate: as the user gave it, before its terms were placed among the columns."""
@@ -77,7 +79,7 @@ class Request(NamedTuple):
         """What the result will say of how it was fitted."""
         check_choice("cov", cov, ("auto", *KINDS, None))
         if self.penalty is not None:
-            self.penalty.check_family(self.family)
+            METHODS[self.penalty.method].check_family(self.family)
         if self.selects:
             if cov not in ("auto", None):
                 raise ValueError("Wald errors do not hold after a lasso, which chose the columns. Leave cov out.")
@@ -85,8 +87,8 @@ class Request(NamedTuple):
                 raise ValueError(
                     "An ℓ₁ penalty is fitted by proximal Newton steps. Leave solver out, or pass Newton()."
                 )
-            if self.unknowns is not None:
-                named = listed(self.unknowns.places) or "another penalty's strength"
+            if self.auxiliary is not None:
+                named = listed(self.auxiliary.places) or "another penalty's strength"
                 raise ValueError(f"Under an ℓ₁ penalty {named} can't be estimated. Give it a value, or use Ridge.")
         if self.constraints is not None and self.given_penalty is not None:
             raise ValueError("REML does not hold under bounds or monotone. Choose the strengths without them first.")
@@ -97,16 +99,16 @@ class Request(NamedTuple):
         if (cov == "cluster") != (self.data.clusters is not None):
             raise ValueError('cov="cluster" and clusters= go together: pass both or neither.')
         given = tuple(name for name in ("weights", "freq_weights", "offset") if getattr(self.data, name) is not None)
-        penalty, estimates = None if self.penalty is None else self.penalty.kind, self.unknowns is not None
-        two_starts = self.family.has_local_optima and not (self.solver.textbook or self.selects or estimates)
+        penalty, estimates = None if self.penalty is None else self.penalty.kind, self.auxiliary is not None
+        two_starts = LocalOptima.of(self.family) and not (self.solver.fixed_steps or self.selects or estimates)
         flags = drop_missing, isinstance(self.data.clusters, Crossed), bool(two_starts), self.constraints is not None
-        places, reml = () if self.unknowns is None else self.unknowns.places, self.given_penalty is not None
-        level = self.family.replaces_intercept and bool(places)
+        places, reml = () if self.auxiliary is None else self.auxiliary.places, self.given_penalty is not None
+        level = self.family.has_intercept and bool(places)
         return Spec(intercept, cov, given, penalty, places, *flags, reml, level)
 
     def posed(self, spec: Spec) -> Problem:
         """The problem of an arranged request."""
-        return pose(self.data, self.family, self.penalty, spec.fits_intercept, self.constraints, self.unknowns)
+        return pose(self.data, self.family, self.penalty, spec.fits_intercept, self.constraints, self.auxiliary)
 
     def bound(self, spec: Spec, y_shape: tuple[int, ...]) -> tuple["Request", Mode]:
         """The request with users' functions ready for rows whose y has this shape, and the mode in which it runs."""
@@ -196,21 +198,21 @@ def read_call(
     filled, places, limits = split_estimates(family)
     data, encoding = _read_data(X, rows, family, penalty, options)
     if candidates is not None:
-        data, encoding = data.beside(candidates), encoding and encoding.with_column("extra")
+        data, encoding = data.append_column(candidates), encoding and encoding.with_column("extra")
 
     _check_columns(penalty, encoding, data.X.n_columns)
     given_penalty = penalty if penalty is not None and penalty.estimates_strength else None
-    unknowns = Unknowns(places, limits) if places or given_penalty is not None else None
+    auxiliary = Auxiliary(family, places, limits) if places or given_penalty is not None else None
 
-    intercept, start, constraints = bool(options.intercept) and not family.replaces_intercept, options.start, None
+    intercept, start, constraints = bool(options.intercept) and not family.has_intercept, options.start, None
     constrained = any(x is not None and (not isinstance(x, Mapping) or x) for x in (options.bounds, options.monotone))
     if constrained or keys_of(start) is not None or (penalty is not None and penalty.needs_terms):
         terms, axis = terms_of(encoding, data.X.n_columns), -1 - len(family.eta_shape or ())
         start = by_name(start, ("Intercept",) * intercept + tuple(terms.names), "start", axis=axis)
         penalty = penalty and penalty.by_position(terms)
         constraints = Constraints(options.bounds, options.monotone, terms) if constrained and terms.names else None
-    settings = filled, penalty, solver, as_array(start, "start"), constraints, None, unknowns, given_penalty
-    request = Request(data, *beside(data, settings))
+    settings = filled, penalty, solver, as_array(start, "start"), constraints, None, auxiliary, given_penalty
+    request = Request(data, *settings_to_host(data, settings))
     if looks_unlogged(data, family) and not Mode.of(request).traced:
         raise ValueError(UNLOGGED)
     return request, request.spec(intercept, options.cov, options.missing == "drop"), encoding
@@ -233,7 +235,7 @@ def _read_data(
     if is_table(X):
         from jaxglm.data.tables import learn
 
-        spanned, drop = options.intercept or family.replaces_intercept, options.missing == "drop"
+        spanned, drop = options.intercept or family.has_intercept, options.missing == "drop"
         X, rows, encoding = learn(X, rows, family, penalty, spanned, options.reference, drop)
     elif options.reference:
         raise ValueError("reference= names the levels of a table's columns, but X is not a table.")

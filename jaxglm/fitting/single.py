@@ -1,21 +1,19 @@
 """`fit`: one model."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
-from jaxglm.basics.chunks import in_chunks
-from jaxglm.basics.control import traced_once
-from jaxglm.basics.programs import FITS
-from jaxglm.basics.progress import Passes, showing
-from jaxglm.basics.sizes import footprint
+from jaxglm.backend.block_sizes import footprint
+from jaxglm.backend.model_chunks import in_chunks
+from jaxglm.backend.programs import FITS
+from jaxglm.backend.progress import Passes, showing
 from jaxglm.basics.wording import warn
 from jaxglm.families import Family
+from jaxglm.fitting.build_result import build_result
 from jaxglm.fitting.call import Call, prepare
 from jaxglm.fitting.request import Options, Request, read_call
-from jaxglm.fitting.statistics import build_result
-from jaxglm.inference.estimates import Spec
-from jaxglm.optimum.effort import Effort
+from jaxglm.inference.record import Spec
+from jaxglm.optimum.compile_options import CompileOptions
 from jaxglm.optimum.methods import method_for
 from jaxglm.penalties import Penalty
 from jaxglm.results import messages
@@ -101,15 +99,18 @@ def fit_with(X: Any, y: Any, family: Family, options: Options, progress: bool | 
 
 
 @FITS.add
-def fit_one(request: Request, *, spec: Spec, effort: Effort) -> FitResult:
+def fit_one(request: Request, *, spec: Spec, options: CompileOptions) -> FitResult:
     """Fit a request whose arrays are in their final dtype. A negative status asks for more effort."""
     request = request.arranged(spec)
-    return in_chunks(partial(_fit, spec=spec, effort=effort), footprint(*request.sizes(spec)), request)
+    method, size = (
+        method_for(request.penalty, spec.has_auxiliary, spec.two_starts, options),
+        footprint(*request.sizes(spec)),
+    )
 
+    def run(request: Request) -> FitResult:
+        problem, *constants = prepare(request, spec, options)
+        # Derivatives go round the outer chunks, but leave the solver in its own.
+        solution = in_chunks(method.solve, size, request.data.y)(*constants)
+        return build_result(request, problem, solution, method, spec)
 
-@partial(traced_once, static=("spec", "effort"))
-def _fit(request: Request, spec: Spec, effort: Effort) -> FitResult:
-    problem, *constants = prepare(request, spec, effort)
-    method = method_for(request.penalty, spec.has_unknowns, spec.two_starts, effort)
-    solution = in_chunks(method.find, footprint(*request.sizes(spec)), *constants)
-    return build_result(request, problem, solution, method, spec)
+    return in_chunks(run, size, request.data.y)(request)

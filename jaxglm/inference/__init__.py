@@ -2,9 +2,7 @@
 
 from jaxglm.inference.delta import delta_method
 from jaxglm.inference.diagnostics import cooks_distance, deviance, leverage, residuals
-from jaxglm.inference.effects import effect
 from jaxglm.inference.likelihood_ratio import likelihood_ratio_test
-from jaxglm.inference.margins import margins
 from jaxglm.inference.multiple import adjust_pvalues
 from jaxglm.inference.predicting import design_matrix
 from jaxglm.inference.tests import Test
@@ -19,10 +17,8 @@ __all__ = [
     "delta_method",
     "design_matrix",
     "deviance",
-    "effect",
     "leverage",
     "likelihood_ratio_test",
-    "margins",
     "residuals",
     "wald_test",
 ]

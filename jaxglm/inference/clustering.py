@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxglm.algebra.cholesky import inverse_cholesky, only, psd_root
-from jaxglm.algebra.curvature import Curvature, with_penalty
+from jaxglm.algebra.curvature import Curvature
 from jaxglm.algebra.designs import Design
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import ratio, stop_gradient, with_value
-from jaxglm.basics.control import room, scan
-from jaxglm.basics.precision import dot, epsilon
-from jaxglm.basics.rowwise import by_row
-from jaxglm.objective.passes import Objective
-from jaxglm.objective.posing import Problem
+from jaxglm.algebra.quadratic_form import with_penalty
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import ratio, stop_gradient, with_value
+from jaxglm.backend.control import scan, static_size
+from jaxglm.backend.precision import dot, epsilon
+from jaxglm.backend.rowwise import by_row
+from jaxglm.objective.objective import Objective
+from jaxglm.objective.problem import Problem
 
 #: Its multiples lie as far apart on the circle as any sequence can.
 GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
@@ -73,7 +74,7 @@ def _absorbed(objective: Objective, eta: Array, root: Array, ways: list[Array]) 
     for angles in (labels.astype(root.dtype) * GOLDEN_ANGLE for labels in ways):
         length = xp.sqrt(squares(xp.cos(angles)) ** 2 + squares(xp.sin(angles)) ** 2)
         within = within | (whole - length < epsilon(root) ** 0.6 * whole)
-    chosen = (within & (xp.diagonal(fixed.penalty) > 0)).repeat(width)
+    chosen = (within & (fixed.penalty.diagonal() > 0)).repeat(width)
     columns = xp.kron(columns, xp.eye(width, root))
     inner = dot(columns.T, dot(with_penalty(information, objective.penalty), columns))
     inverse = xp.where(chosen, inverse_cholesky(only(inner, chosen)), 0)
@@ -128,7 +129,7 @@ def _squared_totals(size: int, width: int, design: Design, scores: Array, root: 
         own = (taken[:, :width, None] * whitened).sum(1)
         own = own + dot(taken[:, width:], root[count:]) if len(root) > count else own
         local = labels[rows] - previous
-        totals = xp.add_at(xp.segment_sum(own, local, room(local[-1] + 1, size + 1)), 0, unfinished)
+        totals = xp.add_at(xp.segment_sum(own, local, static_size(local[-1] + 1, size + 1)), 0, unfinished)
         finished = xp.set_at(totals, local[-1], 0)
         return (meat + dot(finished.T, finished), totals[local[-1]], labels[rows[-1]]), None
 

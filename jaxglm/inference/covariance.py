@@ -4,30 +4,30 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import norm, ratio, safe_sqrt
-from jaxglm.basics.precision import dot
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import norm, ratio, safe_sqrt
+from jaxglm.backend.precision import dot
 from jaxglm.inference.determined import uncentred
-from jaxglm.inference.estimates import Estimates, Spec
 from jaxglm.inference.per_model import per_model
+from jaxglm.inference.record import FitRecord, Spec
 
 
-def cov_root(result: Estimates) -> Array:
+def cov_root(result: FitRecord) -> Array:
     """S, (P, K′, Q), with SSᵀ the covariance of `centred_params`. It is zero where that is unknown."""
     if result.sandwich_root is not None:
         return result.sandwich_root
     return result.information_root * safe_sqrt(xp.nan_to_num(result.dispersion))
 
 
-def family_root(result: Estimates) -> Array:
+def family_root(result: FitRecord) -> Array:
     """The rows (m, Q) that the family's estimated numbers add to it."""
     if result.family_sandwich_root is not None:
         return result.family_sandwich_root
     return result.family_information_root * safe_sqrt(xp.nan_to_num(result.likelihood_dispersion))
 
 
-def params_root(result: Estimates) -> Array:
+def params_root(result: FitRecord) -> Array:
     """S with SSᵀ the covariance of the flattened `params`."""
     return (root := uncentred(result, cov_root(result))).reshape(result.params.size, root.shape[-1])
 
@@ -46,10 +46,10 @@ def standard_error(spec: Spec, root: Array) -> Array:
     return xp.where(negative, xp.nan, added * safe_sqrt(xp.where(negative, 0, 1 - ratio(subtracted, added) ** 2)))
 
 
-def covariance(result: Estimates) -> Any:
+def covariance(result: FitRecord) -> Any:
     return per_model(_covariance, result)
 
 
-def _covariance(result: Estimates) -> Array:
+def _covariance(result: FitRecord) -> Array:
     root, unknown = params_root(result), xp.isnan(result.se).ravel()
     return xp.where(unknown | unknown[:, None], xp.nan, dot(root * signs(result.spec, root), root.T))

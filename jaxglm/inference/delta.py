@@ -6,14 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxglm.basics.mode import Mode
-from jaxglm.basics.platforms import on_cpu
-from jaxglm.inference.estimates import Estimates
+from jaxglm.backend.mode import Mode
+from jaxglm.backend.platforms import on_cpu
 from jaxglm.inference.per_model import per_model
+from jaxglm.inference.record import FitRecord
 from jaxglm.inference.wald import Contrast, labelled, propagate
 
 
-def delta_method(result: Estimates, function: Callable[[Any], Any]) -> Contrast:
+def delta_method(result: FitRecord, function: Callable[[Any], Any]) -> Contrast:
     """A function of the parameters, with the standard error that its gradient gives.
 
     Args:

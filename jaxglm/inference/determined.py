@@ -8,23 +8,23 @@ import numpy as np
 
 from jaxglm.algebra import probes
 from jaxglm.algebra.designs import Design
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.autodiff import stop_gradient, with_value
-from jaxglm.basics.control import when
-from jaxglm.basics.precision import dot, einsum, epsilon
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array, on_host
+from jaxglm.backend.autodiff import stop_gradient, with_value
+from jaxglm.backend.control import when
+from jaxglm.backend.precision import dot, einsum, epsilon
 from jaxglm.basics.reading import NO_OPTION
 from jaxglm.basics.wording import first_of
-from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.record import FitRecord
 
 
-def apply_to_rows(result: Estimates, X: Design, coefficients: Array) -> Array:
+def apply_to_rows(result: FitRecord, X: Design, coefficients: Array) -> Array:
     """Each row's product, (n, ...), with coefficients (P, ...) whose intercept is at the result's centre."""
     X = X.centred(stop_gradient(result.centre)[:, int(result.spec.intercept) :])
     return X.matvec(coefficients) if len(coefficients) == X.n_columns else X.matvec(coefficients[1:]) + coefficients[0]
 
 
-def centred_params(result: Estimates) -> Array:
+def centred_params(result: FitRecord) -> Array:
     """`params`, (P, K′), with the intercept at the result's centre. It follows any change to that leaf.
 
     An intercept far from the data has lost digits that the fit's own centred one has. That one is used for as long as
@@ -45,14 +45,14 @@ def centred_params(result: Estimates) -> Array:
     return xp.set_at(params, 0, with_value(lambda: intercept, xp.where(agrees, exact, stop_gradient(intercept))))
 
 
-def uncentred(result: Estimates, coefficients: Array) -> Array:
+def uncentred(result: FitRecord, coefficients: Array) -> Array:
     """Such coefficients (P, K′, R) with the intercept at zero, as `params` has it."""
     if not result.spec.intercept:
         return coefficients[int(len(coefficients) > len(result.params)) :]
     return xp.add_at(coefficients, 0, -(result.centre.sum(0)[:, None, None] * coefficients).sum(0))
 
 
-def outside_span(result: Estimates, X: Design) -> Array:
+def outside_span(result: FitRecord, X: Design) -> Array:
     """(n,): the rows that are no combination of the training rows, and so would depend on an aliased parameter."""
     result, X = stop_gradient((result, X))
 
@@ -62,7 +62,7 @@ def outside_span(result: Estimates, X: Design) -> Array:
     return when(result.span_probes.any(), probed, xp.zeros(X.n_rows, X.like, bool))
 
 
-def refuse_outside(result: Estimates, outside: Any, unseen: str) -> None:
+def refuse_outside(result: FitRecord, outside: Any, unseen: str) -> None:
     """Raise for such rows if this is an eager call on one model, unless they are to be NaN."""
     if unseen == "nan" or isinstance(outside, jax.core.Tracer) or result.batch_shape:
         return
@@ -76,7 +76,7 @@ def refuse_outside(result: Estimates, outside: Any, unseen: str) -> None:
         )
 
 
-def row_drifts(result: Estimates, X: Design, kind: str) -> Array:
+def row_drifts(result: FitRecord, X: Design, kind: str) -> Array:
     """(n, K′, 2): how each row's η moves along the directions that have no standard error. Up to 1 is not at all."""
     result, X = stop_gradient((result, X))
     own, shape = result.error_probes, (X.n_rows, *result.error_probes.shape[1:])
@@ -97,14 +97,14 @@ def _uses(weights: Array, marks: Array) -> Array:
     return ((weights != 0) & marks.reshape(len(marks), -1)).any((1, 2))
 
 
-def _stacked(result: Estimates, weights: Array) -> tuple[Estimates, Array]:
+def _stacked(result: FitRecord, weights: Array) -> tuple[FitRecord, Array]:
     size = len(result.params)
     return stop_gradient(
         (result, weights.reshape(math.prod(weights.shape[:-1]), size, math.prod(result.family.eta_shape)))
     )
 
 
-def beyond_span(result: Estimates, weights: Array) -> Array:
+def beyond_span(result: FitRecord, weights: Array) -> Array:
     """Whether each combination (..., P·K′) is none of the training rows', so that the data say nothing of it."""
     result, own = _stacked(result, weights)
     # Where the family has taken over the intercept, the probes keep its row.
@@ -120,7 +120,7 @@ def beyond_span(result: Estimates, weights: Array) -> Array:
     return (drift > size[:, :, None] + rounding).any((1, 2)).reshape(weights.shape[:-1])
 
 
-def in_span(result: Estimates, weights: Array) -> Array:
+def in_span(result: FitRecord, weights: Array) -> Array:
     """Whether each combination means what its parameters' names say.
 
     One that leaves the aliased parameters alone is taken, as R takes it, to be of the model without their columns.
@@ -131,7 +131,7 @@ def in_span(result: Estimates, weights: Array) -> Array:
     return (spanned | ~_uses(own, doubtful)).reshape(weights.shape[:-1])
 
 
-def has_error(result: Estimates, weights: Array) -> Array:
+def has_error(result: FitRecord, weights: Array) -> Array:
     """Whether each combination has a standard error, though some of its parameters may have none."""
     result, own = _stacked(result, weights)
     finite = _cancels(own, "mpk,pkr->mr", uncentred(result, result.error_probes))

@@ -7,23 +7,23 @@ offset in it if the fit did. `unseen` and `extrapolate` are as for `FitResult.pr
 
 from typing import Any
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import ratio, safe_sqrt
-from jaxglm.basics.precision import dot, epsilon
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import ratio, safe_sqrt
+from jaxglm.backend.precision import dot, epsilon
 from jaxglm.basics.reading import check_choice
-from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.fitted import Fitted, on_rows
 from jaxglm.inference.predicting import read_rows
+from jaxglm.inference.record import FitRecord
 
 
-def _rows(result: Estimates, X: Any, y: Any, weights: Any, freq_weights: Any, offset: Any, *options: str) -> Any:
+def _rows(result: FitRecord, X: Any, y: Any, weights: Any, freq_weights: Any, offset: Any, *options: str) -> Any:
     repeats = {} if freq_weights is None else {"freq_weights": freq_weights}
     return read_rows(result, X, *options, y=y, weights=weights, offset=offset, **repeats)
 
 
 def residuals(
-    result: Estimates,
+    result: FitRecord,
     X: Any,
     y: Any = None,
     *,
@@ -74,7 +74,7 @@ def _residuals(fitted: Fitted, kind: str) -> Array:
 
 
 def deviance(
-    result: Estimates,
+    result: FitRecord,
     X: Any,
     y: Any = None,
     *,
@@ -94,7 +94,7 @@ def _deviance(fitted: Fitted) -> Array:
 
 
 def leverage(
-    result: Estimates,
+    result: FitRecord,
     X: Any,
     y: Any = None,
     *,
@@ -123,7 +123,7 @@ def _leverage(fitted: Fitted) -> Array:
 
 
 def cooks_distance(
-    result: Estimates,
+    result: FitRecord,
     X: Any,
     y: Any = None,
     *,

@@ -6,24 +6,24 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import stop_gradient
-from jaxglm.basics.blocks import map_in_cache
-from jaxglm.basics.mode import Mode
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import stop_gradient
+from jaxglm.backend.mode import Mode
+from jaxglm.backend.row_blocks import map_in_cache
+from jaxglm.backend.rowwise import by_row, where_rows
 from jaxglm.basics.reading import NO_OPTION
-from jaxglm.basics.rowwise import by_row, where_rows
 from jaxglm.data import validity
 from jaxglm.data.arguments import Data
-from jaxglm.families.numbers import row_terms
+from jaxglm.families.estimated import row_terms
 from jaxglm.inference.determined import outside_span, refuse_outside
-from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import per_model
 from jaxglm.inference.predicting import linear_predictor, row_roots
+from jaxglm.inference.record import FitRecord
 
 
 class Fitted(NamedTuple):
-    result: Estimates
+    result: FitRecord
     data: Data
     eta: Array
     present: Array
@@ -70,7 +70,7 @@ class Fitted(NamedTuple):
 
 def on_rows(
     function: Callable[..., Any],
-    result: Estimates,
+    result: FitRecord,
     data: Data,
     *others: tuple[Any, int],
     unseen: str = NO_OPTION,
@@ -88,11 +88,11 @@ def on_rows(
     return output
 
 
-def _explain(result: Estimates, data: Data) -> None:
+def _explain(result: FitRecord, data: Data) -> None:
     validity.explain(_complete(result, data.arranged(result.family))[0], result.family, result.encoding)
 
 
-def _complete(result: Estimates, data: Data) -> tuple[Data, Array]:
+def _complete(result: FitRecord, data: Data) -> tuple[Data, Array]:
     """The data without the rows that the fit would have dropped, and which those are."""
     if not result.spec.drop_missing:
         return data, xp.zeros(data.X.n_rows, data.X.like, bool)
@@ -101,7 +101,7 @@ def _complete(result: Estimates, data: Data) -> tuple[Data, Array]:
 
 
 def _checked(
-    result: Estimates, data: Data, *others: Any, inner: Callable[..., Any], unseen: str, **static: Any
+    result: FitRecord, data: Data, *others: Any, inner: Callable[..., Any], unseen: str, **static: Any
 ) -> tuple[Any, Array, Array]:
     data, dropped = _complete(result, data)
     present = validity.present_rows(data)

@@ -3,12 +3,12 @@
 import jax
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.status import Status, settled
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.basics.status import Status, has_interior_optimum
 from jaxglm.families.user import UserFamily
-from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import per_model
+from jaxglm.inference.record import FitRecord
 from jaxglm.inference.tests import Test, model_df, refer, require_likelihood
 from jaxglm.objective import checksums
 
@@ -24,7 +24,7 @@ REFUSALS = (
 )
 
 
-def likelihood_ratio_test(smaller: Estimates, larger: Estimates) -> Test:
+def likelihood_ratio_test(smaller: FitRecord, larger: FitRecord) -> Test:
     """Test a model against a larger one that contains it, as R's `anova` does. It holds under separation too.
 
     The statistic is the difference in deviance over the dispersion. Where the overdispersion was estimated it is the F
@@ -36,7 +36,7 @@ def likelihood_ratio_test(smaller: Estimates, larger: Estimates) -> Test:
             under a transformation.
     """
     for result in smaller, larger:
-        if not isinstance(result, Estimates):
+        if not isinstance(result, FitRecord):
             raise TypeError("This compares two fitted models. To test the terms of one on its data, use drop1.")
         require_likelihood(result, "likelihood-ratio test", "wald_test or drop1 on the larger model")
     if _kind(smaller) != _kind(larger):
@@ -57,19 +57,19 @@ def likelihood_ratio_test(smaller: Estimates, larger: Estimates) -> Test:
     return test
 
 
-def _kind(result: Estimates) -> tuple[object, ...]:
+def _kind(result: FitRecord) -> tuple[object, ...]:
     family = result.family
     # Two copies of a user's function can't be told from two different functions.
     opaque = isinstance(family, UserFamily) or getattr(getattr(family, "link", None), "name", None) == "custom"
     return type(family) if opaque else jax.tree.structure(family), result.apart
 
 
-def lack_of_fit(result: Estimates, other: Estimates) -> Array:
+def lack_of_fit(result: FitRecord, other: FitRecord) -> Array:
     """The deviance, or where that depends on numbers that were estimated in either model, −2 log L."""
     return -2 * result.log_likelihood if result.spec.estimated or other.spec.estimated else result.deviance
 
 
-def gain(larger: Estimates, smaller: Estimates) -> Array:
+def gain(larger: FitRecord, smaller: FitRecord) -> Array:
     """The fall in the `lack_of_fit`, with the digits that float32 rounded off."""
     scale = {(False, False): 1, (True, True): -2}.get((bool(larger.spec.estimated), bool(smaller.spec.estimated)), 0)
     return (lack_of_fit(smaller, larger) - lack_of_fit(larger, smaller)) + (
@@ -77,7 +77,7 @@ def gain(larger: Estimates, smaller: Estimates) -> Array:
     ) * scale
 
 
-def chi_squared(larger: Estimates, gained: Array) -> Array:
+def chi_squared(larger: FitRecord, gained: Array) -> Array:
     """A `gain` as the statistic times its degrees of freedom."""
     gained = xp.maximum(gained, 0)
     if larger.apart:
@@ -88,17 +88,17 @@ def chi_squared(larger: Estimates, gained: Array) -> Array:
     return gained / larger.dispersion
 
 
-def extra_parameters(larger: Estimates, smaller: Estimates) -> Array:
+def extra_parameters(larger: FitRecord, smaller: FitRecord) -> Array:
     count = ((~larger.aliased).sum() - (~smaller.aliased).sum()).astype(larger.params.dtype)
     # A reference class has no parameters of its own.
-    coding = larger.family.coding
+    coding = larger.family.coding.matrix
     count = count if coding is None else xp.round(count * coding.shape[1] / len(coding))
     for result, sign in (larger, 1), (smaller, -1):
         count = count + sign * (~result.family_aliased).sum(dtype=count.dtype) if result.joint else count
     return count
 
 
-def _compare(larger: Estimates, smaller: Estimates, dtype: np.dtype) -> tuple[Test, Array]:
+def _compare(larger: FitRecord, smaller: FitRecord, dtype: np.dtype) -> tuple[Test, Array]:
     pairs, df_resid = zip(*map(jax.tree.leaves, (smaller.family, larger.family))), model_df(larger)
     df, gained, worse = extra_parameters(larger, smaller), gain(larger, smaller), lack_of_fit(smaller, larger)
     eps, same_family = float(np.finfo(dtype).eps), np.True_
@@ -113,5 +113,8 @@ def _compare(larger: Estimates, smaller: Estimates, dtype: np.dtype) -> tuple[Te
         ~(-gained > eps**0.5 * (xp.abs(worse) + larger.dispersion)),
     ]
     valid = (smaller.status != Status.INVALID_INPUT) & (larger.status != Status.INVALID_INPUT)
-    refused = xp.append(valid & ~xp.asarray(checks, worse, bool), ~(settled(smaller.status) & settled(larger.status)))
+    refused = xp.append(
+        valid & ~xp.asarray(checks, worse, bool),
+        ~(has_interior_optimum(smaller.status) & has_interior_optimum(larger.status)),
+    )
     return refer(xp.where(refused.any(), xp.nan, chi_squared(larger, gained)), df, df_resid), refused

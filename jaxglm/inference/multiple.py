@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.control import vmap
-from jaxglm.basics.mode import Mode
-from jaxglm.basics.programs import USES
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.control import vmap
+from jaxglm.backend.mode import Mode
+from jaxglm.backend.programs import USES
 from jaxglm.basics.reading import as_array, check_choice
 
 

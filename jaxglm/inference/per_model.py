@@ -7,11 +7,11 @@ from typing import Any
 import jax
 
 from jaxglm.algebra.designs import Design
-from jaxglm.basics.control import vmap
-from jaxglm.basics.mode import MAX_HOST_FITS, Mode
-from jaxglm.basics.programs import USES
+from jaxglm.backend.control import vmap
+from jaxglm.backend.mode import MAX_HOST_FITS, Mode
+from jaxglm.backend.programs import USES
 from jaxglm.data.arguments import Data
-from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.record import FitRecord
 
 
 def extra_axes(array: Any, rank: int) -> int:
@@ -27,7 +27,7 @@ def data_axes(data: Data, y_rank: int, eta_rank: int) -> Data:
     return Data(*map(extra_axes, data, ranks))
 
 
-def check_columns(result: Estimates, X: Design) -> None:
+def check_columns(result: FitRecord, X: Design) -> None:
     expected = result.params.shape[len(result.batch_shape)] - result.spec.intercept
     if X.n_columns != expected:
         raise ValueError(
@@ -38,7 +38,7 @@ def check_columns(result: Estimates, X: Design) -> None:
 
 def per_model(
     function: Callable[..., Any],
-    result: Estimates,
+    result: FitRecord,
     data: Data | None = None,
     *others: tuple[Any, int],
     fits: int = 0,
@@ -76,7 +76,7 @@ def per_model(
 
 @USES.add
 def _mapped(*arguments: Any, function: Callable[..., Any], counts: Any, static: Any) -> Any:
-    def one(result: Estimates, data: Data | None, *others: Any) -> Any:
+    def one(result: FitRecord, data: Data | None, *others: Any) -> Any:
         if data is None:
             return function(result, *others, **dict(static))
         check_columns(result, (data := data.arranged(result.family)).X)

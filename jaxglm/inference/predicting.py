@@ -8,14 +8,14 @@ import jax
 import numpy as np
 
 from jaxglm.algebra.designs import Dense, Design, for_host
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.blocks import map_blocks
-from jaxglm.basics.control import possibly
-from jaxglm.basics.placement import beside
-from jaxglm.basics.precision import dot
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array, on_host
+from jaxglm.backend.control import may_be_true
+from jaxglm.backend.placement import settings_to_host
+from jaxglm.backend.precision import dot
+from jaxglm.backend.row_blocks import map_blocks
+from jaxglm.backend.rowwise import row_sums, where_rows
 from jaxglm.basics.reading import NO_OPTION, check_choice, check_option, read_key
-from jaxglm.basics.rowwise import row_sums, where_rows
 from jaxglm.basics.wording import listed
 from jaxglm.data.arguments import Data, is_table
 from jaxglm.data.encoding import class_names
@@ -23,15 +23,16 @@ from jaxglm.data.grouping import Grouping, grouping_columns
 from jaxglm.data.labels import check_indexes, check_models, index_of
 from jaxglm.data.responses import read_response
 from jaxglm.data.validity import present_rows
+from jaxglm.families.abilities import draw_rows
 from jaxglm.families.derivatives import mean_slopes
-from jaxglm.families.numbers import mean_slopes_in_numbers
+from jaxglm.families.estimated import mean_slopes_in_parameters
 from jaxglm.inference.covariance import cov_root, family_root, standard_error
 from jaxglm.inference.determined import apply_to_rows, centred_params, outside_span, refuse_outside, row_drifts
-from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import check_columns, per_model
+from jaxglm.inference.record import FitRecord
 
 
-def read_rows(result: Estimates, X: Any, unseen: str = NO_OPTION, extrapolate: str = NO_OPTION, **arrays: Any) -> Data:
+def read_rows(result: FitRecord, X: Any, unseen: str = NO_OPTION, extrapolate: str = NO_OPTION, **arrays: Any) -> Data:
     """The arguments as data, refused if they lack one of those named that the fit had."""
     check_option("unseen", unseen, ("raise", "reference", "nan"))
     check_option("extrapolate", extrapolate, ("raise", "clip", "extend"))
@@ -49,7 +50,7 @@ def read_rows(result: Estimates, X: Any, unseen: str = NO_OPTION, extrapolate: s
     return Data.read(X, class_names(result.encoding, result.family.eta_shape), **arrays)
 
 
-def require_given(result: Estimates, arrays: dict[str, Any]) -> None:
+def require_given(result: FitRecord, arrays: dict[str, Any]) -> None:
     if arrays.get("y", 0) is None:
         raise ValueError("Pass y. Only a response that the fit found in its table can be left out.")
     for name, value in arrays.items():
@@ -58,7 +59,7 @@ def require_given(result: Estimates, arrays: dict[str, Any]) -> None:
             raise ValueError(f"The model was fitted with {name}, so pass {name} here too. {neutral}.")
 
 
-def design_matrix(result: Estimates, X: Any, *, unseen: str = "raise", extrapolate: str = "raise") -> Any:
+def design_matrix(result: FitRecord, X: Any, *, unseen: str = "raise", extrapolate: str = "raise") -> Any:
     """The dense matrix (n, P) whose product with `params` is η without any offset. An intercept's column comes first.
 
     X and the options are as for `FitResult.predict`. The models of a batch share it, unless X is a batch too.
@@ -77,18 +78,18 @@ def design_matrix(result: Estimates, X: Any, *, unseen: str = "raise", extrapola
     return xp.pad(matrix, int(result.spec.intercept), 0, 1, axis=matrix.ndim - 1)
 
 
-def linear_predictor(result: Estimates, data: Data) -> Array:
+def linear_predictor(result: FitRecord, data: Data) -> Array:
     """η, (n, *eta_shape). It is finite for a failed model, so pass what comes of it through `unless_failed`."""
     eta = apply_to_rows(result, data.X, centred_params(result).reshape(result.params.shape))
     return eta if data.offset is None else eta + data.offset
 
 
-def unless_failed(result: Estimates, values: Array) -> Array:
+def unless_failed(result: FitRecord, values: Array) -> Array:
     return xp.where(xp.isnan(result.params).any(), xp.nan, values)
 
 
 def _where_determined(
-    function: Callable[..., Array], result: Estimates, data: Data, unseen: str, *others: Any, **static: Any
+    function: Callable[..., Array], result: FitRecord, data: Data, unseen: str, *others: Any, **static: Any
 ) -> Any:
     """`per_model` of a function of each row. One outside the training rows' span is treated as `unseen` says."""
     if unseen == "reference":
@@ -98,14 +99,14 @@ def _where_determined(
     return values
 
 
-def _masked(result: Estimates, data: Data, *others: Any, inner: Any, **static: Any) -> tuple[Array, Array]:
-    if possibly((outside := outside_span(result, data.X)).any()):
+def _masked(result: FitRecord, data: Data, *others: Any, inner: Any, **static: Any) -> tuple[Array, Array]:
+    if may_be_true((outside := outside_span(result, data.X)).any()):
         outside = outside & present_rows(data)
     return where_rows(~outside, inner(result, data, *others, **static), xp.nan), outside
 
 
 def _by_group(
-    function: Callable[..., Array], result: Estimates, data: Data, groups: Any, unseen: str, kind: str
+    function: Callable[..., Array], result: FitRecord, data: Data, groups: Any, unseen: str, kind: str
 ) -> Array:
     """A function of each row, under the model of its own group, or without `groups` under every model."""
     if groups is None:
@@ -125,7 +126,7 @@ def _by_group(
     return values
 
 
-def _read_groups(result: Estimates, X: Any, by: Any) -> Grouping | None:
+def _read_groups(result: FitRecord, X: Any, by: Any) -> Grouping | None:
     if by is None:
         return None
     check_indexes(X=X, by=by)
@@ -137,26 +138,26 @@ def _read_groups(result: Estimates, X: Any, by: Any) -> Grouping | None:
     return Grouping.read(by, table, result.spec.drop_missing)
 
 
-def predict(result: Estimates, X: Any, offset: Any, kind: str, unseen: str, extrapolate: str, by: Any) -> Any:
+def predict(result: FitRecord, X: Any, offset: Any, kind: str, unseen: str, extrapolate: str, by: Any) -> Any:
     check_choice("kind", kind, ("mean", "linear"))
     data = read_rows(result, X, unseen, extrapolate, offset=offset)
     return _by_group(_predict, result, data, _read_groups(result, X, by), unseen, kind)
 
 
-def _predict(result: Estimates, data: Data, kind: str) -> Array:
+def _predict(result: FitRecord, data: Data, kind: str) -> Array:
     eta = linear_predictor(result, data)
     eta = xp.where(xp.isnan(result.params).any(), 1, eta)
     return unless_failed(result, eta if kind == "linear" else result.family.row_mean(eta))
 
 
-def predict_se(result: Estimates, X: Any, offset: Any, kind: str, unseen: str, extrapolate: str, by: Any) -> Any:
+def predict_se(result: FitRecord, X: Any, offset: Any, kind: str, unseen: str, extrapolate: str, by: Any) -> Any:
     check_choice("kind", kind, ("mean", "linear"))
     result.require_cov()
     data = read_rows(result, X, unseen, extrapolate, **({"offset": offset} if kind == "mean" else {}))
     return _by_group(_predict_se, result, data, _read_groups(result, X, by), unseen, kind)
 
 
-def _predict_se(result: Estimates, data: Data, kind: str) -> Array:
+def _predict_se(result: FitRecord, data: Data, kind: str) -> Array:
     eta, family, root = linear_predictor(result, data), result.family, cov_root(result)
     drifts, error = row_drifts(result, data.X, kind), partial(standard_error, result.spec)
     unknown = (xp.abs(drifts) > 1).any(2)
@@ -170,7 +171,7 @@ def _predict_se(result: Estimates, data: Data, kind: str) -> Array:
         block = data.X if len(rows) == len(eta) else data.X.map_rows(lambda array: array[rows])
         roots = dot(slopes[rows], row_roots(result, block, root, lambda roots: roots))
         if result.joint:
-            own = mean_slopes_in_numbers(family, result.spec.estimated, eta[rows])
+            own = mean_slopes_in_parameters(family, result.spec.estimated, eta[rows])
             roots = roots + dot(own.reshape(*roots.shape[:2], -1), family_root(result))
         return error(roots)
 
@@ -182,7 +183,7 @@ def _predict_se(result: Estimates, data: Data, kind: str) -> Array:
     return xp.where(result.has_errors & ~unknown, se, xp.nan).reshape(len(eta), *family.mean_shape)
 
 
-def simulate(result: Estimates, key: Any, X: Any, weights: Any, offset: Any, unseen: str, extrapolate: str) -> Any:
+def simulate(result: FitRecord, key: Any, X: Any, weights: Any, offset: Any, unseen: str, extrapolate: str) -> Any:
     family = result.family
     if (family.estimates_dispersion or family.dispersion_df is not None) and not family.scalable:
         raise ValueError(
@@ -190,22 +191,22 @@ def simulate(result: Estimates, key: Any, X: Any, weights: Any, offset: Any, uns
             "one, such as NegativeBinomial for overdispersed counts, with its dispersion at 1."
         )
     data = read_rows(result, X, unseen, extrapolate, weights=weights, offset=offset)
-    key = beside((result.params, data), read_key(key))
+    key = settings_to_host((result.params, data), read_key(key))
     batched = min(key.ndim - (key.dtype == np.uint32 and key.shape[-1:] == (2,)), len(result.batch_shape))
     return _where_determined(_simulate, result, data, unseen, (key, batched))
 
 
-def _simulate(result: Estimates, data: Data, key: Array) -> Array:
+def _simulate(result: FitRecord, data: Data, key: Array) -> Array:
     eta, weights = linear_predictor(result, data), 1.0 if data.weights is None else data.weights
     known = ~xp.isnan(row_sums(eta))
-    draws = result.family.draw_rows(key, where_rows(known, eta, 1), weights, result.likelihood_dispersion)
+    draws = draw_rows(result.family, key, where_rows(known, eta, 1), weights, result.likelihood_dispersion)
     return unless_failed(result, where_rows(known, draws, xp.nan))
 
 
-def row_roots(result: Estimates, X: Design, root: Array, reduce: Callable[[Array], Array]) -> Array:
+def row_roots(result: FitRecord, X: Design, root: Array, reduce: Callable[[Array], Array]) -> Array:
     """`reduce` of the roots (n, K′, Q) of the covariance of each row's η, a block of rows at a time."""
 
-    def of_block(shared: tuple[Estimates, Array], block: Design) -> Array:
+    def of_block(shared: tuple[FitRecord, Array], block: Design) -> Array:
         return reduce(apply_to_rows(shared[0], block, shared[1].reshape(len(root), width)).reshape(-1, *root.shape[1:]))
 
     width = root.shape[1] * root.shape[2]

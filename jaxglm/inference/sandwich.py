@@ -5,16 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxglm.algebra.cholesky import psd_root
-from jaxglm.algebra.curvature import Curvature, Joint, with_penalty
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import ratio
-from jaxglm.basics.precision import dot, epsilon
-from jaxglm.families.numbers import RowTerms, row_terms
+from jaxglm.algebra.curvature import Curvature, Joint
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import ratio
+from jaxglm.backend.precision import dot, epsilon
+from jaxglm.families.abilities import LikeliestDispersion
+from jaxglm.families.estimated import RowTerms, row_terms
 from jaxglm.inference.clustering import Prior, clustered
-from jaxglm.objective.passes import Objective
-from jaxglm.objective.posing import Problem
-from jaxglm.optimum.outer.likelihood import efficient_scores
+from jaxglm.objective.objective import Objective
+from jaxglm.objective.problem import Problem
+from jaxglm.optimum.outer.with_dispersion import efficient_scores
 
 KINDS = ("model", "HC0", "HC1", "HC2", "HC3", "cluster")
 
@@ -39,19 +40,20 @@ def sandwich(
     objective, counts, (size, width) = problem.objective, problem.counts, problem.objective.shape
     terms = None
     if len(root) > size * width:
-        terms = row_terms(objective.family, problem.unknowns.places, eta, objective.rows.y)
+        terms = row_terms(objective.family, problem.auxiliary.places, eta, objective.rows.y)
     # The score of one observation, on the scale of the mean loss.
     share, scores = ratio(problem.weights, problem.total_weight), objective.slopes(eta).reshape(len(eta), -1)
     if terms is not None:
-        own = efficient_scores(problem, eta, terms) if objective.family.maximises_dispersion else terms.score
+        own = efficient_scores(problem, eta, terms) if LikeliestDispersion.of(objective.family) else terms.score
         scores = xp.concatenate([scores, own], 1)
     scores = objective.where_live(scores, 0)
     scores = scores * share[:, None]
     prior, known = None, np.True_
     if objective.penalty is not None:
         known, top = xp.isfinite(dispersion), root[: size * width]
-        curvature = with_penalty(xp.zeros((len(top), len(top)), top), objective.penalty)
-        prior = Prior(dot(top.T, dot(curvature, top)), ratio(xp.where(known, dispersion, 0), problem.total_weight))
+        prior = Prior(
+            dot(top.T, objective.penalty.times(top)), ratio(xp.where(known, dispersion, 0), problem.total_weight)
+        )
     if kind == "cluster":
         own, df, collapsed = clustered(problem, eta, scores * counts[:, None], root, clusters, prior)
         return Sandwich(own, known & (df > 0), df, collapsed)
@@ -60,7 +62,8 @@ def sandwich(
     if kind == "HC1":
         inflation = inflation * ratio(problem.n_obs * width, df_resid)
     elif kind != "HC0":
-        slack = 1 - share * objective.where_live(_influence(objective, eta, root, terms), 0)
+        joint = terms is not None and problem.auxiliary.joint
+        slack = 1 - share * objective.where_live(_influence(objective, eta, root, terms if joint else None), 0)
         # A row of leverage 1 has no residual to inflate.
         free = (slack > epsilon(slack) ** 0.5) | (counts == 0)
         known = known & free.all()
@@ -78,7 +81,7 @@ def _influence(objective: Objective, eta: Array, root: Array, terms: RowTerms | 
     """Each row's leverage, per unit of its weight in the objective."""
     top, bottom = root[: objective.shape[0]], root[objective.shape[0] :]
     own = objective.per_row(objective.family.row_information, eta) * objective.design.squared_norms(top)
-    if terms is None or objective.family.orthogonal:
+    if terms is None:
         return own
     across = objective.design.matvec(dot(top, bottom.T))
     return own + 2 * (terms.coupling[:, 0] * across).sum(1) + (terms.own * dot(bottom, bottom.T)).sum((1, 2))

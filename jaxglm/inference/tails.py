@@ -6,12 +6,12 @@ JAX's `betainc` underflows in the tail, and in float32 has no digits left at the
 import math
 from typing import Any
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import custom_jvp, stop_gradient
-from jaxglm.basics.blocks import map_in_cache
-from jaxglm.basics.control import fori_loop, possibly, while_loop
-from jaxglm.basics.precision import epsilon
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import custom_jvp, stop_gradient
+from jaxglm.backend.control import fori_loop, may_be_true, while_loop
+from jaxglm.backend.precision import epsilon
+from jaxglm.backend.row_blocks import map_in_cache
 from jaxglm.basics.special import exp_excess, log1mexp, log_ndtr, stirling
 
 #: So many denominator degrees of freedom that F is χ²/df in either dtype.
@@ -87,7 +87,7 @@ def critical_value(level: Array, df_resid: Array | None) -> Array:
     def improve(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         # The log of the tail is concave in log z, so Newton's method converges from any start.
         log_z, last = state
-        if not possibly((xp.abs(last) > epsilon(z) ** 0.6).any()):
+        if not may_be_true((xp.abs(last) > epsilon(z) ** 0.6).any()):
             return state
         z_now = xp.exp(log_z)
         value = log_two_sided(z_now, df_resid)

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.inference.estimates import Estimates
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.inference.record import FitRecord
 from jaxglm.inference.tails import log_tail
 
 
@@ -24,12 +24,12 @@ class Test(NamedTuple):
     log_pvalue: Any
 
 
-def model_df(result: Estimates) -> Array | None:
+def model_df(result: FitRecord) -> Array | None:
     """The denominator's degrees of freedom in t and F under the model, or `None` where the normal and χ² apply."""
     return result.df_resid if result.family.estimates_dispersion or result.apart else result.family.dispersion_df
 
 
-def wald_df(result: Estimates) -> Array | None:
+def wald_df(result: FitRecord) -> Array | None:
     """The same for the fit's own covariance."""
     return model_df(result) if result.df_clusters is None else result.df_clusters
 
@@ -40,7 +40,7 @@ def refer(chi_squared: Array, df: Any, df_resid: Array | None) -> Test:
     return Test(chi_squared if df_resid is None else chi_squared / df, df, xp.exp(log_pvalue), log_pvalue)
 
 
-def refuse_constrained(result: Estimates, test: str) -> None:
+def refuse_constrained(result: FitRecord, test: str) -> None:
     if result.spec.constrained:
         raise ValueError(
             f"The {test} does not hold under bounds or monotone, since χ² is then not its distribution. Fit without "
@@ -48,7 +48,7 @@ def refuse_constrained(result: Estimates, test: str) -> None:
         )
 
 
-def refuse_penalised(result: Estimates, test: str, allowed: tuple[str, ...] = ()) -> None:
+def refuse_penalised(result: FitRecord, test: str, allowed: tuple[str, ...] = ()) -> None:
     if result.spec.penalty not in (None, *allowed):
         raise ValueError(
             f"The {test} does not hold under a {result.spec.penalty} penalty, since the estimates do not "
@@ -56,7 +56,7 @@ def refuse_penalised(result: Estimates, test: str, allowed: tuple[str, ...] = ()
         )
 
 
-def require_likelihood(result: Estimates, test: str, instead: str, allowed: tuple[str, ...] = ()) -> None:
+def require_likelihood(result: FitRecord, test: str, instead: str, allowed: tuple[str, ...] = ()) -> None:
     """Raise unless a test that rests on the model's likelihood holds. `instead` is its robust counterpart."""
     refuse_penalised(result, test, allowed)
     refuse_constrained(result, test)

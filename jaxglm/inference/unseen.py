@@ -8,14 +8,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.autodiff import stop_gradient
-from jaxglm.basics.precision import dot, epsilon
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array, on_host
+from jaxglm.backend.autodiff import stop_gradient
+from jaxglm.backend.precision import dot, epsilon
 from jaxglm.data.encoding import Encoding, block_size
-from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.record import FitRecord
 
-Result = TypeVar("Result", bound=Estimates)
+Result = TypeVar("Result", bound=FitRecord)
 
 
 def with_encoding(result: Result, encoding: Encoding | None) -> Result:
@@ -33,7 +33,7 @@ def with_encoding(result: Result, encoding: Encoding | None) -> Result:
     return result._replace(encoding=encoding, undetermined=marks)
 
 
-def _undetermined(result: Estimates, columns: np.ndarray) -> Array:
+def _undetermined(result: FitRecord, columns: np.ndarray) -> Array:
     """`columns` (factors, P) says which parameters belong to a term that holds each factor."""
     shape = *result.batch_shape, columns.shape[1], -1
     aliased, at_bound = result.aliased.reshape(shape).any(-1), result.at_bound.reshape(shape).any(-1)
@@ -44,7 +44,7 @@ def _undetermined(result: Estimates, columns: np.ndarray) -> Array:
     return xp.broadcast_to(marks[..., None], result.aliased.reshape(shape).shape).reshape(result.aliased.shape)
 
 
-def _each_beyond_span(result: Estimates) -> Array:
+def _each_beyond_span(result: FitRecord) -> Array:
     """(..., P): `beyond_span` of each parameter alone."""
     probes, scale, size = result.span_probes, result.scale, result.centre.shape[-1]
     beyond = (xp.abs(probes) > scale[..., None]).any(-1)[..., -size:]

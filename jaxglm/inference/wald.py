@@ -7,24 +7,24 @@ import jax
 import numpy as np
 
 from jaxglm.algebra.cholesky import inverse_cholesky, only
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import norm, ratio
-from jaxglm.basics.control import possibly, room
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import norm, ratio
+from jaxglm.backend.control import may_be_true, static_size
+from jaxglm.backend.mode import Mode
+from jaxglm.backend.placement import settings_to_host
+from jaxglm.backend.precision import dot, epsilon
+from jaxglm.backend.programs import USES, Program
+from jaxglm.backend.rowwise import by_row
+from jaxglm.basics.by_name import by_name
 from jaxglm.basics.dataframes import as_frame
-from jaxglm.basics.mode import Mode
-from jaxglm.basics.naming import by_name
-from jaxglm.basics.placement import beside
-from jaxglm.basics.precision import dot, epsilon
-from jaxglm.basics.programs import USES, Program
 from jaxglm.basics.reading import as_array
-from jaxglm.basics.rowwise import by_row
 from jaxglm.basics.wording import listed
 from jaxglm.data.labels import ModelLabels, model_column
 from jaxglm.inference.covariance import family_root, params_root, signs, standard_error
 from jaxglm.inference.determined import has_error, in_span, uncentred
-from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.per_model import per_model
+from jaxglm.inference.record import FitRecord
 from jaxglm.inference.tails import critical_value, log_two_sided
 from jaxglm.inference.tests import Test, refer, refuse_penalised, wald_df
 
@@ -55,22 +55,22 @@ def _elementwise(program: Program, estimate: Any, *others: Any, **static: Any) -
 
 
 def intervals(estimate: Any, se: Any, df_resid: Any, level: Any) -> Any:
-    return _elementwise(_interval, estimate, se, df_resid, beside(estimate, read_level(level)))
+    return _elementwise(_interval, estimate, se, df_resid, settings_to_host(estimate, read_level(level)))
 
 
 def pvalues(estimate: Any, se: Any, df_resid: Any, log: bool) -> Any:
     return _elementwise(_pvalues, estimate, se, df_resid, log=log)
 
 
-def of_params(result: Estimates) -> tuple[Any, Any, Any]:
+def of_params(result: FitRecord) -> tuple[Any, Any, Any]:
     """The first three arguments of those two, for a result's parameters."""
     return result.params, result.se, wald_df(result)
 
 
-def _read_combinations(result: Estimates, values: Any, name: str) -> Any:
+def _read_combinations(result: FitRecord, values: Any, name: str) -> Any:
     """Weights on the parameters as (size,) or (m, size)."""
     shape = result.params.shape[len(result.batch_shape) :]
-    values = beside(result.params, by_name(values, result.names, name, 0, -len(shape)))
+    values = settings_to_host(result.params, by_name(values, result.names, name, 0, -len(shape)))
     if values.shape[-len(shape) :] == shape:
         values = values.reshape(*values.shape[: -len(shape)], -1)
     if values.ndim not in (1, 2) or values.shape[-1] != np.prod(shape):
@@ -83,7 +83,7 @@ def _read_combinations(result: Estimates, values: Any, name: str) -> Any:
     return values * 1.0
 
 
-def _spread(result: Estimates, weights: Array, whole: Array) -> tuple[Array, Array]:
+def _spread(result: FitRecord, weights: Array, whole: Array) -> tuple[Array, Array]:
     """The root of the combinations' covariance, from that of `params`, and whether each is known."""
     root, known = dot(weights, whole), has_error(result, weights)
     if result.spec.constrained:
@@ -165,12 +165,12 @@ class Contrast(_Numbers):
         return f"Contrast({listed(self.names)}: {numbers})"
 
 
-def labelled(numbers: Any, result: Estimates, names: Iterable[Any], *curve: Any) -> Contrast:
+def labelled(numbers: Any, result: FitRecord, names: Iterable[Any], *curve: Any) -> Contrast:
     labels = Labels(tuple(map(str, names)), result.backend, *curve)
     return Contrast.tree_unflatten(labels._replace(models=result.model_labels), numbers)
 
 
-def propagate(result: Estimates, estimate: Array, gradient: Array) -> Any:
+def propagate(result: FitRecord, estimate: Array, gradient: Array) -> Any:
     """The numbers of a contrast, for functions of one model's `params` that have this gradient (..., P·K′).
 
     It may go on with the gradient in the family's estimated numbers.
@@ -187,7 +187,7 @@ def propagate(result: Estimates, estimate: Array, gradient: Array) -> Any:
     return _Numbers(estimate, se, estimate / se, df, xp.exp(log_pvalue), log_pvalue)
 
 
-def contrast(result: Estimates, c: Any) -> Contrast:
+def contrast(result: FitRecord, c: Any) -> Contrast:
     """The combination cᵀθ, with its standard error, interval and p-value.
 
     `c` is shaped like one model's `params`, or has a first axis for several combinations. A dict or a pandas object
@@ -205,11 +205,11 @@ def contrast(result: Estimates, c: Any) -> Contrast:
     return labelled(per_model(_contrast, result, None, (weights, 0)), result, names)
 
 
-def _contrast(result: Estimates, weights: Array) -> Any:
+def _contrast(result: FitRecord, weights: Array) -> Any:
     return propagate(result, dot(weights, result.params.ravel()), weights)
 
 
-def wald_test(result: Estimates, R: Any, r: Any = 0) -> Test:
+def wald_test(result: FitRecord, R: Any, r: Any = 0) -> Test:
     """Test Rθ = r with the fit's covariance, which may be a robust one.
 
     Args:
@@ -230,7 +230,7 @@ def wald_test(result: Estimates, R: Any, r: Any = 0) -> Test:
         rest = ~np.isin(np.arange(len(result.names)), whole).reshape(-1, *[1] * len(result.family.eta_shape))
         result = result._replace(undetermined=result.undetermined & rest)
     R = _selection(result, result.rows_of(R, "R")) if by_label else _read_combinations(result, R, "R")
-    r = beside(result.params, as_array(r, "r") * 1.0)
+    r = settings_to_host(result.params, as_array(r, "r") * 1.0)
     R = R.reshape(-1, R.shape[-1])
     if isinstance(R, np.ndarray) and not R.any():
         raise ValueError("R restricts nothing, so the test has no degrees of freedom.")
@@ -239,7 +239,7 @@ def wald_test(result: Estimates, R: Any, r: Any = 0) -> Test:
     return per_model(_wald_test, result, None, (R, 0), (r, 0), by_label=by_label)
 
 
-def _selection(result: Estimates, rows: list[int]) -> np.ndarray:
+def _selection(result: FitRecord, rows: list[int]) -> np.ndarray:
     """The combinations that are each of the parameters in some rows of `params`."""
     chosen = np.arange(len(result.names)) == np.array(rows, int)[:, None]
     return np.kron(chosen, np.eye(int(np.prod(result.family.eta_shape))))
@@ -251,7 +251,7 @@ def _unit_rows(matrix: Array) -> tuple[Array, Array]:
     return matrix / lengths[:, None], lengths
 
 
-def partial_wald_test(result: Estimates, tested: Array, absent: Array) -> Test:
+def partial_wald_test(result: FitRecord, tested: Array, absent: Array) -> Test:
     """The Wald test of some rows of one model's `params`, in the model that lacks others. Both are masks (P,).
 
     To first order that model's estimates are the fit's own, less their regression on the `absent` ones under the
@@ -260,15 +260,15 @@ def partial_wald_test(result: Estimates, tested: Array, absent: Array) -> Test:
     root = uncentred(result, result.information_root).reshape(result.params.size, -1)
     tested, absent = (marks.repeat(len(root) // len(marks)) & root.any(1) for marks in (tested, absent))
     R = xp.diag(tested.astype(root.dtype))
-    if possibly(absent.any()):
+    if may_be_true(absent.any()):
         unit = xp.where(absent[:, None], root, 0) * (scale := ratio(1, norm(root)))[:, None]
         inverse = xp.where(absent, inverse_cholesky(only(dot(unit, unit.T), absent)), 0)
         R = R - dot(dot(dot(dot(R, root), unit.T), inverse), inverse.T) * scale
-    R = R[xp.largest(tested, room(tested.sum(), len(R)))]
+    R = R[xp.largest(tested, static_size(tested.sum(), len(R)))]
     return _wald_test(result._replace(undetermined=None), R, xp.zeros((), root), True)
 
 
-def _wald_test(result: Estimates, R: Array, r: Array, by_label: bool) -> Test:
+def _wald_test(result: FitRecord, R: Array, r: Array, by_label: bool) -> Test:
     whole, R = params_root(result), xp.where(result.aliased.ravel(), 0, R) if by_label else R
     estimate, (root, known) = dot(R, result.params.ravel()), _spread(result, R, whole)
     tolerance = 16 * len(R) * epsilon(result.params)

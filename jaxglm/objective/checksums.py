@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import stop_gradient
-from jaxglm.basics.blocks import running_sum, sum_in_cache
-from jaxglm.basics.rowwise import row_sums, weighted_sum, where_rows
-from jaxglm.objective.posing import Problem
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import stop_gradient
+from jaxglm.backend.row_blocks import running_sum, sum_in_cache
+from jaxglm.backend.rowwise import row_sums, weighted_sum, where_rows
+from jaxglm.objective.problem import Problem
 
 
 def checksum(problem: Problem) -> Array:

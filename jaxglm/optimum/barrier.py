@@ -4,23 +4,30 @@ A barrier keeps the rows inside, and is lowered in stages. If plain steps conver
 optimum is inside after all.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.control import select, while_loop
-from jaxglm.basics.precision import epsilon
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.control import select, while_loop
+from jaxglm.backend.precision import epsilon
 from jaxglm.basics.status import Status
 from jaxglm.families.derivatives import differentiate
-from jaxglm.objective.passes import Objective
+from jaxglm.objective.objective import Objective
 from jaxglm.optimum.driver import RUNNING, Run, Setup, minimise
 from jaxglm.solvers.base import Solver
 
 STAGES = 5
 #: Each stage is only the next one's start.
 STAGE_TOLERANCE = 1e-2
+
+
+class _Stage(NamedTuple):
+    number: Array
+    run: Run
+    height: Array
+    """The barrier's weight."""
 
 
 def follow_barrier(objective: Objective, solver: Solver, setup: Setup, start: Run) -> tuple[Run, Array]:
@@ -34,20 +41,20 @@ def follow_barrier(objective: Objective, solver: Solver, setup: Setup, start: Ru
     shares = np.append(np.geomspace(0.1, epsilon(baseline) ** 0.55, STAGES), 0)
     heights = xp.asarray(shares, baseline) * xp.where(xp.isfinite(unit), unit, setup.units.spread)
 
-    def stage(carry: tuple[Array, Run, Array]) -> Any:
-        i, last, height = carry
+    def stage(state: _Stage) -> _Stage:
+        i, last, height = state
         plain = i == STAGES
         tol = xp.where(plain, solver.tolerance(baseline), STAGE_TOLERANCE).astype(baseline.dtype)
         run = minimise(
             objective._replace(barrier=heights[i]), solver, setup, last._replace(status=np.int32(RUNNING)), tol
         )
-        arrived = run.status == Status.CONVERGED
+        converged = run.status == Status.CONVERGED
         # Rounding may defeat the last stages, which would only have added digits.
-        at_edge = ~arrived & (run.status != Status.MAX_ITER) & (i >= STAGES - 2)
+        at_edge = ~converged & (run.status != Status.MAX_ITER) & (i >= STAGES - 2)
         edge = last._replace(status=np.int32(Status.BOUNDARY), n_iter=run.n_iter)
-        return i + 1, *select(at_edge, (edge, height), (run, heights[i]))
+        return _Stage(i + 1, *select(at_edge, (edge, height), (run, heights[i])))
 
-    def unfinished(carry: tuple[Array, Run, Array]) -> Array:
-        return (carry[0] <= STAGES) & ((carry[1].status == RUNNING) | (carry[1].status == Status.CONVERGED))
+    def unfinished(state: _Stage) -> Array:
+        return (state.number <= STAGES) & ((state.run.status == RUNNING) | (state.run.status == Status.CONVERGED))
 
-    return while_loop(unfinished, stage, (np.int32(0), start, heights[-1]))[1:]
+    return while_loop(unfinished, stage, _Stage(np.int32(0), start, heights[-1]))[1:]

@@ -4,19 +4,21 @@ With u = log s, and D the sum of the rows' weighted divergences and any penalty,
 D·e⁻ᵘ + rest(u). The rest is minus the saturated log-likelihood, less u/2 for each direction that REML integrates out.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import custom_jvp, partial_jvp, stop_gradient
-from jaxglm.basics.blocks import map_in_cache
-from jaxglm.basics.control import fori_loop, select, while_loop
-from jaxglm.basics.precision import epsilon
-from jaxglm.basics.rowwise import where_rows
-from jaxglm.families import Family
-from jaxglm.objective.posing import Problem
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import custom_jvp, partial_jvp, stop_gradient
+from jaxglm.backend.control import fori_loop, select, while_loop
+from jaxglm.backend.precision import epsilon
+from jaxglm.backend.row_blocks import map_in_cache
+from jaxglm.backend.rowwise import where_rows
+from jaxglm.basics.special import slopes_in_logarithm
+from jaxglm.families.abilities import LikeliestDispersion
+from jaxglm.objective.problem import Problem
 
 MAX_STEPS, LONGEST_STEP = 40, 2.0
 #: Other peaks are looked for within this distance in u, in steps of at least this.
@@ -26,7 +28,7 @@ SCANNED, NARROWEST = 1.6, 0.01
 class Saturated(NamedTuple):
     """The saturated model of a problem's rows."""
 
-    family: Family
+    family: Any
     y: Array
     weights: Array
     counts: Array
@@ -38,6 +40,11 @@ class Saturated(NamedTuple):
         counts, weights = where_rows(present, problem.counts, 0), where_rows(present, problem.weights, 1)
         return cls(objective.family, objective.rows.y, weights, counts, xp.asarray(unpenalised, counts))
 
+    def _slopes(self, y: Array, dispersion: Array) -> tuple[Array, ...]:
+        if own := LikeliestDispersion.of(self.family):
+            return own.saturated_slopes(y, dispersion)
+        return slopes_in_logarithm(partial(self.family.saturated, y, xp.asarray(1, y)), dispersion)
+
     def by_row(self, u: Array) -> list[Array]:
         """Each row's share of the rest, and that share's slope and curvature in u.
 
@@ -46,7 +53,7 @@ class Saturated(NamedTuple):
         normal = u / 2, 0.5, 0.0
         if not self.family.scalable:
             return [xp.zeros_like(self.counts) + x for x in normal]
-        own = map_in_cache(lambda rows: self.family.saturated_slopes(*rows), (self.y, xp.exp(u) / self.weights))
+        own = map_in_cache(lambda rows: self._slopes(*rows), (self.y, xp.exp(u) / self.weights))
         return [xp.where(xp.isfinite(own[0]), -x, otherwise) for x, otherwise in zip(own, normal)]
 
     def rest(self, u: Array) -> tuple[Array, Array, Array]:
@@ -55,9 +62,9 @@ class Saturated(NamedTuple):
         integrated = xp.minimum(self.unpenalised, self.counts.sum() - 1) / 2
         return value - integrated * u, slope - integrated, curvature
 
-    def in_number(self, u: Array) -> list[Array]:
-        """Each row's slope and curvature in the family's estimated number, and its derivative in that and u."""
-        own = map_in_cache(lambda rows: self.family.saturated_in_number(*rows), (self.y, xp.exp(u) / self.weights))
+    def in_parameter(self, u: Array) -> list[Array]:
+        """Each row's slope and curvature in the family's estimated parameter, and its derivative in that and u."""
+        own = map_in_cache(lambda rows: self.family.saturated_in_parameter(*rows), (self.y, xp.exp(u) / self.weights))
         return [-x for x in own]
 
     def best_log_dispersion(self, divergence: Array) -> Array:
@@ -70,19 +77,17 @@ def _search(saturated: Saturated, divergence: Array) -> Array:
     """The nearest minimum. Where the likelihood may have several peaks, the best near that one is found next."""
     # A row that is exactly zero may have a probability, not a density, and then says little of the dispersion.
     informative = xp.where(saturated.y != 0, saturated.counts, 0).sum()
-    start, width = (
-        xp.log(2 * divergence / xp.maximum(informative - saturated.unpenalised, 1)),
-        saturated.family.peak_width,
-    )
-    if width is None:
+    start = xp.log(2 * divergence / xp.maximum(informative - saturated.unpenalised, 1))
+    if not LikeliestDispersion.of(saturated.family):
         return _descend(saturated, divergence, start, LONGEST_STEP)
+    width = saturated.family.peak_width
     steps = xp.where(width < xp.inf, xp.floor(SCANNED / xp.maximum(width, NARROWEST)), 0).astype(np.int32)
 
     def attempt(i: Array, u: Array) -> Array:
         def compare(k: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
-            trial = u + (k - steps) * SCANNED / steps
+            (_, lowest), trial = best, u + (k - steps) * SCANNED / steps
             value = divergence * xp.exp(-trial) + saturated.rest(trial)[0]
-            return select(value < best[1], (trial.astype(u.dtype), value.astype(u.dtype)), best)
+            return select(value < lowest, (trial.astype(u.dtype), value.astype(u.dtype)), best)
 
         # Among peaks the steps are short, or they would leap far from the start, and later off the best peak.
         best = fori_loop(0, i * (2 * steps + 1), compare, (u, u + xp.inf))[0]

@@ -4,17 +4,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.algebra.whitening import Whitening
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.control import possibly, select, while_any, while_loop
-from jaxglm.basics.precision import epsilon
+from jaxglm.algebra.factorisation import DenseFactorisation, Factorisation
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.control import first_true, may_be_true, select, when, while_any, while_loop
+from jaxglm.backend.precision import epsilon
 from jaxglm.basics.status import Status
-from jaxglm.objective.passes import Objective, Units
+from jaxglm.families.abilities import Barrier
+from jaxglm.objective.objective import Objective, Units
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.newton_model import NewtonModel, StepCheck, newton_model
 
-#: States that never reach a user: still iterating, stopped to look for separation, and two that ask for more `Effort`.
+#: States that never reach a user: still iterating, stopped to look for separation, and two that ask for a
+#: program with other `CompileOptions`: the remedies, or a larger working set.
 RUNNING, SUSPECT, UNFINISHED, CROWDED = -1, -2, -3, -4
 #: With a larger change in curvature than this, the step is not rounding noise but a real move.
 NOISY_CHANGE = 0.03
@@ -29,8 +31,12 @@ class Run(NamedTuple):
     theta: Array
     status: Array
     n_iter: Array
-    root: Array
+    hessian: Factorisation
     """The last Newton model's."""
+
+    @classmethod
+    def starting(cls, theta: Array, status: Array) -> "Run":
+        return cls(theta, status, np.int32(0), DenseFactorisation.empty(theta))
 
 
 class Setup(NamedTuple):
@@ -40,19 +46,19 @@ class Setup(NamedTuple):
     """(Q,): the coefficients that may move."""
     units: Units
     reference: Array
-    """(Q,): the diagonal of the root at the baseline."""
-    thorough: bool
+    """(Q,): the Hessian's `inverse_pivots` at the baseline."""
+    remedies: bool
     """Whether to refine a factorisation that can't be trusted. If not, it stalls the run."""
     max_blocked: int = 3
     """After this many steps that tried to leave the domain of the loss, the run stalls and a barrier takes over."""
 
 
-class _Carry(NamedTuple):
+class _Round(NamedTuple):
     """From one round to the next. A model that has finished stays at its point, and so gets the same round again."""
 
     state: Iterate
     status: Array
-    whitening: Whitening
+    hessian: Factorisation
     end: Array
     """θ after the last model's step."""
     change: Array
@@ -71,26 +77,26 @@ def converged(model: NewtonModel, check: StepCheck, previous_change: Array, tol:
     return model.definite & (measured | (model.change_bound <= tol))
 
 
-def _check_step(model: NewtonModel, solver: Solver, carry: _Carry, tol: Any) -> StepCheck:
+def _check_step(model: NewtonModel, solver: Solver, last: _Round, tol: Any) -> StepCheck:
     """The check of the model's step. Newton's method mostly needs no more than the bound, which costs nothing."""
-    if not solver.second_order:
+    if not solver.second_order or model.objective.family.concordance is None:
         return model.check_step()
     # Rounding or bad conditioning can keep the bound from shrinking.
     bound = model.change_bound
-    lingering = (bound < NOISY_CHANGE) & (bound > carry.change / 8)
+    lingering = (bound < NOISY_CHANGE) & (bound > last.change / 8)
     zero = xp.zeros_like(model.decrement)
-    wanted = (carry.status == RUNNING) & ~(bound <= tol) & ((carry.state.steps >= CHECK_FROM) | lingering)
-    return model.rarely(wanted, model.check_step, StepCheck(zero + xp.inf, zero, zero))
+    wanted = (last.status == RUNNING) & ~(bound <= tol) & ((last.state.steps >= CHECK_FROM) | lingering)
+    return when(wanted, model.check_step, StepCheck(zero + xp.inf, zero, zero))
 
 
-def is_flat(root: Array, setup: Setup, share: float) -> Array:
+def is_flat(hessian: Factorisation, setup: Setup, share: float) -> Array:
     """Whether the curvature in some direction has fallen to this share of its value at the baseline."""
-    return (share * xp.diagonal(root) ** 2 > setup.reference**2).any()
+    return (share * hessian.inverse_pivots() > setup.reference).any()
 
 
 def has_barrier(objective: Objective, solver: Solver) -> bool:
     """Whether a run that the edge of the domain stops can go on behind a barrier."""
-    return not solver.textbook and objective.family.has_barrier
+    return not solver.fixed_steps and Barrier.of(objective.family) is not None
 
 
 def minimise(
@@ -99,54 +105,52 @@ def minimise(
     """Iterate while the status is `RUNNING`. With `watch`, stop with `SUSPECT` at signs of separation."""
     gives_way = has_barrier(objective, solver)
 
-    def body(carry: _Carry) -> _Carry:
-        state = carry.state
-        model = newton_model(objective, state.theta, setup.free, setup.units, setup.thorough)
-        check = _check_step(model, solver, carry, tol)
-        done = converged(model, check, carry.change, tol)
+    def iterate(last: _Round) -> _Round:
+        state = last.state
+        model = newton_model(objective, state.theta, setup.free, setup.units, setup.remedies)
+        check = _check_step(model, solver, last, tol)
+        done = converged(model, check, last.change, tol)
         stalled = state.stuck | ~xp.isfinite(model.decrement)
-        ending = _finish(model) if objective.family.bounded and possibly(done) else np.int32(Status.CONVERGED)
+        ending = _finish(model) if objective.family.bounded and may_be_true(done) else np.int32(Status.CONVERGED)
         if gives_way:
             # A last step that would cross the edge is left to the barrier, and behind a barrier it is not the last.
             edge, unguarded = done & (ending == Status.BOUNDARY), objective.barrier is None or objective.barrier == 0
             done = done & ~edge
             stalled = stalled | (unguarded & (edge | (state.blocked >= setup.max_blocked)))
-        flat = ~model.definite | is_flat(model.root, setup, FLAT)
+        flat = ~model.definite | is_flat(model.hessian, setup, FLAT)
         running = (state.steps >= PATIENCE) & (check.curvature_change > NOISY_CHANGE) & ~done
         suspect = watch & ((flat & (done | (state.steps >= 4))) | running | stalled)
         status = first_status(
-            (carry.status != RUNNING, carry.status),
+            (last.status != RUNNING, last.status),
             (suspect, SUSPECT),
             (done, ending),
             (stalled, Status.STALLED),
             (state.steps >= solver.max_iter, Status.MAX_ITER),
         )
-        if possibly(status == RUNNING):
+        if may_be_true(status == RUNNING):
             moved = _advance(solver, model, check, state._replace(stuck=status != RUNNING), setup.free, tol)
             state = select(status == RUNNING, moved, state)
         change = xp.minimum(check.curvature_change, model.change_bound)
-        return _Carry(state, status, model.whitening, model.end, change)
+        return _Round(state, status, model.hessian, model.end, change)
 
     one = xp.asarray(1, start.theta)
     state = Iterate(start.theta, start.n_iter, one, np.False_, np.int32(0), one)
-    initial = _Carry(state, start.status, Whitening(start.root, setup.free), start.theta, one * xp.inf)
-    state, status, whitening, end, _ = while_any(lambda carry: carry.status == RUNNING, body, initial)
+    initial = _Round(state, start.status, start.hessian, start.theta, one * xp.inf)
+    state, status, hessian, end, _ = while_any(lambda last: last.status == RUNNING, iterate, initial)
     ran = start.status == RUNNING
-    run = Run(state.theta, status, state.steps, select(ran, whitening.basis, start.root))
+    run = Run(state.theta, status, state.steps, select(ran, hessian, start.hessian))
     if not solver.second_order:
         return run
     # The model's step is taken too. It only corrects the last digits, so it counts only if it is the first.
-    last = end, xp.maximum(run.n_iter, 1)
-    theta, n_iter = select(ran & (status == Status.CONVERGED) & (solver.max_iter > 0), last, (run.theta, run.n_iter))
+    final = end, xp.maximum(run.n_iter, 1)
+    theta, n_iter = select(ran & (status == Status.CONVERGED) & (solver.max_iter > 0), final, (run.theta, run.n_iter))
     return run._replace(theta=theta, n_iter=n_iter)
 
 
 def first_status(*cases: tuple[Array, Any], otherwise: Any = RUNNING) -> Array:
     """The status of the first case whose condition holds."""
     conditions, statuses = zip(*cases)
-    if on_host(conditions) and on_host(statuses) and on_host(otherwise):
-        return np.int32(next((status for holds, status in cases if holds), otherwise))
-    return xp.select(conditions, statuses, otherwise).astype(np.int32)
+    return first_true(conditions, statuses, otherwise)
 
 
 def _finish(model: NewtonModel) -> Array:
@@ -171,7 +175,7 @@ def _advance(solver: Solver, model: NewtonModel, check: StepCheck, state: Iterat
     aim = xp.minimum(tol**2 * check.spread, model.decrement * (tol / xp.minimum(check.curvature_change, 1)) ** 2) / 100
     aim = xp.minimum(xp.maximum(aim, check.noise_floor / 100), model.decrement / 4)
     first, last = state.steps, solver.max_iter
-    if not solver.textbook:
+    if not solver.fixed_steps:
         last = xp.minimum(last, first + solver.steps_per_model)
 
     def unfinished(state: Iterate) -> Array:
@@ -179,4 +183,4 @@ def _advance(solver: Solver, model: NewtonModel, check: StepCheck, state: Iterat
 
     state = while_loop(unfinished, step, state._replace(decrement=model.decrement, memory=solver.init(model, free)))
     # A solver that got somewhere before it stuck may go on from a fresh model.
-    return state._replace(memory=None, stuck=state.stuck & (solver.textbook | (state.steps <= first + 1)))
+    return state._replace(memory=None, stuck=state.stuck & (solver.fixed_steps | (state.steps <= first + 1)))

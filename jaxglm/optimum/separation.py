@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxglm.algebra.curvature import Curvature
+from jaxglm.algebra.quadratic_form import QuadraticForm
 from jaxglm.algebra.whitening import Whitening, whiten_from_rows
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.control import fori_loop, one_of, select, while_loop
-from jaxglm.basics.precision import dot, epsilon
-from jaxglm.basics.rowwise import everywhere
-from jaxglm.objective.passes import Objective
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.control import fori_loop, may_be_true, select, while_loop
+from jaxglm.backend.precision import dot, epsilon
+from jaxglm.backend.rowwise import everywhere
+from jaxglm.families.abilities import Separable
+from jaxglm.objective.objective import Objective
 
 #: At the minimum a margin that can move is at least 1, and some margin that can't is at most 0.
 CLEAR_MARGIN = 0.5
@@ -46,7 +48,8 @@ def margins_of(objective: Objective) -> tuple[Array, Array]:
 
 
 def no_separation(objective: Objective) -> Separation:
-    (size, width), like, margins = objective.shape, objective.baseline, objective.family.n_margins
+    (size, width), like = objective.shape, objective.baseline
+    margins = objective.family.n_margins if Separable.of(objective.family) else 0
     count, n = size * width, len(objective.rows.live)
     gone = everywhere(n * margins, False, like, bool).reshape(n, margins) if margins else None
     pinned, diverging = xp.zeros(count, like, bool), xp.zeros((size, like.size), like, bool)
@@ -72,10 +75,11 @@ class _Margins(NamedTuple):
         own = self.objective.design.rmatvec((self.factors * values[:n, :, None]).sum(1))
         return own if self.walls is None else own + dot(self.walls.T, values[n:])
 
-    def curvature(self, marked: Array, penalty: Array | None) -> Curvature:
+    def curvature(self, marked: Array, penalty: QuadraticForm | None) -> Curvature:
         weights, n = marked.astype(self.factors.dtype), len(self.factors)
         if self.walls is not None:
-            penalty = dot(self.walls.T, weights[n:] * self.walls) + (0 if penalty is None else penalty)
+            walls = QuadraticForm.of_block(dot(self.walls.T, weights[n:] * self.walls))
+            penalty = walls if penalty is None else walls + penalty
         return Curvature(self.objective.design, weights[:n], penalty, self.factors)
 
 
@@ -102,25 +106,23 @@ def find_separation(objective: Objective, free: Array, wanted: Array, none: Sepa
     if objective.region is not None:
         walls, levels = objective.region.walls()
         live, one_sided = (xp.concatenate([marks, levels[:, None] > -xp.inf]) for marks in (live, one_sided))
-    margins = _Margins(objective, objective.family.restrict(factors), walls)
+    margins = _Margins(objective, objective.family.coding.restrict(factors), walls)
     # Any penalty, however weak, stops the coefficients that it touches.
     penalty = objective.penalty
     if penalty is not None:
-        sizes = xp.sqrt(xp.where(xp.diagonal(penalty) > 0, xp.diagonal(penalty), 1))
-        penalty = penalty / sizes / sizes[:, None]
+        penalty = penalty.in_units(xp.rsqrt(xp.where(penalty.diagonal() > 0, penalty.diagonal(), 1)))
 
     def round_(state: _Search) -> _Search:
         (candidates, pinned, null, *_), first = state.found, state.steps == 0
-        own = None if penalty is None else xp.where(first, penalty, 0)
+        own = penalty and penalty.scaled(first)
         counted = margins.curvature(marked := select(first, live & ~candidates, candidates), own)
         sizes = counted.rounding(counted.diagonal(), scaling)
         rounding = select(first, sizes, dot(sizes, xp.abs(null) + state.errors / scaling.rank_tolerance) / 4)
         part = margins.curvature(marked & (first | (state.reached < 1)), own)
         span = select(first, xp.eye(len(null), null), null)
         whitening = whiten_from_rows(lambda V: part.between(dot(span, V)), select(first, free, pinned), rounding)
-        state, settled = one_of(
-            first, lambda: _null_vectors(state, whitening, free, rounding), lambda: _step(state, whitening, margins)
-        )
+        opened = _null_vectors(state, whitening, free, rounding) if may_be_true(first) else None
+        state, settled = select(first, opened, _step(state, whitening, margins) if may_be_true(~first) else None)
         gone = candidates & (state.reached >= CLEAR_MARGIN)
         shrunk = (gone != candidates).any()
         ended = settled | (~first & ~shrunk) | (state.steps >= 50 + 4 * len(null))
@@ -181,10 +183,10 @@ def _moved_params(objective: Objective, null: Array, errors: Array) -> Array:
     """Which of the user's parameters the null vectors move by more than their errors."""
     vectors, errors = (array.reshape(*objective.shape, -1).transpose(0, 2, 1) for array in (null, errors))
     errors = errors + objective.scaling.rank_tolerance * xp.abs(vectors)
-    if (coding := objective.family.coding) is not None:
+    if (coding := objective.family.coding.matrix) is not None:
         errors = dot(errors, xp.asarray(np.abs(coding.T), errors))
     errors = objective.scaling._replace(centre=-xp.abs(objective.scaling.centre)).to_params(errors)
-    return (xp.abs(objective.scaling.to_params(objective.family.decode(vectors))) > errors).any(1)
+    return (xp.abs(objective.scaling.to_params(objective.family.coding.decode(vectors))) > errors).any(1)
 
 
 def run_off(objective: Objective, gone: Array, freed: Array | None, direction: Array, theta: Array) -> Array:

@@ -1,32 +1,35 @@
 """From an objective to its verdict: aliasing, a start, the solver's run, and if need be separation or a barrier."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxglm.algebra import probes
-from jaxglm.algebra.curvature import Curvature
-from jaxglm.algebra.region import Region
-from jaxglm.algebra.whitening import Whitening, whiten_once
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.control import either, possibly, select, traced_once, when, while_any
-from jaxglm.basics.precision import dot, epsilon
-from jaxglm.basics.status import Status, arrived
-from jaxglm.objective.passes import Objective, Units, at_baseline
-from jaxglm.optimum.barrier import follow_barrier
-from jaxglm.optimum.driver import RUNNING, SUSPECT, UNFINISHED, Run, Setup, first_status, has_barrier, is_flat, minimise
-from jaxglm.optimum.separation import Separation, find_separation, no_separation, run_off
-from jaxglm.optimum.start import approach, default_start, inside_domain, inside_region, opening_move, unless_far_off
-from jaxglm.optimum.warm_start import draw_sample, stride_of, warm_start
+from jaxglm.algebra.factorisation import DenseFactorisation
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.control import (
+    all_finite,
+    initial_output,
+    may_be_true,
+    traced_once,
+    when,
+)
+from jaxglm.backend.precision import epsilon
+from jaxglm.basics.status import Status, has_optimum
+from jaxglm.objective.objective import Objective, at_baseline
+from jaxglm.optimum.aliasing import movable, undetermined, whiten_design
+from jaxglm.optimum.driver import SUSPECT, UNFINISHED, Run, Setup, first_status, is_flat, minimise
+from jaxglm.optimum.remedies import looks_for_separation, run_with_remedies
+from jaxglm.optimum.separation import no_separation
+from jaxglm.optimum.starts.choice import Survey, choose_start
+from jaxglm.optimum.starts.sampling import draw_sample, stride_of
 from jaxglm.solvers.base import Solver
 
 
-class Found(NamedTuple):
-    """What a search found of a problem's unknowns. All but the first two are of the family's m numbers alone."""
+class AuxiliaryFit(NamedTuple):
+    """What the search found of the auxiliary parameters. All but the first two fields are of the family's m alone."""
 
     values: Array
     free: Array
@@ -48,9 +51,9 @@ class Solution(NamedTuple):
     """(n, ...), in a compiled program for the absent rows too. Rows that ran off are at their limit."""
     status: Array
     n_iter: Array
-    root: Any
-    """(Q, Q): RRᵀ is the inverse Hessian. `None` under an ℓ₁ penalty."""
-    information_root: Any
+    hessian: Any
+    """The Hessian's `Factorisation`, or `None` under an ℓ₁ penalty."""
+    information: Any
     """The same for the expected Hessian."""
     aliased: Array
     """(P,)."""
@@ -67,7 +70,7 @@ class Solution(NamedTuple):
     """(P, 2): probes for the directions that aliasing leaves open."""
     limit_probes: Array
     """(Q, 2): those for the directions that separation does."""
-    found: Found | None = None
+    found: AuxiliaryFit | None = None
     dependent: Array | None = None
     """(P,), under constraints: the columns that the result calls aliased. Each depends on earlier ones, and is not
     settled by a constraint. `aliased` is then only what has no direction of its own on the solution's face."""
@@ -78,205 +81,105 @@ def blank(
 ) -> Solution:
     """What a loop over `solve_at(setting, theta)` carries into its first round: only the start, which may be NaN."""
     start = xp.full(objective.shape, xp.nan, objective.baseline) if start is None else start
-    if on_host(start):
-        return Solution._make([None] * len(Solution._fields))._replace(theta=start, n_iter=np.int32(0))
-    shapes = jax.eval_shape(solve_at, setting, start)
-    return jax.tree.map(lambda x: xp.zeros(x.shape, start, x.dtype), shapes)._replace(theta=start)
+    empty = initial_output(solve_at, setting, start) or Solution._make([None] * len(Solution._fields))
+    return empty._replace(theta=start, n_iter=np.int32(0))
 
 
-@partial(traced_once, static=("thorough", "near"))
 def solve(
     objective: Objective,
     solver: Solver,
     start: Array | None,
     valid: Array,
-    thorough: bool,
+    remedies: bool,
     near: bool = False,
+    start_eta: Array = None,
     typical: Array = None,
 ) -> Solution:
-    """Minimise the objective from a given θ, unless that is `None` or NaN. Nothing here can be differentiated.
+    """Minimise the objective. Nothing here can be differentiated.
 
-    A start that is known to be `near` the optimum is not compared with the default one. `typical` is an η for
-    each row, at which to measure the `Units` where the baseline may not suit.
+    Args:
+        start: A θ. With `None` or NaN it takes the default.
+        valid: Without it nothing is fitted, and the status is `INVALID_INPUT`.
+        remedies: Without them, a model that needs one is `UNFINISHED`.
+        near: Whether the start is known to be near the optimum, and so need not be compared with the default.
+        start_eta: The rows' η at the start, if that is the optimum of a neighbouring model.
+        typical: An η for each row, at which to measure the `Units` where the baseline may not suit.
     """
     objective = objective._replace(design=objective.design.cached(objective.shape[1]))
-    width, tol = objective.shape[1], solver.tolerance(objective.baseline)
+    (size, width), fitted, region = objective.shape, objective.fitted, objective.region
+
+    # Find the aliased columns.
     units, slopes = at_baseline(objective, typical)
-    fitted, region = objective.fitted, objective.region
-    stride, columns = (stride_of(objective), None) if fitted is None else (None, fitted.any(1))
-    sample = objective if stride is None else draw_sample(objective, slopes, stride)
-    whitening, gram = _whiten_design(objective, sample, units, thorough, columns)
-    dropped = ~whitening.kept if columns is None else ~whitening.kept & columns
-    reference = xp.diagonal(whitening.basis).repeat(width) / xp.sqrt(units.curvature)
-    free = whitening.kept.repeat(width)
+    stride = stride_of(objective) if fitted is None else None
+    sample = None if stride is None else draw_sample(objective, slopes, stride)
+    columns = xp.full(size, True, slopes, bool) if fitted is None else fitted.any(1)
+    whitening, matrix = whiten_design(objective, sample, units, remedies, columns)
+    gram, free, dropped = DenseFactorisation(whitening.basis), whitening.kept.repeat(width), ~whitening.kept & columns
+    reference = gram.inverse_pivots().repeat(width) / units.curvature
     if region is not None:
         objective = objective._replace(region=region._replace(spare=dropped))
         reference = xp.where(free, reference, xp.inf)
-    setup = Setup(free if fitted is None else free & fitted.ravel(), units, reference, thorough)
-    theta, interior = _starts(
-        objective, None if stride is None else sample, solver, setup, start, near, whitening.basis, gram, slopes
+    setup = Setup(free if fitted is None else free & fitted.ravel(), units, reference, remedies)
+
+    # Run the solver.
+    theta, interior = choose_start(
+        objective, solver, setup, Survey(gram, matrix, sample, slopes), start, near, start_eta
     )
-
-    status = first_status((~valid, Status.INVALID_INPUT))
-    run = Run(theta, status, np.int32(0), xp.zeros((theta.size, theta.size), theta))
-    if thorough:
-        run, separation, barrier, escape = _run_with_remedies(objective, solver, setup, run, interior)
-        limit = objective.at_limit(separation.gone, separation.freed)
+    run = Run.starting(theta, first_status((~valid, Status.INVALID_INPUT)))
+    if remedies:
+        run, separation, escape, barrier = run_with_remedies(objective, solver, setup, run, interior)
     else:
-        run = minimise(objective, solver, setup, run, tol, _watches(objective, solver))
-        limit, barrier, escape = objective, None, xp.zeros_like(theta)
-        separation = no_separation(objective)._replace(gone=None)
+        run = minimise(objective, solver, setup, run, solver.tolerance(theta), looks_for_separation(objective, solver))
+        separation, escape, barrier = no_separation(objective)._replace(gone=None), xp.zeros_like(theta), None
 
-    eta = limit.with_offset(objective.product(run.theta))
-    information_root, face = run.root, limit.face(run.theta, setup.free & ~separation.pinned)
+    # Describe its end.
+    limit, status = objective.at_limit(separation.gone, separation.freed), run.status
+    eta, face = limit.with_offset(objective.product(run.theta)), limit.face(run.theta, setup.free & ~separation.pinned)
+    information = run.hessian
     if not objective.family.canonical:
-        information = limit.information(limit.where_live(eta, objective.baseline))
-        information_root = information.whiten(face, thorough, region and objective.scaling)[0].basis
-    status = run.status
-    if not objective.family.transparent:
+        expected = limit.information(limit.where_live(eta, objective.baseline))
+        information = expected.factorise(face, remedies, region and objective.scaling)
+    if objective.family.user_defined:
         # Where the curvature has all but vanished, a slope that rounds to zero proves nothing.
-        vanished = is_flat(run.root, setup, 64 * epsilon(theta))
+        vanished = is_flat(run.hessian, setup, 64 * epsilon(theta))
         status = first_status((vanished & (status == Status.CONVERGED), Status.STALLED), otherwise=status)
-    if thorough:
+    if remedies:
         eta = when(separation.pinned.any(), lambda: limit.where_live(eta, eta + objective.move(escape)), eta)
     else:
-        troubled = (status == SUSPECT) | (status == Status.STALLED)
-        troubled = troubled | (valid & ~xp.isfinite(whitening.vectors.sum() + information_root.sum()))
-        status = xp.where(troubled, UNFINISHED, status)
+        unrefined = valid & ~all_finite((whitening.vectors, information))
+        status = xp.where((status == SUSPECT) | (status == Status.STALLED) | unrefined, UNFINISHED, status)
     aliased, dependent = ~whitening.kept, None
     if region is not None:
         # Separation or a tie can make a leader redundant, and with it all that follow it.
-        open_ = face.extend((arrived(status) & face.free & ~run.root.any(0)).astype(theta.dtype)) != 0
-        aliased = open_ | _undetermined(limit, run, units, gram, aliased)
-        movable = when(dropped.any(), lambda: _movable(region, run.theta, whitening), xp.zeros_like(dropped))
-        dependent = (dropped & (aliased | movable)) | (aliased & separation.pinned.any())
+        open_ = face.extend((has_optimum(status) & face.free & ~run.hessian.moving()).astype(theta.dtype)) != 0
+        aliased = open_ | undetermined(limit, run, units, matrix, aliased)
+        loose = when(dropped.any(), lambda: movable(region, run.theta, whitening), xp.zeros_like(dropped))
+        dependent = (dropped & (aliased | loose)) | (aliased & separation.pinned.any())
         dropped = dropped & (aliased | dependent).any()
-    marks = aliased, separation.diverging, separation.gone, separation.freed
-    found = (
-        probes.mix(xp.where(marked & xp.isfinite(vectors), vectors, 0), objective.scaling)
-        if thorough and possibly(marked.any())
-        else xp.zeros((len(marked), probes.COUNT), theta)
-        for vectors, marked in ((whitening.vectors, dropped), (separation.null, separation.pinned))
+
+    def probes_for(vectors: Array, marked: Array) -> Array:
+        if not (remedies and may_be_true(marked.any())):
+            return xp.zeros((len(marked), probes.COUNT), theta)
+        return probes.mix(xp.where(marked & xp.isfinite(vectors), vectors, 0), objective.scaling)
+
+    return Solution(
+        theta=run.theta,
+        eta=eta,
+        status=status,
+        n_iter=run.n_iter,
+        hessian=run.hessian,
+        information=information,
+        aliased=aliased,
+        diverging=separation.diverging,
+        gone=separation.gone,
+        freed=separation.freed,
+        escape=escape,
+        barrier=barrier,
+        span_probes=probes_for(whitening.vectors, dropped),
+        limit_probes=probes_for(separation.null, separation.pinned),
+        dependent=dependent,
     )
-    numbers = run.theta, eta, status, run.n_iter, run.root, information_root
-    return Solution(*numbers, *marks, escape, barrier, *found)._replace(dependent=dependent)
 
 
-def _movable(region: Region, theta: Array, whitening: Whitening) -> Array:
-    """For each dropped column, whether the constraints let θ move along its null vector, one way or the other."""
-    vectors = xp.where(whitening.kept, 0, whitening.vectors).T
-    slack = probes.slack(theta) * xp.abs(vectors).max(1, keepdims=True)
-    return region.allows(theta[:, 0], vectors, slack) | region.allows(theta[:, 0], -vectors, slack)
-
-
-def _undetermined(limit: Objective, run: Run, units: Units, gram: Array, aliased: Array) -> Array:
-    """Those of the `aliased` columns that constraints don't settle.
-
-    One is settled if it moves in place of a column that is held, or if the gradient presses it against a constraint.
-    """
-    noise = epsilon(gram) ** 0.4 * xp.sqrt(xp.diagonal(gram) * units.curvature * units.spread)
-    pressed = when(aliased.any(), lambda: xp.abs(limit.gradient(run.theta)[:, 0]) > noise, xp.zeros_like(aliased))
-    return aliased & ~(pressed & arrived(run.status)) & ~run.root.any(0)
-
-
-def _starts(
-    objective: Objective,
-    sample: Objective | None,
-    solver: Solver,
-    setup: Setup,
-    given: Array | None,
-    near: bool,
-    basis: Array,
-    gram: Array,
-    slopes: Array,
-) -> tuple[Array, Array]:
-    """The θ to start from, and one inside the domain. `basis` whitens `gram`, and `slopes` are the baseline's."""
-    family, region, tol = objective.family, objective.region, solver.tolerance(objective.baseline)
-    free = setup.free.reshape(objective.shape)
-    if near and given is not None and region is None and not has_barrier(objective, solver):
-        return (xp.where(free, given, 0),) * 2
-    theta = default_start(sample or objective, basis)
-    theta = interior = theta if objective.fitted is None else xp.where(free, theta, 0)
-    if family.bounded:
-        theta = interior = inside_domain(objective, basis, inside_region(objective, gram, theta), gram)
-    if given is not None:
-        given = xp.where(free, given, 0) if region is None else region.project(given.T).T
-        if solver.textbook:
-            return xp.where(xp.isnan(given).any(), theta, given), interior
-        theta = given if near and region is None else unless_far_off(objective, given, theta)
-    elif sample is not None and solver.second_order and not family.bounded:
-        theta = warm_start(objective, sample, theta, setup.free, setup.units, gram, tol)
-    elif solver.second_order and family.concordance and not objective.baseline.shape:
-        theta = approach(objective, basis, opening_move(objective, basis, theta, slopes, setup.units.curvature), tol)
-    return theta if family.bounded else inside_region(objective, gram, theta), interior
-
-
-def _run_with_remedies(
-    objective: Objective, solver: Solver, setup: Setup, start: Run, interior: Array
-) -> tuple[Run, Separation, Array | None, Array]:
-    """Returns the run, any separation, the barrier's weight and the escape. `interior` is a θ inside the domain."""
-    run, separation = _to_the_limit(objective, solver, setup, start)
-    barrier, escape, separated = None, xp.zeros_like(run.theta), separation.pinned.any()
-    if has_barrier(objective, solver) and possibly(run.status == Status.STALLED):
-        jammed, limit = run.status == Status.STALLED, objective.at_limit(separation.gone, separation.freed)
-        restart = run._replace(theta=_pin(limit, interior, separation), status=xp.where(jammed, RUNNING, run.status))
-        setup, unchanged = setup._replace(free=setup.free & ~separation.pinned), (run, xp.zeros((), escape))
-        run, barrier = when(jammed, lambda: follow_barrier(limit, solver, setup, restart), unchanged)
-    if _watches(objective, solver):
-        way = separation.gone, separation.freed, separation.direction
-        escape = when(separated, lambda: run_off(objective, *way, run.theta), escape)
-    status = first_status((separated & arrived(run.status), Status.SEPARATED), otherwise=run.status)
-    return run._replace(status=status), separation, barrier, escape
-
-
-def _whiten_design(
-    objective: Objective, sample: Objective, units: Units, thorough: bool, columns: Array | None
-) -> tuple[Whitening, Array]:
-    """Whiten the design under the prior weights, which finds the aliased columns. Also returns the Gram matrix."""
-    penalty = None if objective.penalty is None else objective.penalty / units.curvature
-    everything = xp.full(objective.shape[0], True, objective.baseline, bool) if columns is None else columns
-    scaling = objective.scaling
-    full, rough = (Curvature(part.design, part.rows.weights, penalty) for part in (objective, sample))
-    if sample is objective:
-        return full.whiten(everything, thorough, scaling)
-    # Columns that are independent in a sample are independent.
-    gram = rough.matrix()
-    whitening, trusted = whiten_once(gram, everything, rough.rounding(xp.diagonal(gram), scaling))
-    return when(~trusted, lambda: full.whiten(everything, thorough, scaling), (whitening, gram))
-
-
-def _watches(objective: Objective, solver: Solver) -> bool:
-    """Whether separation can be looked for, and acted on."""
-    return not solver.textbook and objective.family.n_margins > 0
-
-
-def _pin(limit: Objective, theta: Array, separation: Separation) -> Array:
-    """θ with its pinned coefficients at zero, and the same η in the rows that stay."""
-    theta = theta - dot(separation.null, xp.where(separation.pinned, theta.ravel(), 0)).reshape(theta.shape)
-    return theta if limit.region is None else limit.region.project(theta.T).T
-
-
-def _to_the_limit(objective: Objective, solver: Solver, setup: Setup, start: Run) -> tuple[Run, Separation]:
-    """Run the solver. If it suspects separation, settle that and let it go on with what remains."""
-    tol, none = solver.tolerance(objective.baseline), no_separation(objective)
-    if not _watches(objective, solver):
-        return minimise(objective, solver, setup, start, tol), none
-
-    def attempt(carry: tuple[Run, Separation]) -> tuple[Run, Separation]:
-        run, last = carry
-        suspect = run.status == SUSPECT
-        separation = either(suspect, lambda: find_separation(objective, setup.free, suspect, last), lambda: last)
-        limit = objective.at_limit(separation.gone, separation.freed)
-        restart = select(separation.pinned.any(), _pin(limit, start.theta, separation), run.theta)
-        run = run._replace(theta=restart, status=xp.where(suspect, RUNNING, run.status))
-        remaining = setup._replace(free=setup.free & ~separation.pinned)
-        if limit.region is not None:
-            # A coefficient whose rows have all run off, but which a constraint keeps from following, is undetermined.
-            spare = limit.region.spare | (remaining.free & separation.pinned.any())
-            limit = limit._replace(region=limit.region._replace(spare=spare))
-        # Rows that are not live add nothing, so a batch can go on sharing its weights.
-        rows = limit.rows._replace(weights=objective.rows.weights)
-        return minimise(limit._replace(rows=rows), solver, remaining, run, tol, ~suspect), separation
-
-    # There is a second attempt at most, which leaves the models that finished in the first as they are.
-    return while_any(lambda carry: carry[0].status < 0, attempt, (start, none))
+#: For a loop over solutions, which needs the trace twice: once for the `blank`.
+solve_in_loop = traced_once(solve, static=("remedies", "near"))

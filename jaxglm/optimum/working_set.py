@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxglm.algebra.active_set import excess, minimise_model
-from jaxglm.algebra.curvature import with_penalty
 from jaxglm.algebra.designs import Design
 from jaxglm.algebra.designs.focused import Focused, focused
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.autodiff import ratio
-from jaxglm.basics.control import one_of, room, update_when, when, while_loop
-from jaxglm.basics.precision import dot, epsilon
+from jaxglm.algebra.quadratic_form import with_penalty
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import ratio
+from jaxglm.backend.control import fori_loop, may_be_true, select, static_size, when, while_loop
+from jaxglm.backend.precision import dot, epsilon
 from jaxglm.basics.status import Status
-from jaxglm.objective.passes import Objective, Units
+from jaxglm.objective.objective import Objective, Units
 from jaxglm.optimum.driver import CROWDED, RUNNING, first_status
 from jaxglm.penalties import Shrinkage
 from jaxglm.solvers.line_search import Line
@@ -74,7 +74,7 @@ class WorkingSet(NamedTuple):
     @classmethod
     def empty(cls, objective: Objective, capacity: int) -> "WorkingSet":
         like = objective.baseline
-        index = xp.full(room(xp.zeros((), like), capacity), -1, like, np.int32)
+        index = xp.full(static_size(xp.zeros((), like), capacity), -1, like, np.int32)
         hessian = xp.zeros((len(index) * objective.shape[1],) * 2, like)
         return cls(index, None, hessian).with_columns(objective, xp.maximum(index, 0))._replace(columns=index)
 
@@ -110,10 +110,20 @@ def _secant_update(hessian: Array, step: Array, change: Array, known: Array) -> 
     sound = (expected / 2 < found) & (found < 2 * expected)
     needed = sound & (((change - predicted) ** 2).sum() > 1e-12 * dot(change, change))
 
-    def updated() -> Array:
-        return hessian + dot(xp.stack([change / found, -predicted / expected], axis=1), xp.stack([change, predicted]))
+    if not may_be_true(needed):
+        return hessian
+    correction = dot(xp.stack([change / found, -predicted / expected], axis=1), xp.stack([change, predicted]))
+    return select(needed, hessian + correction, hessian)
 
-    return one_of(needed, updated, lambda: hessian)
+
+class _Round(NamedTuple):
+    rounds: Any
+    point: Point
+    working: WorkingSet
+    status: Array
+    steps: Array
+    failing: Array
+    """(P,): the columns that fail the optimality conditions."""
 
 
 def descend(
@@ -149,7 +159,7 @@ def descend(
         met = (xp.abs(excess(point.theta, gradient, l1, region, norms**2)) <= slack(point.theta)).all(1)
         return shared.allowed & ~met if region is None else ~met
 
-    def round_(state: Any) -> Any:
+    def round_(state: _Round) -> _Round:
         count, point, working, _, steps, failing = state
         allowed, pull = shared.allowed, point.gradient
         held = ((point.theta != 0) | (l1 == 0)).any(1) & allowed
@@ -162,12 +172,13 @@ def descend(
         entering, wanted = failing & ~held, (outside & failing).any()
         crowded = (capacity < len(held)) & wanted & (held.sum() > FULL * capacity)
 
-        def refill(working: WorkingSet) -> WorkingSet:
-            count = room(GROWTH * held.sum() + xp.minimum(entering.sum(), held.sum()) + SPARE, capacity)
+        def refill(_: Array, working: WorkingSet) -> WorkingSet:
+            count = static_size(GROWTH * held.sum() + xp.minimum(entering.sum(), held.sum()) + SPARE, capacity)
             working = working.with_columns(objective, most_wanted(xp.where(held, xp.inf, pressure), count))
             return working._replace(hessian=_hessian(working.part_of(objective), point.eta, units))
 
-        working = update_when(wanted & ~crowded, refill, working)
+        # A loop of one round or none, since a branch that is not taken would still copy the working set.
+        working = fori_loop(0, (wanted & ~crowded).astype(np.int32), refill, working)
         index, boost = working.columns, xp.maximum(pressure.max() / CONTINUATION, 1)
         boost = xp.where(boost < xp.inf, boost, 1)
         own, used = working.part_of(objective), (held | (pressure >= NEAR * boost))[index]
@@ -195,11 +206,14 @@ def descend(
             (stuck, Status.STALLED),
             ((taken >= max_iter) | (count >= MAX_ROUNDS), Status.MAX_ITER),
         )
-        return count + 1, point, working._replace(hessian=hessian), status, steps + taken, failing
+        return _Round(count + 1, point, working._replace(hessian=hessian), status, steps + taken, failing)
 
     failing = violated(point)
     status = first_status(((status == RUNNING) & ~failing.any(), Status.CONVERGED), otherwise=status)
-    return while_loop(lambda state: state[3] == RUNNING, round_, (0, point, working, status, np.int32(0), failing))[1:5]
+    end = while_loop(
+        lambda state: state.status == RUNNING, round_, _Round(0, point, working, status, np.int32(0), failing)
+    )
+    return end.point, end.working, end.status, end.steps
 
 
 class _Terms(NamedTuple):
@@ -212,11 +226,22 @@ class _Terms(NamedTuple):
     curvatures: Array
 
 
+class _Step(NamedTuple):
+    steps: Array
+    point: Point
+    hessian: Array
+    violation: Array
+    """That of the optimality conditions, in units of the slack."""
+    least_violation: Array
+    stale: Array
+    """Whether the Hessian is to be formed again."""
+    stuck: Array
+
+
 def _newton(objective: Objective, units: Units, terms: _Terms, point: Point, hessian: Array, budget: Array) -> Any:
     """Proximal Newton steps on a working set. Returns the point, the Hessian, the steps and whether they stuck."""
     shrinkage, region = terms.shrinkage, objective.region
-    l2 = xp.zeros_like(shrinkage.l1) if shrinkage.l2 is None else shrinkage.l2
-    arrays = shrinkage.l1[:, None], l2[:, None], *terms[1:4]
+    arrays = shrinkage.l1[:, None], shrinkage.ridge[:, None], terms.allowed, terms.slack, terms.guess
     l1, l2, allowed, slack, guess = (xp.broadcast_to(array, point.theta.shape) for array in arrays)
     patience = STALE_IF_FOCUSED if isinstance(objective.design, Focused) else STALE
 
@@ -227,14 +252,14 @@ def _newton(objective: Objective, units: Units, terms: _Terms, point: Point, hes
         pull = excess(point.theta, smooth_gradient(point), l1, region, terms.curvatures)
         return xp.where(allowed, ratio(xp.abs(pull), slack), 0).max()
 
-    def step(state: Any) -> Any:
+    def step(state: _Step) -> _Step:
         count, point, hessian, current, best, stale, _ = state
-        hessian = update_when(stale, lambda _: _hessian(objective, point.eta, units), hessian)
+        hessian = fori_loop(0, stale.astype(np.int32), lambda *_: _hessian(objective, point.eta, units), hessian)
         gradient = smooth_gradient(point)
         # There is no use in solving the model much better than it describes the loss.
         aim = slack * xp.maximum(0.5, 1e-4 * current)
         vectors = (x.ravel() for x in (l2, gradient, point.theta, l1, allowed, aim, guess))
-        theta = minimise_model(with_penalty(hessian, shrinkage.matrix), *vectors, region=region)[0].reshape(l1.shape)
+        theta = minimise_model(with_penalty(hessian, shrinkage.blocks), *vectors, region=region)[0].reshape(l1.shape)
         trial, move = Point.at(objective, theta), theta - point.theta
 
         def searched() -> tuple[Point, Array]:
@@ -254,14 +279,16 @@ def _newton(objective: Objective, units: Units, terms: _Terms, point: Point, hes
         trial, stuck = when(~trusted, searched, (trial, np.False_))
         left = violation(trial)
         # A compiled program rewrites a matrix of the full capacity, which is worth it only beside many rows.
-        if on_host(hessian) or len(hessian) <= len(point.eta) // 4:
+        if static_size(xp.zeros((), hessian), len(hessian)) <= max(len(point.eta) // 4, 1):
             changes = trial.theta - point.theta, trial.gradient - point.gradient, allowed
             hessian = _secant_update(hessian, *(array.ravel() for array in changes))
-        return count + 1, trial, hessian, left, xp.minimum(best, left), ~(left <= patience * current), stuck & stale
+        return _Step(
+            count + 1, trial, hessian, left, xp.minimum(best, left), ~(left <= patience * current), stuck & stale
+        )
 
-    def unfinished(state: Any) -> Array:
-        return (state[0] < budget) & ~(state[3] <= 1) & ~state[6]
+    def unfinished(state: _Step) -> Array:
+        return (state.steps < budget) & ~(state.violation <= 1) & ~state.stuck
 
     first, no = violation(point), np.False_
-    count, point, hessian, *_, stuck = while_loop(unfinished, step, (np.int32(0), point, hessian, first, first, no, no))
-    return point, hessian, count, stuck
+    end = while_loop(unfinished, step, _Step(np.int32(0), point, hessian, first, first, no, no))
+    return end.point, end.hessian, end.steps, end.stuck

@@ -6,49 +6,62 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from jaxglm.algebra.designs import Design, Scaling
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import safe_sqrt
-from jaxglm.basics.control import room
-from jaxglm.basics.naming import keys_of, places
-from jaxglm.basics.placeholder import Estimate, estimable, known_or
-from jaxglm.basics.precision import dot, epsilon
+from jaxglm.algebra.quadratic_form import QuadraticForm
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import safe_sqrt
+from jaxglm.backend.precision import epsilon
+from jaxglm.basics.by_name import keys_of, places
+from jaxglm.basics.estimate import Estimate, estimable, known_or
 from jaxglm.basics.pytree import Setting, number, unlabelled
-from jaxglm.basics.terms import Term, Terms
+from jaxglm.basics.term_layout import Term, Terms
 
 
 class Shrinkage(NamedTuple):
-    """Σ (l1ⱼ|θⱼ| + l2ⱼθⱼ²/2) + ½θᵀMθ, in the standardised design's coefficients."""
+    """Σ l1ⱼ|θⱼ| plus a quadratic form, in the standardised design's coefficients."""
 
     l1: Array
     """(P,)."""
-    l2: Array | None
-    matrix: Array | None = None
-    """M, (P, P). It touches only columns without an ℓ₁ term."""
+    quadratic: QuadraticForm | None
+    """Its blocks touch only columns without an ℓ₁ term."""
+
+    @property
+    def ridge(self) -> Array:
+        """(P,)."""
+        return xp.zeros_like(self.l1) if self.quadratic is None else self.quadratic.ridge
+
+    @property
+    def blocks(self) -> QuadraticForm | None:
+        """The quadratic form without its `ridge`."""
+        own = self.quadratic
+        return own._replace(ridge=xp.zeros_like(self.l1)) if own is not None and own.blocks else None
 
     def smooth_gradient(self, theta: Array) -> Array:
-        """That of the quadratic terms, at θ (P, K)."""
-        gradient = xp.zeros_like(theta) if self.l2 is None else self.l2[:, None] * theta
-        return gradient if self.matrix is None else gradient + dot(self.matrix, theta)
+        """That of the quadratic form, at θ (P, K)."""
+        return xp.zeros_like(theta) if self.quadratic is None else self.quadratic.times(theta)
 
     def value(self, theta: Array) -> Array:
         return (self.l1[:, None] * xp.abs(theta) + theta * self.smooth_gradient(theta) / 2).sum()
 
     def take(self, index: Array) -> "Shrinkage":
-        """That of some columns. The others must be zero, or untouched by M."""
-        matrix = None if self.matrix is None else self.matrix[index][:, index]
-        return Shrinkage(self.l1[index], None if self.l2 is None else self.l2[index], matrix)
+        """That of some columns. The others must be zero, or untouched by any block."""
+        return Shrinkage(self.l1[index], self.quadratic and self.quadratic.take(index))
 
 
 class Penalty(Setting):
     """A term added to the weighted mean of half the unit deviance. It never touches the intercept."""
 
-    #: Whether it has an ℓ₁ part, which selects columns, and so is asked for its `shrinkage`, not its `quadratic`.
-    selects: Any = False
+    #: The name of the method that fits it, among those in `optimum/methods`.
+    method: Any = "smooth"
     #: Whether it draws coefficients towards zero, which biases them, and determines those that the data don't.
     shrinks: ClassVar[bool] = True
     #: Whether it shrinks a factor's levels alike, so that none is made the reference.
     keeps_levels: ClassVar[bool] = False
+
+    @property
+    def selects(self) -> bool:
+        """Whether it has an ℓ₁ part, which selects columns. It is then asked for its `shrinkage` alone."""
+        return self.method == "working set"
 
     @property
     def coding(self) -> str:
@@ -74,13 +87,13 @@ class Penalty(Setting):
         """This penalty with the next of these for each strength that is estimated."""
         return self._replace(alpha=next(strengths)) if self.estimates_strength else self
 
-    def rank(self, matrix: Array) -> Array:
+    def scaled(self, factor: Array) -> Self:
+        """This penalty times a number."""
+        return self._replace(alpha=factor * vars(self)["alpha"])
+
+    def rank(self, form: QuadraticForm) -> Array:
         """That of its `quadratic`."""
-        touched = xp.diagonal(matrix) > 0
-        index = xp.largest(touched, room(touched.sum(), len(matrix)))
-        sizes = xp.sqrt(xp.where(touched, xp.diagonal(matrix), 1))[index]
-        values = xp.eigvalsh(matrix[index][:, index] / sizes / sizes[:, None])
-        return (values > epsilon(matrix) ** 0.8 * values.max()).sum(dtype=matrix.dtype)
+        return (form.diagonal() > 0).sum(dtype=form.ridge.dtype)
 
     def whole_terms(self, sizes: Mapping[str, int]) -> set[str]:
         """The labels of the terms that keep all their levels, given how many columns each would then have."""
@@ -119,20 +132,17 @@ class Penalty(Setting):
         return False
 
     def shrinkage(self, design: Design, scaling: Scaling, weights: Array) -> Shrinkage:
-        return Shrinkage(xp.zeros_like(scaling.scale), None, self.quadratic(design, scaling, weights))
-
-    def check_family(self, family: Any) -> None:
-        """Raise unless this penalty suits it."""
+        return Shrinkage(xp.zeros_like(scaling.scale), self.quadratic(design, scaling, weights))
 
     def check_columns(self, n_columns: int) -> None:
         """Raise unless this penalty suits a design with so many columns, not counting the intercept."""
 
-    def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> Array | None:
-        """M, (P, P), where the penalty's smooth part is ½θᵀMθ in the standardised design's coefficients."""
+    def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> QuadraticForm | None:
+        """The penalty in the standardised design's coefficients, under the rows' weights (n,)."""
         raise TypeError(
             f"{type(self).__name__} defines no penalty. A subclass of Penalty gives `quadratic`, or with an ℓ₁ part "
-            "gives `shrinkage` and sets `selects`. For a matrix of your own, use Quadratic. For any other function, "
-            "add it to jaxglm.loss and minimise that with an optimiser of your own."
+            "gives `shrinkage` and names its `method`. For a matrix of your own, use Quadratic. For any other "
+            "function, add it to jaxglm.loss and minimise that with an optimiser of your own."
         )
 
 

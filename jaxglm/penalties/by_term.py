@@ -6,8 +6,9 @@ from functools import reduce
 from typing import Any, Self
 
 from jaxglm.algebra.designs import Design, Scaling
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.terms import Terms, find_labels
+from jaxglm.algebra.quadratic_form import QuadraticForm
+from jaxglm.backend.arrays import Array
+from jaxglm.basics.term_layout import Terms, find_labels
 from jaxglm.penalties.base import Penalty, Shrinkage
 
 
@@ -34,12 +35,15 @@ class ByTerm(Penalty):
     def with_strengths(self, strengths: Iterator[Array]) -> Self:
         return self._replace(**{name: part.with_strengths(strengths) for name, part in self.parts.items()})
 
+    def scaled(self, factor: Array) -> Self:
+        return self._replace(**{name: part.scaled(factor) for name, part in self.parts.items()})
+
     def _labelled(self, labels: Mapping[str, Any]) -> dict[str, Penalty]:
         return dict(zip(find_labels(self.keys, labels, "penalty"), self.parts.values()))
 
     @property
-    def selects(self) -> bool:
-        return any(part.selects for part in self.parts.values())
+    def method(self) -> str:
+        return next((part.method for part in self.summands if part.method != Penalty.method), Penalty.method)
 
     @property
     def kind(self) -> str:
@@ -74,15 +78,15 @@ class ByTerm(Penalty):
     def shrinkage(self, design: Design, scaling: Scaling, weights: Array) -> Shrinkage:
         return Shrinkage(*map(_total, zip(*(part.shrinkage(design, scaling, weights) for part in self.parts.values()))))
 
-    def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> Array:
+    def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> QuadraticForm:
         return _total(part.quadratic(design, scaling, weights) for part in self.parts.values())
 
     def __repr__(self) -> str:
         return repr(dict(zip(self.keys, self.parts.values())))
 
 
-def _total(arrays: Iterable[Array | None]) -> Array:
-    given = [array for array in arrays if array is not None]
+def _total(terms: Iterable[Any]) -> Any:
+    given = [term for term in terms if term is not None]
     return reduce(operator.add, given) if given else None
 
 

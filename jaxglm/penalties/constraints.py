@@ -8,13 +8,13 @@ import numpy as np
 
 from jaxglm.algebra.designs import Scaling
 from jaxglm.algebra.region import Chains, Region
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.limits import check_size
-from jaxglm.basics.naming import places
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.basics.by_name import places
 from jaxglm.basics.pytree import Setting
 from jaxglm.basics.reading import as_array, check_choice
-from jaxglm.basics.terms import Terms, find_labels
+from jaxglm.basics.size_limits import check_size
+from jaxglm.basics.term_layout import Terms, find_labels
 
 SIGNS = {"increasing": 1, "decreasing": -1}
 

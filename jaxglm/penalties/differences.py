@@ -1,10 +1,12 @@
 from typing import Any, Self
 
-from jaxglm.basics.arrays import Array
+from jaxglm.algebra.quadratic_form import QuadraticForm
+from jaxglm.backend.arrays import Array
 from jaxglm.basics.pytree import whole_number
-from jaxglm.basics.terms import Term, Terms
+from jaxglm.basics.size_limits import check_size
+from jaxglm.basics.term_layout import Term, Terms
 from jaxglm.penalties.base import read_strength
-from jaxglm.penalties.quadratic import Quadratic, check_beside_matrix, difference_matrix
+from jaxglm.penalties.quadratic import Quadratic, difference_matrix
 
 
 class Differences(Quadratic):
@@ -25,7 +27,7 @@ class Differences(Quadratic):
         array([1., 4., 1.])
     """
 
-    static, needs_terms = ("labels", "order", "count"), True
+    static, needs_terms = ("labels", "first", "order", "count"), True
     #: How many differences there are, once its term is known.
     count = 0
 
@@ -47,21 +49,20 @@ class Differences(Quadratic):
         if any(term.omitted is not None or len(term.columns) > 1 for term in own):
             label = max(terms.by_label, key=lambda label: len(terms.by_label[label].columns))
             raise ValueError(f"Say which term the differences are of, as penalty={{{label!r}: Differences(...)}} does.")
-        check_beside_matrix(terms)
         return self._over(len(terms.names))
 
     def on_term(self, term: Term, terms: Terms) -> Self:
         if len(term.variables) > 1:
             raise ValueError("An interaction's columns are in no order, so it has no differences. Use Ridge.")
         term.require_order("Differences")
-        check_beside_matrix(terms)
         return Quadratic.on_term(self._over(len(term.coding())), term, terms)
 
     def _over(self, size: int) -> Self:
         if size <= self.order:
             raise ValueError(f"Differences of order {self.order} need more than {size} levels or coefficients.")
+        check_size(size, "coefficients under Differences", "Merge some levels, or use Ridge.")
         return self._replace(matrix=difference_matrix(size, self.order), count=size - self.order)
 
-    def rank(self, matrix: Array) -> Array:
+    def rank(self, form: QuadraticForm) -> Array:
         # Its eigenvalues span too many powers of ten to be counted.
-        return matrix.any().astype(matrix.dtype) * self.count
+        return form.diagonal().any().astype(form.ridge.dtype) * self.count

@@ -1,7 +1,8 @@
 from typing import Any
 
 from jaxglm.algebra.designs import Design, Scaling
-from jaxglm.basics.arrays import Array
+from jaxglm.algebra.quadratic_form import QuadraticForm
+from jaxglm.backend.arrays import Array
 from jaxglm.basics.pytree import number
 from jaxglm.penalties.base import ColumnPenalty, Shrinkage
 
@@ -17,7 +18,7 @@ class ElasticNet(ColumnPenalty):
         standardize: Penalise each coefficient times its column's weighted standard deviation, as glmnet does.
     """
 
-    selects = True
+    method = "working set"
 
     def __init__(
         self, alpha: Any = 1.0, l1_ratio: Any = 0.5, *, factors: Any = None, standardize: bool = False
@@ -30,4 +31,6 @@ class ElasticNet(ColumnPenalty):
 
     def shrinkage(self, design: Design, scaling: Scaling, weights: Array) -> Shrinkage:
         strength, units = self.strengths(design, scaling, weights)
-        return Shrinkage(self.l1_ratio * strength * units, (1 - self.l1_ratio) * strength * units * units)
+        return Shrinkage(
+            self.l1_ratio * strength * units, QuadraticForm((1 - self.l1_ratio) * strength * units * units)
+        )

@@ -14,11 +14,7 @@ class Firth(Penalty):
         array([0.1667, 0.8333])
     """
 
-    shrinks = False
-
-    def check_family(self, family: Any) -> None:
-        if not family.suits_firth:
-            raise ValueError(f"Firth() is for logistic and log-link Poisson models, not {family!r}. Try Ridge().")
+    method, shrinks = "Firth", False
 
     def quadratic(self, *arguments: Any) -> None:
         """It has no quadratic part, and a method of its own."""

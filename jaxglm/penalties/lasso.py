@@ -1,5 +1,5 @@
 from jaxglm.algebra.designs import Design, Scaling
-from jaxglm.basics.arrays import Array
+from jaxglm.backend.arrays import Array
 from jaxglm.penalties.base import ColumnPenalty, Shrinkage
 
 
@@ -19,7 +19,7 @@ class Lasso(ColumnPenalty):
         array([2.5, 0. ])
     """
 
-    selects = True
+    method = "working set"
 
     def shrinkage(self, design: Design, scaling: Scaling, weights: Array) -> Shrinkage:
         strength, units = self.strengths(design, scaling, weights)

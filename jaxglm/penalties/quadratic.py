@@ -3,14 +3,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from jaxglm.algebra.designs import Design, Scaling
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.limits import check_size
-from jaxglm.basics.naming import keys_of, places
-from jaxglm.basics.placeholder import known_or
-from jaxglm.basics.precision import dot
+from jaxglm.algebra.quadratic_form import QuadraticForm
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.precision import dot, epsilon
+from jaxglm.basics.by_name import keys_of, places
+from jaxglm.basics.estimate import known_or
 from jaxglm.basics.pytree import number
-from jaxglm.basics.terms import Term, Terms
+from jaxglm.basics.term_layout import Term, Terms
 from jaxglm.penalties.base import Penalty, read_strength
 
 
@@ -24,9 +24,11 @@ class Quadratic(Penalty):
             a row for each of the term's columns, or for each level of a factor.
     """
 
-    static: ClassVar[tuple[str, ...]] = ("labels",)
+    static: ClassVar[tuple[str, ...]] = ("labels", "first")
     ranks: ClassVar = {"matrix": 2}
     labels: tuple[str, ...] | None = None
+    #: Once it is placed on a term: the column of X at which that begins.
+    first: int | None = None
 
     def __init__(self, alpha: Any = 1.0, matrix: Any = None) -> None:
         self.alpha, self.matrix, self.labels = read_strength(alpha), number(matrix, "matrix"), keys_of(matrix)
@@ -56,22 +58,18 @@ class Quadratic(Penalty):
         return self.labels is None and self.matrix.shape[-1] == size and not level
 
     def by_position(self, terms: Terms) -> Self:
-        check_beside_matrix(terms)
         if (order := places(self.labels, terms.names, "matrix")) is None:
             return self._replace(labels=None)
         return self._replace(matrix=self.matrix[order][:, order] * np.outer(order >= 0, order >= 0), labels=None)
 
     def on_term(self, term: Term, terms: Terms) -> Self:
-        check_beside_matrix(terms)
         own = self if self.labels is None else self.by_position(Terms.of_columns(terms.names_of(term)))
         matrix, coding = own.matrix, term.coding()
         if matrix.shape[-1] not in coding.shape:
             levels = f", for {len(coding)} levels" * (len(coding) > len(term.columns))
             raise ValueError(f"matrix has shape {matrix.shape}, but the term has {len(term.columns)} columns{levels}.")
         matrix = dot(coding.T, dot(matrix, coding)) if matrix.shape[-1] > len(term.columns) else matrix
-        for axis in matrix.ndim - 2, matrix.ndim - 1:
-            matrix = xp.pad(matrix, term.columns.start, len(terms.names) - term.columns.stop, axis=axis)
-        return own._replace(matrix=matrix)
+        return own._replace(matrix=matrix, first=term.columns.start)
 
     def rules(self) -> dict[str, Any]:
         alpha = known_or(self.alpha, 1)
@@ -81,20 +79,21 @@ class Quadratic(Penalty):
         }
 
     def check_columns(self, n_columns: int) -> None:
-        if len(self.matrix) != n_columns:
+        if self.first is None and len(self.matrix) != n_columns:
             raise ValueError(
                 f"matrix has shape {self.matrix.shape}, but X has {n_columns} columns. Leave out the intercept."
             )
 
-    def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> Array:
-        front = int(scaling.intercept)
-        matrix = xp.pad(xp.pad(self.matrix + self.matrix.T, front, 0), front, 0, axis=1) / 2
-        return self.alpha * matrix * scaling.scale * scaling.scale[:, None]
+    def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> QuadraticForm:
+        block = xp.asarray(self.alpha * (self.matrix + self.matrix.T) / 2, scaling.scale)
+        form = QuadraticForm.of_block(block, scaling.intercept + (self.first or 0), len(scaling.scale))
+        return form.in_units(scaling.scale)
 
-
-def check_beside_matrix(terms: Terms) -> None:
-    """A penalty's matrix spans all the columns, those of a lasso too."""
-    check_size(len(terms.names), "columns in a model with Quadratic or Differences", "Beside a lasso, use Ridge.")
+    def rank(self, form: QuadraticForm) -> Array:
+        (block,) = form.blocks
+        sizes = xp.sqrt(xp.where(xp.diagonal(block) > 0, xp.diagonal(block), 1))
+        values = xp.eigvalsh(block / sizes / sizes[:, None])
+        return (values > epsilon(block) ** 0.8 * values.max()).sum(dtype=block.dtype)
 
 
 def difference_matrix(size: int, order: int = 1) -> np.ndarray:

@@ -1,7 +1,7 @@
 from jaxglm.algebra.designs import Design, Scaling
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.penalties.base import ColumnPenalty, Shrinkage
+from jaxglm.algebra.quadratic_form import QuadraticForm
+from jaxglm.backend.arrays import Array
+from jaxglm.penalties.base import ColumnPenalty
 
 
 class Ridge(ColumnPenalty):
@@ -14,12 +14,6 @@ class Ridge(ColumnPenalty):
         standardize: Penalise each coefficient times its column's weighted standard deviation, as glmnet does.
     """
 
-    def shrinkage(self, design: Design, scaling: Scaling, weights: Array) -> Shrinkage:
+    def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> QuadraticForm:
         strength, units = self.strengths(design, scaling, weights)
-        return Shrinkage(xp.zeros_like(units), strength * units * units)
-
-    def quadratic(self, design: Design, scaling: Scaling, weights: Array) -> Array:
-        return xp.diag(self.shrinkage(design, scaling, weights).l2)
-
-    def rank(self, matrix: Array) -> Array:
-        return (xp.diagonal(matrix) > 0).sum(dtype=matrix.dtype)
+        return QuadraticForm(strength * units * units)

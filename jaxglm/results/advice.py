@@ -7,8 +7,10 @@ import numpy as np
 from jaxglm.algebra import probes
 from jaxglm.basics.status import Status
 from jaxglm.families import Family
+from jaxglm.families.abilities import BiasReduction
+from jaxglm.families.estimated import is_joint
 from jaxglm.inference.determined import uncentred
-from jaxglm.inference.estimates import Estimates, Spec
+from jaxglm.inference.record import FitRecord, Spec
 
 #: At most so many combinations of reference levels are tried.
 MAX_CHOICES = 10_000
@@ -18,7 +20,7 @@ FOR_UNDETERMINED = (
     "reference that occurs, with reference=, or merge levels."
 )
 #: What is said of the family's estimated numbers, by the mask that marks them.
-FOR_NUMBERS = {
+FOR_FAMILY_PARAMETERS = {
     "aliased": "Undetermined: {}. The data can't tell its effect from that of other parameters, or it has none, so its "
     "value is arbitrary and it has no standard error. Give it a value.",
     "at_bound": "At its bound: {}. It has no standard error, and the others are those with it held there.",
@@ -29,7 +31,7 @@ FOR_NUMBERS = {
 def for_status(status: Status, spec: Spec, family: Family, constant: bool = False) -> str:
     """The cause and the remedy. `constant` says that the intercept alone fits every row perfectly."""
     if status == Status.SEPARATED:
-        cause = "a number of the family runs off, or " * (bool(spec.estimated) and not family.orthogonal)
+        cause = "a number of the family runs off, or " * is_joint(family, spec.estimated)
         return (
             f"no finite estimate exists, because {cause}some rows can be fitted perfectly. The other parameters have "
             f"their limiting values. {_unseparate(spec, family, constant)}"
@@ -39,13 +41,13 @@ def for_status(status: Status, spec: Spec, family: Family, constant: bool = Fals
     if status == Status.BOUNDARY:
         return "the optimum lies on the edge of the loss's domain, where standard errors do not hold. " + (
             "Use a link that keeps the mean in range, such as log for amounts and logit for probabilities."
-            if family.transparent
+            if not family.user_defined
             else "Write the family's function so that it is defined for every η."
         )
     if status == Status.MAX_ITER:
         return (
             "the solver used up its iterations short of the optimum. Pass a solver with more max_iter, or epochs."
-            + " If it is the search for an Estimate that does not end, give that bounds." * spec.has_unknowns
+            + " If it is the search for an Estimate that does not end, give that bounds." * spec.has_auxiliary
         )
     return "the data or a setting is invalid, such as a NaN. Pass one such model's data to fit to learn the cause."
 
@@ -53,16 +55,16 @@ def for_status(status: Status, spec: Spec, family: Family, constant: bool = Fals
 def _unseparate(spec: Spec, family: Family, constant: bool) -> str:
     if constant:
         # No ridge reaches the intercept.
-        return (
-            "Every row has the same outcome, so check y." + " penalty=Firth() is finite even so." * family.suits_firth
+        return "Every row has the same outcome, so check y." + " penalty=Firth() is finite even so." * bool(
+            BiasReduction.of(family)
         )
     if spec.reml:
         return "For finite estimates let the penalty reach the columns that diverge, and give its Estimate a low bound."
-    if spec.estimated and not family.transparent:
+    if spec.estimated and family.user_defined:
         return "For finite estimates give each Estimate bounds, and for the coefficients use penalty=Ridge()."
     if spec.shrunk:
         return "For finite estimates let the penalty reach the columns that diverge, and drop any class without rows."
-    return f"For finite estimates use penalty={'Firth() or ' * family.suits_firth}Ridge()."
+    return f"For finite estimates use penalty={'Firth() or ' * bool(BiasReduction.of(family))}Ridge()."
 
 
 def _unstall(spec: Spec, family: Family) -> str:
@@ -71,9 +73,9 @@ def _unstall(spec: Spec, family: Family) -> str:
         remedies.append("More coefficients may be nonzero than the working set holds, so try a larger alpha.")
     else:
         remedies.append("If the solver has a fixed learning rate, lower it.")
-    if not family.transparent:
+    if family.user_defined:
         remedies.append("Check that the family's function is smooth and bounded below.")
-    if spec.estimated and not family.transparent:
+    if spec.estimated and family.user_defined:
         remedies.append("Give each Estimate a start at which it is defined, and the bounds within which it stays so.")
     if family.bounded:
         remedies.append("The loss is undefined for some η, so try a start at which it is defined in every row.")
@@ -86,7 +88,7 @@ def for_aliasing(spec: Spec) -> str:
     )
 
 
-def for_references(result: Estimates) -> str:
+def for_references(result: FitRecord) -> str:
     """If other reference levels would give one model a finite intercept, says which. Otherwise it is empty."""
     encoding, size = result.encoding, len(result.names)
     if encoding is None or not result.spec.intercept or result.error_probes is None:

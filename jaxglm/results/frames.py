@@ -10,7 +10,7 @@ from jaxglm.basics.dataframes import as_frame
 from jaxglm.data.encoding import crossed
 from jaxglm.data.labels import model_column
 from jaxglm.inference import wald
-from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.record import FitRecord
 from jaxglm.results.summary import estimated_classes, notes, shown_params
 
 
@@ -22,7 +22,7 @@ class _Line(NamedTuple):
     """Its row of `params`, or −1 for a reference level."""
 
 
-def _lines(result: Estimates, references: bool) -> list[_Line]:
+def _lines(result: FitRecord, references: bool) -> list[_Line]:
     names, encoding, place = result.names, result.encoding, int(result.spec.intercept)
     lines = [_Line(name, name, "", j) for j, name in enumerate(names[: None if encoding is None else place])]
     for block in () if encoding is None else encoding.blocks:
@@ -39,7 +39,7 @@ def _lines(result: Estimates, references: bool) -> list[_Line]:
     return lines
 
 
-def to_frame(result: Estimates, exponentiate: bool, references: bool, level: float, backend: str | None) -> Any:
+def to_frame(result: FitRecord, exponentiate: bool, references: bool, level: float, backend: str | None) -> Any:
     result = jax.device_get(result)
     lines, classes, count = _lines(result, references), estimated_classes(result), np.size(result.status)
     places, width = np.array([line.place for line in lines], int), math.prod(result.family.eta_shape)

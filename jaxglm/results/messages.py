@@ -5,13 +5,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import on_host
-from jaxglm.basics.precision import epsilon
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import on_host
+from jaxglm.backend.precision import epsilon
 from jaxglm.basics.status import Status
 from jaxglm.basics.wording import listed
 from jaxglm.families import Family
-from jaxglm.inference.estimates import Estimates, Spec
+from jaxglm.inference.record import FitRecord, Spec
 from jaxglm.results import advice
 
 #: A message names at most this many parameters.
@@ -26,7 +26,7 @@ FRACTIONAL = (
 )
 
 
-def _named(result: Estimates, mask: Any) -> str:
+def _named(result: FitRecord, mask: Any) -> str:
     marked: Any = np.asarray(mask).reshape(-1, len(result.names), int(np.prod(result.family.eta_shape))).any((0, 2))
     return _some_of(result.names, marked)
 
@@ -40,7 +40,7 @@ def tally(statuses: Any) -> dict[Status, int]:
     return {Status(code): int(count) for code, count in zip(codes, counts)}
 
 
-def flags(result: Estimates) -> Any:
+def flags(result: FitRecord) -> Any:
     """(..., `N_FLAGS`): whether each model has aliased columns, fractional successes, and numbers without errors."""
     aliased, numbers = result.aliased.reshape(*result.fractional.shape, -1).any(-1), xp.zeros_like(result.fractional)
     if result.joint:
@@ -74,7 +74,7 @@ def describe_batch(statuses: Any, flagged: Any, spec: Spec, family: Family, labe
     return "\n".join(lines)
 
 
-def describe(result: Estimates) -> str:
+def describe(result: FitRecord) -> str:
     """What a user should know about how a fit ended. Empty if nothing."""
     result = result if on_host(result.status) else jax.device_get(result)
     spec, family = result.spec, result.family
@@ -94,7 +94,7 @@ def describe(result: Estimates) -> str:
     if result.undetermined is not None and (hidden := result.undetermined & ~result.aliased).any():
         lines.append(f"Undetermined: {_named(result, hidden)}. {advice.FOR_UNDETERMINED}")
     if result.joint:
-        for name, sentence in advice.FOR_NUMBERS.items():
+        for name, sentence in advice.FOR_FAMILY_PARAMETERS.items():
             if marked := _some_of(result.family_names, getattr(result, f"family_{name}")):
                 lines.append(sentence.format(marked))
     if result.fractional:
@@ -102,7 +102,7 @@ def describe(result: Estimates) -> str:
     return " ".join(filter(None, lines))
 
 
-def brief(result: Estimates) -> str:
+def brief(result: FitRecord) -> str:
     """A result in a few lines."""
     if not isinstance(result.status, np.ndarray | np.generic | jax.Array) or isinstance(result.status, jax.core.Tracer):
         return f"FitResult({type(result.family).__name__}, params={result.params!r})"

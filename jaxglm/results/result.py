@@ -6,12 +6,12 @@ import numpy as np
 
 from jaxglm.inference import predicting, wald
 from jaxglm.inference.covariance import covariance
-from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.record import FitRecord
 from jaxglm.results import frames, storage, summary
 from jaxglm.results.messages import brief, describe
 
 
-class FitResult(Estimates):
+class FitResult(FitRecord):
     """A fitted model, or a batch of them. It is a pytree of small arrays, and holds nothing of length n.
 
     In a batch every field and method gains a first axis, and `result[i]`, slices and masks select models.

@@ -12,7 +12,7 @@ from jaxglm.basics.pytree import Function, Setting
 from jaxglm.data.encoding import Encoding
 from jaxglm.data.labels import ModelLabels
 from jaxglm.families import Family
-from jaxglm.inference.estimates import Estimates, Spec
+from jaxglm.inference.record import FitRecord, Spec
 from jaxglm.links import LINKS, BaseLink, Link
 from jaxglm.penalties import Penalty
 from jaxglm.penalties.by_term import ByTerm
@@ -21,7 +21,7 @@ from jaxglm.results import migrations
 FORMAT = len(migrations.STEPS) + 1
 
 
-def flatten(result: Estimates) -> dict[str, Any]:
+def flatten(result: FitRecord) -> dict[str, Any]:
     fields = dict(vars(jax.device_get(result)))
     spec, family, encoding, penalty, _ = map(
         fields.pop, ("spec", "family", "encoding", "tuned_penalty", "model_labels")

@@ -10,11 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.basics.rowwise import by_row
-from jaxglm.basics.status import Status, arrived, settled
-from jaxglm.families.numbers import numbers_of
+from jaxglm.backend.rowwise import by_row
+from jaxglm.basics.status import Status, has_interior_optimum, has_optimum
+from jaxglm.families.estimated import parameters_of
 from jaxglm.inference import wald
-from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.record import FitRecord
 from jaxglm.inference.tests import wald_df
 from jaxglm.results import messages
 
@@ -53,24 +53,26 @@ class Summary:
         return f"{heading}<table><thead>{row(self.table[0], 'th')}</thead><tbody>{body}</tbody></table>{footing}"
 
 
-def estimated_classes(result: Estimates) -> list[int]:
+def estimated_classes(result: FitRecord) -> list[int]:
     """The columns of `params` but that of a reference class."""
-    coding = result.family.coding
+    coding = result.family.coding.matrix
     return [k for k in range(math.prod(result.family.eta_shape)) if coding is None or coding[k].any()]
 
 
-def undetermined(result: Estimates) -> np.ndarray:
+def undetermined(result: FitRecord) -> np.ndarray:
     return np.zeros_like(result.aliased) if result.undetermined is None else result.undetermined
 
 
-def shown_params(result: Estimates) -> np.ndarray:
+def shown_params(result: FitRecord) -> np.ndarray:
     """`params` for a table, which must not put a number beside a comparison that the data don't make."""
     return np.where(undetermined(result), np.nan, result.params)
 
 
-def notes(result: Estimates) -> np.ndarray:
+def notes(result: FitRecord) -> np.ndarray:
     """What is to be said of each parameter."""
-    few = result.df_clusters is not None and np.isnan(result.se) & by_row(settled(result.status), result.params)
+    few = result.df_clusters is not None and np.isnan(result.se) & by_row(
+        has_interior_optimum(result.status), result.params
+    )
     marks = {
         "aliased": result.aliased,
         "diverging": result.diverging,
@@ -81,7 +83,7 @@ def notes(result: Estimates) -> np.ndarray:
     return np.select(list(marks.values()), list(marks), "")
 
 
-def terms(result: Estimates) -> tuple[list[str], np.ndarray]:
+def terms(result: FitRecord) -> tuple[list[str], np.ndarray]:
     """A label for each parameter that is estimated, class by class, and its place in the flattened `params`."""
     names, shape = result.names, result.family.eta_shape
     if not shape:
@@ -105,7 +107,7 @@ def pvalue_text(log_pvalue: float) -> str:
     return f"<1e{math.ceil(log_pvalue / math.log(10))}"
 
 
-def _title(result: Estimates) -> str:
+def _title(result: FitRecord) -> str:
     family, spec = result.family, result.spec
     parts = [type(family).__name__ + " model"]
     if hasattr(family, "link"):
@@ -124,12 +126,12 @@ def _title(result: Estimates) -> str:
     return ", ".join(parts)
 
 
-def tabulate(result: Estimates, level: float) -> Summary:
+def tabulate(result: FitRecord, level: float) -> Summary:
     result = jax.device_get(result)
     return _of_batch(result, level) if result.batch_shape else _of_one(result, level)
 
 
-def _parameters(result: Estimates) -> tuple[Any, ...]:
+def _parameters(result: FitRecord) -> tuple[Any, ...]:
     """The labels of the coefficients and of the numbers beside them; and their values, errors and notes, (B, lines)."""
     (labels, places), count = terms(result), np.size(result.status)
     errors = np.full_like(result.params, np.nan) if result.spec.cov is None else result.se
@@ -138,14 +140,14 @@ def _parameters(result: Estimates) -> tuple[Any, ...]:
     ]
     if not result.joint:
         return labels, *columns
-    values = numbers_of(result.family, result.spec.estimated, result.batch_shape)
+    values = parameters_of(result.family, result.spec.estimated, result.batch_shape)
     marks = [result.family_aliased, result.family_diverging, result.family_at_bound]
     remarks = np.select(marks, ["aliased", "diverging", "at bound"], "")
     own = values, values * np.nan if result.spec.cov is None else result.family_se, remarks
     return [*labels, *result.family_names], *(np.c_[a, b.reshape(count, -1)] for a, b in zip(columns, own))
 
 
-def _strengths(result: Estimates) -> list[str]:
+def _strengths(result: FitRecord) -> list[str]:
     """A line on those that REML chose, which in a batch are medians."""
     if not result.spec.reml:
         return []
@@ -154,7 +156,7 @@ def _strengths(result: Estimates) -> list[str]:
     return [f"{'Median strengths' if result.batch_shape else 'Strengths'}: {listing}"]
 
 
-def _of_one(result: Estimates, level: float) -> Summary:
+def _of_one(result: FitRecord, level: float) -> Summary:
     labels, *lines = _parameters(result)
     estimates, errors, remarks = (values[0] for values in lines)
     columns = {"estimate": map(_number, estimates)}
@@ -189,10 +191,10 @@ def _of_one(result: Estimates, level: float) -> Summary:
     return Summary([_title(result), status], table, footing + list(filter(None, [messages.describe(result)])))
 
 
-def _of_batch(result: Estimates, level: float) -> Summary:
+def _of_batch(result: FitRecord, level: float) -> Summary:
     """Each term's spread over the models, leaving out those in which it is aliased, diverging or not converged."""
     (labels, estimates, errors, remarks), count = _parameters(result), result.status.size
-    counted = arrived(result.status).reshape(count, 1) & ~np.isin(remarks, ["aliased", "diverging", "undetermined"])
+    counted = has_optimum(result.status).reshape(count, 1) & ~np.isin(remarks, ["aliased", "diverging", "undetermined"])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         spread = np.nanquantile(np.where(counted, estimates, np.nan), [0.05, 0.5, 0.95], axis=0)
         columns = {"models": [f"{n:,}" for n in counted.sum(0)]}

@@ -5,9 +5,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.precision import epsilon
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.precision import epsilon
 from jaxglm.basics.pytree import Setting, number
 from jaxglm.basics.reading import as_array
 from jaxglm.solvers.line_search import Search
@@ -45,6 +45,8 @@ class Solver(Setting):
     steps_per_model: ClassVar[int] = 100
     #: Whether it is second-order, so that a model's Newton step is its own and a rough warm start is too.
     second_order: ClassVar[bool] = False
+    #: Whether the fit goes on to the remedies for hard data.
+    remedies = True
 
     def __init__(self, max_iter: Any, tol: Any) -> None:
         max_iter = as_array(max_iter, "max_iter")
@@ -60,7 +62,7 @@ class Solver(Setting):
         }
 
     @property
-    def textbook(self) -> bool:
+    def fixed_steps(self) -> bool:
         """Whether the user has fixed the steps, so that no safeguard may change them."""
         return False
 

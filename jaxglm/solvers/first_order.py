@@ -1,8 +1,7 @@
 """What the first-order solvers share."""
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.precision import dot
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
 from jaxglm.solvers.base import Iterate
 from jaxglm.solvers.line_search import Line
 from jaxglm.solvers.newton_model import NewtonModel
@@ -10,12 +9,12 @@ from jaxglm.solvers.newton_model import NewtonModel
 
 def whitened(model: NewtonModel, gradient: Array) -> Array:
     """A gradient, as (Q,), in the coordinates where the model's Hessian is the identity."""
-    return dot(gradient.ravel(), model.root)
+    return model.hessian.whiten(gradient.ravel())
 
 
 def unwhitened(model: NewtonModel, direction: Array) -> Array:
     """A direction (Q,) in those coordinates, as a change in θ."""
-    return dot(model.root, direction).reshape(model.gradient.shape)
+    return model.hessian.unwhiten(direction).reshape(model.gradient.shape)
 
 
 def descend(model: NewtonModel, state: Iterate, line: Line, gradient: Array) -> tuple[Iterate, Array, Array]:

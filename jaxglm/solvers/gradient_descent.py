@@ -2,9 +2,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.precision import dot
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.precision import dot
 from jaxglm.basics.pytree import number
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.first_order import checked, descend, unwhitened, user_coordinates, whitened
@@ -31,15 +31,15 @@ class GradientDescent(Solver):
         return super().rules() | {"learning_rate must be positive and finite": (rate > 0) & (rate < np.inf)}
 
     @property
-    def textbook(self) -> bool:
+    def fixed_steps(self) -> bool:
         return self.learning_rate is not None
 
     def init(self, model: NewtonModel, free: Array) -> tuple[Array, Array | None]:
-        return model.gradient, user_coordinates(model, free) if self.textbook else None
+        return model.gradient, user_coordinates(model, free) if self.fixed_steps else None
 
     def step(self, model: NewtonModel, state: Iterate) -> Iterate:
         objective, (gradient, coordinates) = model.objective, state.memory
-        if self.textbook:
+        if self.fixed_steps:
             theta = state.theta - self.learning_rate * dot(coordinates, dot(coordinates.T, gradient))
             gradient = objective.gradient(theta)
             decrement = (whitened(model, gradient) ** 2).sum()

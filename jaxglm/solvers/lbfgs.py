@@ -1,10 +1,10 @@
 from typing import Any
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import ratio
-from jaxglm.basics.control import scan
-from jaxglm.basics.precision import dot
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import ratio
+from jaxglm.backend.control import scan
+from jaxglm.backend.precision import dot
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.first_order import descend, unwhitened, whitened
 from jaxglm.solvers.line_search import Line

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.control import while_loop
-from jaxglm.basics.precision import epsilon
-from jaxglm.basics.rowwise import row_sums, tied
-from jaxglm.objective.passes import Objective
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.control import while_loop
+from jaxglm.backend.precision import epsilon
+from jaxglm.backend.rowwise import row_sums, tied
+from jaxglm.objective.objective import Objective
 
 #: The share of the predicted decrease that a step must achieve. A step that has been cut must achieve more, or it
 #: could land as far beyond the optimum as it began before it.
@@ -28,6 +28,16 @@ class Search(NamedTuple):
     """Whether the first trial left the domain of the loss."""
 
 
+class _Trial(NamedTuple):
+    halvings: Any
+    good: Array
+    length: Array
+    remaining: Array
+    blocked: Array
+    error: Array
+    """The rounding error in the change of the loss."""
+
+
 class Line(NamedTuple):
     """The objective along θ + t·step, where η changes by t·delta."""
 
@@ -44,7 +54,7 @@ class Line(NamedTuple):
         return cls(objective, theta, objective.predictor(theta), step, objective.move(step))
 
     def _free_delta(self) -> Array:
-        return self.objective.family.encode(self.delta)
+        return self.objective.family.coding.encode(self.delta)
 
     def slopes(self, slopes: Array) -> Array:
         """The derivative in t of each row's loss, (n,), from those in η."""
@@ -64,16 +74,17 @@ class Line(NamedTuple):
         if self.objective.penalty is None:
             return 0, 0
         pull = self.objective.penalty_gradient(self.step)
-        return (pull * self.theta).sum(), (pull * self.step).sum()
+        linear = 0 if self.objective.linear_term is None else self.objective.linear_term * self.step
+        return (pull * self.theta + linear).sum(), (pull * self.step).sum()
 
     def search(self, slope: Array, first: Array, noise: Array, wanted: Array | bool = True) -> Search:
         """Halve `first` until the loss falls enough. `slope` is the derivative at zero, and `noise` the loss's."""
         objective, (penalty_slope, penalty_curvature) = self.objective, self.penalty()
 
-        def rejected(state: Any) -> Array:
-            return wanted & ~state[1] & (state[0] < MAX_HALVINGS)
+        def rejected(state: _Trial) -> Array:
+            return wanted & ~state.good & (state.halvings < MAX_HALVINGS)
 
-        def trial(state: Any) -> Any:
+        def trial(state: _Trial) -> _Trial:
             count, _, length, _, blocked, _ = state
             here, length = tied(self.eta, length / 2)
             eta = here + length * self.delta
@@ -87,10 +98,12 @@ class Line(NamedTuple):
             # Near the optimum the loss's rounding hides its change, and the slope has to judge.
             good = (change <= needed - error) | ((change <= needed + error) & (remaining >= -0.8))
             finite = xp.isfinite(change) & xp.isfinite(remaining)
-            return count + 1, good & finite, length, remaining, xp.where(count == 0, ~finite, blocked), error
+            return _Trial(count + 1, good & finite, length, remaining, xp.where(count == 0, ~finite, blocked), error)
 
         no = np.False_
-        _, good, length, remaining, blocked, error = while_loop(rejected, trial, (0, no, 2 * first, first, no, noise))
+        _, good, length, remaining, blocked, error = while_loop(
+            rejected, trial, _Trial(0, no, 2 * first, first, no, noise)
+        )
         # A step cut until its gain is noise, while the slope still says to go on, has found no way down.
         futile = (length < first) & (-length * slope <= error) & (remaining > 0.9)
         good = good & (slope < 0) & ~futile

@@ -2,16 +2,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.control import one_of
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.control import may_be_true, select, when
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.line_search import Search
-from jaxglm.solvers.newton_model import NewtonModel
+from jaxglm.solvers.newton_model import SAFE_CHANGE, NewtonModel
 
 #: Steps grow only from this iteration on, which ordinary fits hardly reach, and to at most this many Newton steps.
 STRETCH_FROM, MAX_STRETCH = 3, 16
-#: While no curvature changes by more than e to this power, a full step must lower the loss: eˣ − 1 − x < x².
-SAFE_CHANGE = 1.6
 
 
 class Newton(Solver):
@@ -21,30 +19,37 @@ class Newton(Solver):
         max_iter: The most steps to take.
         tol: The fit has converged when a further step would change no row's curvature by more than this share, nor
             η by more than this many residual deviations. The default is 5e-7 in float64 and 3.5e-4 in float32.
+        remedies: With `False`, the code for hard data is left out, so a program compiles sooner and is lighter inside
+            a loop. The stopping rule is the same. A model that is aliased, separated, badly conditioned or on the edge
+            of its link's domain then ends `STALLED`.
     """
 
+    static = ("remedies",)
     steps_per_model, second_order = 1, True
 
-    def __init__(self, max_iter: Any = 100, tol: Any = None) -> None:
+    def __init__(self, max_iter: Any = 100, tol: Any = None, *, remedies: bool = True) -> None:
+        if not remedies:
+            self.remedies = False
         super().__init__(max_iter, tol)
 
     def step(self, model: NewtonModel, state: Iterate) -> Iterate:
-        late = state.steps >= STRETCH_FROM
+        late, concordance = state.steps >= STRETCH_FROM, model.objective.family.concordance
         state = state if model.reach is None else state._replace(pace=xp.minimum(state.pace, model.reach))
         unsure = ~state.stuck & ~((model.change_bound <= xp.where(late, 0.5, SAFE_CHANGE)) & (state.pace == 1))
         full = Search(xp.ones_like(state.pace), xp.zeros_like(state.pace), np.False_, np.False_)
 
         def searched() -> Search:
-            line, concordance = model.line(), model.objective.family.concordance
+            line = model.line()
             # That was only a bound, and the largest move itself costs less than a trial.
             safe = (
                 concordance is not None
                 and (concordance * xp.abs(line.delta).max() <= SAFE_CHANGE) & (state.pace == 1) & ~late
             )
             wanted = unsure & xp.logical_not(safe)
-            return one_of(wanted, lambda: line.search(-model.decrement, state.pace, model.noise, wanted), lambda: full)
+            found = line.search(-model.decrement, state.pace, model.noise, wanted) if may_be_true(wanted) else full
+            return select(wanted, found, full)
 
-        search = model.rarely(unsure, searched, full)
+        search = searched() if concordance is None else when(unsure, searched, full)
         # Down an exponential slope a Newton step gains only a factor of e, however far there is to go.
         crawling = late & (search.length >= 1) & (search.remaining > 0.3**search.length)
         pace = xp.where(crawling, xp.minimum(2 * search.length, MAX_STRETCH), 1)

@@ -3,25 +3,27 @@
 Every verdict rests on it. The contributors' page of the manual defines the terms and derives the stopping rule.
 """
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxglm.algebra.active_set import excess, minimise_model
 from jaxglm.algebra.cholesky import inverse_cholesky
-from jaxglm.algebra.region import Face, Region
-from jaxglm.algebra.whitening import Whitening
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import ratio
-from jaxglm.basics.control import fori_loop, select, when
-from jaxglm.basics.precision import dot, epsilon
-from jaxglm.basics.rowwise import tied
-from jaxglm.objective.passes import Objective, Units, traces
+from jaxglm.algebra.factorisation import DenseFactorisation, Factorisation
+from jaxglm.algebra.region import Region
+from jaxglm.algebra.whitening import whiten
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import ratio
+from jaxglm.backend.control import fori_loop, select, when
+from jaxglm.backend.precision import dot, epsilon
+from jaxglm.backend.rowwise import tied
+from jaxglm.objective.objective import Objective, Units, traces
 from jaxglm.solvers.line_search import Line
 
 #: How many epsilons a sum of rounded terms is allowed to be off.
 ROUNDING = 4
+#: While no curvature changes by more than e to this power, a full step must lower the loss: eˣ − 1 − x < x².
+SAFE_CHANGE = 1.6
 
 
 class StepCheck(NamedTuple):
@@ -40,7 +42,8 @@ class NewtonModel(NamedTuple):
     units: Units
     theta: Array
     gradient: Array
-    whitening: Whitening
+    hessian: Factorisation
+    """On the step's face. Where the Hessian is indefinite, it is that of a positive stand-in."""
     diagonal: Array
     """(Q,): the Hessian's."""
     definite: Array
@@ -56,19 +59,8 @@ class NewtonModel(NamedTuple):
     """The largest multiple of the step that constraints allow."""
 
     @property
-    def root(self) -> Array:
-        """R, (Q, Q). RRᵀ is the inverse Hessian on the step's face, or where that is indefinite a positive stand-in."""
-        return self.whitening.basis
-
-    @property
     def norms(self) -> Array:
         return xp.sqrt(xp.abs(self.diagonal))
-
-    def rarely(self, needed: Array, compute: Callable[[], Any], otherwise: Any) -> Any:
-        """`when`, for work that a small `change_bound` spares. Without a bound it is always done, with no branch."""
-        if self.objective.family.concordance is None:
-            return compute()
-        return when(needed, compute, otherwise)
 
     def point(self, length: Array) -> Array:
         """θ after a multiple of the step."""
@@ -97,7 +89,7 @@ class NewtonModel(NamedTuple):
         here, there = objective.derivatives(line.eta), objective.derivatives(line.eta + line.delta)
         spread = ratio(*objective.means(here.slope**2, traces(here.curvature)))
         # θ and y are rounded, and so is the gradient, whose error the inverse Hessian magnifies.
-        magnified = ((self.root * self.norms[:, None]) ** 2).sum() * spread
+        magnified = (self.hessian.inverse_diagonal() * xp.abs(self.diagonal)).sum() * spread
         floor = (ROUNDING * epsilon(spread)) ** 2 * (self.extent**2 + magnified)
 
         before = line.curvatures(here.curvature)
@@ -120,7 +112,7 @@ def positive_curvatures(objective: Objective, units: Units, slopes: Array, curva
     return (curvatures if objective.family.convex else xp.abs(curvatures)) + floor
 
 
-def newton_model(objective: Objective, theta: Array, free: Array, units: Units, thorough: bool) -> NewtonModel:
+def newton_model(objective: Objective, theta: Array, free: Array, units: Units, remedies: bool) -> NewtonModel:
     """The model at θ, (P, K), with the coefficients outside `free` (Q,) held fixed."""
     positive = partial(positive_curvatures, objective, units)
 
@@ -131,25 +123,27 @@ def newton_model(objective: Objective, theta: Array, free: Array, units: Units, 
     gradient, matrix, concave = objective.expansion(theta, positive)
     region, diagonal = objective.region, xp.diagonal(matrix)
     if region is None:
-        vectors, kept = Face(free).whiten(matrix, between if thorough else None, None)
-        definite = (kept == free).all()
+        whitening = whiten(matrix, between if remedies else None, free, None)
+        definite = (whitening.kept == free).all()
     else:
         target, solved = _constrained_minimum(region, matrix, gradient[:, 0], theta[:, 0], free, units)
         face = objective.face(target[:, None], free)
         rounding = objective.curvature(objective.rows.weights).rounding(diagonal, objective.scaling)
-        vectors, kept = face.whiten(matrix, between if thorough else None, rounding)
+        whitening = face.whiten(matrix, between if remedies else None, rounding)
         # A leader may be redundant if it, or one that follows it, is aliased.
-        definite = solved & ((kept == face.free) | (face.square().fold(region.spare.astype(theta.dtype)) > 0)).all()
-    if not objective.family.convex:
-        plain = Whitening(vectors, kept).basis, definite
-        vectors, definite = when(concave, lambda: _with_negative_curvature(objective, theta, *plain), plain)
-    whitening = Whitening(vectors, kept)
+        redundant = face.square().fold(region.spare.astype(theta.dtype)) > 0
+        definite = solved & ((whitening.kept == face.free) | redundant).all()
     root = whitening.basis
-    whitened = dot(-gradient.ravel(), root)
-    step, decrement = dot(root, whitened).reshape(theta.shape), (whitened**2).sum()
+    if not objective.family.convex:
+        plain = root, definite
+        root, definite = when(concave, lambda: _with_negative_curvature(objective, theta, *plain), plain)
+    hessian = DenseFactorisation(root)
+
+    whitened = hessian.whiten(-gradient.ravel())
+    step, decrement = hessian.unwhiten(whitened).reshape(theta.shape), (whitened**2).sum()
     end, reach, concordance = theta + step, None, objective.family.concordance
     if region is not None:
-        # Once θ is on the right face, the root gives the same step with more digits.
+        # Once θ is on the right face, the factorisation gives the same step with more digits.
         move, reach = target - theta[:, 0], region.crossings(theta[:, 0], step[:, 0]).min()
         step, decrement, end, reach = select(
             face.contains(move) & (reach > 0),
@@ -158,7 +152,7 @@ def newton_model(objective: Objective, theta: Array, free: Array, units: Units, 
         )
     bound = xp.asarray(xp.inf, theta) if concordance is None else concordance * objective.largest_move(step)
     return NewtonModel(
-        objective, units, theta, gradient, whitening, diagonal, definite, step, decrement, bound, end, reach
+        objective, units, theta, gradient, hessian, diagonal, definite, step, decrement, bound, end, reach
     )
 
 
@@ -173,8 +167,9 @@ def _constrained_minimum(
     slack = slack + epsilon(x) ** 0.5 * norms * ratio(xp.abs(pull), norms).max()
 
     def stage(i: Array, last: tuple[Array, Array]) -> tuple[Array, Array]:
+        guess, _ = last
         own = region.holding(~free & (~spare | ((i == 0) & (x == 0))), x)
-        return minimise_model(hessian, zeros, gradient, x, zeros, zeros == 0, slack, last[0], region=own)
+        return minimise_model(hessian, zeros, gradient, x, zeros, zeros == 0, slack, guess, region=own)
 
     target, pull = fori_loop(0, 1 + spare.any(), stage, (x, pull))
     return target, (xp.abs(pull) <= 16 * slack).all()

@@ -1,32 +1,18 @@
 """An Optax optimiser on either route.
 
-It is written in JAX, so the host has to compile it. The parameters get rows of zeros up to a fixed number, so that one
-compilation serves every design. An optimiser that counts its parameters, as Adafactor does, gets their own shape.
+It is written in JAX, so the host compiles its step, once for each number of parameters.
 """
 
 import inspect
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, HostOnly, on_host
-from jaxglm.basics.platforms import on_cpu
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.kernels import through_jax
 from jaxglm.basics.pytree import Function
-
-#: On the host the parameters have a multiple of this many rows.
-PADDED_ROWS = 1_024
-
-
-@dataclass(frozen=True)
-class _HostState(HostOnly):
-    """An optimiser's state, which may hold random keys. It stays in JAX's arrays, out of sight of the host's loops."""
-
-    state: Any
 
 
 @dataclass(frozen=True)
@@ -64,35 +50,12 @@ class Optimizer(NamedTuple):
         reads_loss = any(variable is traced.jaxpr.invars[-1] for variable in read)
         return Optimizer(self.init.hoist(params), update.hoist(*examples)), reads_loss
 
-    def begin(self, params: Array) -> tuple[Array, Any]:
-        """The parameters as `step` takes them, and the optimiser's state."""
-        if not on_host(params):
-            return params, self.init(params)
-        padding = -len(params) % PADDED_ROWS
-        with on_cpu():
-            params = xp.pad(params, 0, padding) if self._ignores(params.shape, padding) else params
-            return params, _HostState(_init(self, params))
+    def begin(self, params: Array) -> Any:
+        """The optimiser's state."""
+        return through_jax(_init, self, params)
 
     def step(self, gradient: Array, loss: Array, params: Array, state: Any) -> tuple[Array, Any]:
-        if not on_host(params):
-            return _step(self, gradient, loss, params, state)
-        size = len(gradient)
-        with on_cpu():
-            params, state = _step(self, xp.pad(gradient, 0, len(params) - size), loss, params, state.state)
-        return xp.pad(np.asarray(params)[:size], 0, len(params) - size), _HostState(state)
-
-    def _ignores(self, shape: tuple[int, ...], padding: int) -> bool:
-        """Whether it does the same operations, with the same constants, on parameters that have more rows."""
-
-        def operations(rows: int) -> str:
-            params = jax.ShapeDtypeStruct((rows, *shape[1:]), float)
-            traced = jax.make_jaxpr(lambda x: _step(self, x, 0.0, x, self.init(x)))(params)
-            return re.sub(r"\s|\[[\d,]*\]|(shape|sizes)=\([\d,\s]*\)", "", str(traced))
-
-        try:
-            return operations(shape[0]) == operations(shape[0] + padding)
-        except (TypeError, ValueError):  # it holds an array with a number for each parameter
-            return False
+        return through_jax(_step, self, gradient, loss, params, state)
 
 
 @jax.jit

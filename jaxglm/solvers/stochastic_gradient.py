@@ -2,15 +2,15 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import jax
-import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.control import fori_loop
-from jaxglm.basics.precision import dot
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.control import fori_loop
+from jaxglm.backend.kernels import permutation
+from jaxglm.backend.precision import dot
+from jaxglm.backend.rowwise import where_rows
 from jaxglm.basics.pytree import Function, whole_number
-from jaxglm.basics.rowwise import where_rows
-from jaxglm.objective.passes import Objective
+from jaxglm.objective.objective import Objective
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.first_order import checked, descend, unwhitened, user_coordinates, whitened
 from jaxglm.solvers.line_search import Line
@@ -65,7 +65,7 @@ class StochasticGradient(Solver):
         return super().rules() | {"batch_size must be at least 1": self.batch_size >= 1}
 
     @property
-    def textbook(self) -> bool:
+    def fixed_steps(self) -> bool:
         return self.optimizer is not None
 
     def bind(self, params: jax.ShapeDtypeStruct) -> Self:
@@ -78,17 +78,17 @@ class StochasticGradient(Solver):
         if self.optimizer is None:
             return model.gradient
         params = model.objective.scaling.to_params(model.theta)
-        return user_coordinates(model, free), *Optimizer(*self.optimizer).begin(params)
+        return user_coordinates(model, free), params, Optimizer(*self.optimizer).begin(params)
 
     def step(self, model: NewtonModel, state: Iterate) -> Iterate:
-        return (self._optax_epoch if self.textbook else self._reduced_epoch)(model, state)
+        return (self._optax_epoch if self.fixed_steps else self._reduced_epoch)(model, state)
 
     def _epoch(self, objective: Objective, epoch: Array, update: Callable[[Any, Objective], Any], carry: Any) -> Any:
         """Fold `update(carry, minibatch)`, where each minibatch's objective estimates the whole one."""
         n = objective.design.n_rows
         size = min(self.batch_size, n)
         order = (
-            _permutation(self.seed, epoch, objective.baseline, n) if self.shuffle else xp.arange(n, objective.baseline)
+            permutation(self.seed, epoch, n, objective.baseline) if self.shuffle else xp.arange(n, objective.baseline)
         )
 
         def body(i: Array, carry: Any) -> Any:
@@ -105,12 +105,12 @@ class StochasticGradient(Solver):
         objective, (coordinates, *carry), optimizer = model.objective, state.memory, Optimizer(*self.optimizer)
 
         def update(carry: Any, batch: Objective) -> Any:
-            theta = dot(coordinates, carry[0][: len(coordinates)])
+            theta = dot(coordinates, carry[0])
             loss = _cost(batch, theta) if self.reads_loss else xp.zeros((), theta)
             return list(optimizer.step(dot(coordinates.T, batch.gradient(theta)), loss, *carry))
 
         carry = self._epoch(objective, state.steps, update, carry)
-        theta = dot(coordinates, carry[0][: len(coordinates)])
+        theta = dot(coordinates, carry[0])
         return checked(state, theta, xp.isfinite(theta).all())._replace(memory=(coordinates, *carry))
 
     def _reduced_epoch(self, model: NewtonModel, state: Iterate) -> Iterate:
@@ -134,10 +134,3 @@ def _cost(objective: Objective, theta: Array) -> Array:
     costs = objective.per_row(lambda eta, y: family.row_cost(eta, y, xp.asarray(1, y)), eta)
     costs = xp.where(xp.isnan(costs), objective.per_row(family.row_deviance, eta) / 2, costs)
     return objective.mean(costs) + objective.penalty_value(theta)
-
-
-def _permutation(seed: Any, epoch: Array, like: Array, n: int) -> Array:
-    """Each route has its own, since JAX's would compile for each n."""
-    if on_host(like):
-        return np.random.default_rng([int(seed) % 2**64, int(epoch)]).permutation(n)
-    return jax.random.permutation(jax.random.fold_in(jax.random.key(seed), epoch), n)

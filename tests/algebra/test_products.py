@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from jaxglm.algebra.designs import Categorical, Dense, Sparse, compact, for_host
-from jaxglm.basics.platforms import ACCELERATOR, CPU, on_platform
-from jaxglm.basics.threads import host_scope
+from jaxglm.backend.platforms import ACCELERATOR, CPU, on_platform
+from jaxglm.backend.threads import host_scope
 
 pytestmark = pytest.mark.usefixtures("x64")
 N = 700

@@ -12,8 +12,8 @@ from routes import as_accelerator, forced_to_compile
 
 import jaxglm
 from jaxglm import Status
-from jaxglm.basics.mode import Mode
-from jaxglm.basics.platforms import ACCELERATOR, CPU, platform
+from jaxglm.backend.mode import Mode
+from jaxglm.backend.platforms import ACCELERATOR, CPU, platform
 
 POISSON = jaxglm.Poisson()
 

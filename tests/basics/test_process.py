@@ -12,7 +12,7 @@ from oracles import simulate
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxglm
-from jaxglm.basics import threads
+from jaxglm.backend import threads
 
 POISSON = jaxglm.Poisson()
 

@@ -132,7 +132,6 @@ LARGE = {"a": np.arange(25_000), "b": np.arange(25_000) % 5, "y": np.arange(25_0
     [
         ("y ~ C(a)", jaxglm.Poisson(), {"monotone": {"C(a)": "increasing"}}),
         ("y ~ C(a)", jaxglm.Poisson(), {"monotone": {"C(a)": "increasing"}, "penalty": jaxglm.Lasso()}),
-        ("y ~ C(a) + C(b)", jaxglm.Poisson(), {"penalty": {"C(a)": jaxglm.Lasso(), "C(b)": jaxglm.Differences()}}),
         ("y ~ C(a) + C(b)", jaxglm.Poisson(), {"penalty": {"C(b)": jaxglm.Lasso()}}),
         ("y ~ C(a, contr.sum)", jaxglm.Poisson(), {}),
         ("y ~ bs(x, df=25000)", jaxglm.Poisson(), {}),
@@ -147,3 +146,12 @@ def test_a_limit_is_checked_before_its_memory_is_taken(formula, family, options)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2e8
+
+
+def test_differences_beside_a_wide_lasso_take_no_matrix_of_all_the_columns():
+    tracemalloc.start()
+    penalty = {"C(a)": jaxglm.Lasso(), "C(b)": jaxglm.Differences()}
+    result = jaxglm.fit_formula("y ~ C(a) + C(b)", LARGE, jaxglm.Poisson(), penalty=penalty)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.converged and peak < 2e8

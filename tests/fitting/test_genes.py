@@ -11,7 +11,7 @@ from scipy import optimize, sparse, stats
 
 import jaxglm
 from jaxglm.data.sparse_rows import SparseRows
-from jaxglm.inference.moderation import moderate
+from jaxglm.genomics.quasi_dispersions import moderate
 
 TREATED, OFFSET = np.array([0, 0, 0, 0, 1, 1, 1.0]), np.linspace(-0.4, 0.4, 7)
 

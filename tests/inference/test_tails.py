@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from jaxglm.basics.threads import host_scope
+from jaxglm.backend.threads import host_scope
 from jaxglm.inference import tails
 
 on_host = host_scope()

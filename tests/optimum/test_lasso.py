@@ -10,7 +10,7 @@ from scipy import special
 from sklearn.linear_model import ElasticNet
 
 import jaxglm
-from jaxglm.basics.platforms import CPU, PLATFORMS
+from jaxglm.backend.platforms import CPU, PLATFORMS
 
 
 def assert_optimal(X, residuals, coef, l1, l2=0.0, tol=1e-5):

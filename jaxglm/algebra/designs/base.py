@@ -7,15 +7,14 @@ import jax
 import numpy as np
 
 from jaxglm.algebra.designs.grams import weighted_grams
-from jaxglm.basics import arrays as xp
-from jaxglm.basics import blocks
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.mode import Mode
-from jaxglm.basics.precision import contract, dot
+from jaxglm.backend import arrays as xp
+from jaxglm.backend import row_blocks
+from jaxglm.backend.arrays import Array, native, on_host
+from jaxglm.backend.block_sizes import block_rows, host_block_rows
+from jaxglm.backend.mode import Mode
+from jaxglm.backend.precision import contract, dot
+from jaxglm.backend.rowwise import by_row, n_rows
 from jaxglm.basics.pytree import Node
-from jaxglm.basics.reading import native
-from jaxglm.basics.rowwise import by_row, n_rows
-from jaxglm.basics.sizes import block_rows, host_block_rows
 
 
 class Scaling(Node):
@@ -138,10 +137,6 @@ class Design(Node):
         """An equal design that is quicker for a solver's many products with `width` vectors. It has no derivatives."""
         return self
 
-    def rough(self) -> "Design | None":
-        """The design with a Gram matrix that has half the digits, if that costs only a few gradients. Host only."""
-        return None
-
     def unpacked(self) -> "Design":
         """An equal design for a block of rows that is about to be used a few times."""
         return self
@@ -170,7 +165,7 @@ class Design(Node):
         def apply(fixed: Any, rows: Any) -> Array:
             return function(fixed[0], fixed[1]._replace(rows=rows))
 
-        return blocks.map_rows(apply, (shared, self._replace(rows=None)), self.rows, self.block_size(width))
+        return row_blocks.map_rows(apply, (shared, self._replace(rows=None)), self.rows, self.block_size(width))
 
     def sum_blocks(
         self, function: Callable[[Any, Self, Any, Array], Any], shared: Any, rows: Any, weights: Array, width: int = 0
@@ -183,7 +178,7 @@ class Design(Node):
             return function(fixed[0], fixed[1]._replace(rows=block[0]), block[1], weights)
 
         fixed = shared, self._replace(rows=None)
-        return blocks.sum_rows(apply, fixed, (self.rows, rows), weights, self.block_size(width))
+        return row_blocks.sum_rows(apply, fixed, (self.rows, rows), weights, self.block_size(width))
 
     def map_and_sum(self, function: Callable[[Self, Any], tuple[Any, Any]], rows: Any) -> tuple[Any, Any]:
         """`function(self, rows)`, which gives outputs for each row and sums over the rows. The host makes one pass."""

@@ -17,22 +17,21 @@ def down_rows(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.einsum("np,n->p", a, b) if b.ndim == 1 else a.T @ b
 
 
-def block_gram(values: np.ndarray, weights: np.ndarray, ones: bool = False, dtype: type = float) -> np.ndarray:
-    """The weighted Gram matrix of a block, with `ones` behind a column of those. It is multiplied out in `dtype`."""
+def block_gram(values: np.ndarray, weights: np.ndarray, ones: bool = False) -> np.ndarray:
+    """The weighted Gram matrix of a block, with `ones` behind a column of those."""
     n, p = values.shape
     size = max(GRAM_BLOCK // (p + 1), MIN_GRAM_ROWS)
     if n > size:
         return reduce(
-            np.add, (block_gram(values[i : i + size], weights[i : i + size], ones, dtype) for i in range(0, n, size))
+            np.add, (block_gram(values[i : i + size], weights[i : i + size], ones) for i in range(0, n, size))
         )
-    values, weights = values.astype(dtype, copy=False), weights.astype(dtype, copy=False)
     if weights.min() >= 0:
         # For the product of a matrix with its own transpose, BLAS forms only one triangle.
         roots = np.sqrt(weights)
         left = right = values * roots[:, None]
     else:
         roots, left, right = weights, values, values * weights[:, None]
-    inner = np.dot(left.T, right).astype(float, copy=False)
+    inner = np.dot(left.T, right)
     if not ones:
         return inner
     whole = np.empty((p + 1, p + 1))

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jaxglm.algebra.designs.base import Design, Scaling
 from jaxglm.algebra.designs.dense import Dense
 from jaxglm.algebra.designs.host_dense import HostDense
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.control import map_first
-from jaxglm.basics.mode import Mode
-from jaxglm.basics.precision import dot
-from jaxglm.basics.rowwise import by_row, weighted_sum
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array, on_host
+from jaxglm.backend.control import map_first
+from jaxglm.backend.mode import Mode
+from jaxglm.backend.precision import dot
+from jaxglm.backend.rowwise import by_row, weighted_sum
 
 
 class Bordered(Design):

@@ -11,10 +11,10 @@ import numpy as np
 
 from jaxglm.algebra.designs.base import Design
 from jaxglm.algebra.designs.compact import Compact, Tables, transposed
-from jaxglm.basics import arrays as xp
-from jaxglm.basics import blocks
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.control import fori_loop
+from jaxglm.backend import arrays as xp
+from jaxglm.backend import row_blocks as blocks
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.control import fori_loop
 
 #: Factors share one code while they have at most this many combinations of levels.
 MAX_COMBINATIONS = 64

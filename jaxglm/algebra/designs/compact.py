@@ -10,14 +10,14 @@ import numpy as np
 from jaxglm.algebra.designs.base import Design, Scaling
 from jaxglm.algebra.designs.columns import is_narrow
 from jaxglm.algebra.designs.dense import LARGEST_ENTRY, power_of_two_below_reciprocal, rows_in_use
-from jaxglm.basics import arrays as xp
-from jaxglm.basics import blocks
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.control import fori_loop, map_first, room
-from jaxglm.basics.mode import Mode
-from jaxglm.basics.platforms import platform
-from jaxglm.basics.rowwise import by_row
-from jaxglm.basics.sizes import MIN_BLOCK_ROWS
+from jaxglm.backend import arrays as xp
+from jaxglm.backend import row_blocks as blocks
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.block_sizes import MIN_BLOCK_ROWS
+from jaxglm.backend.control import fori_loop, map_first, static_size
+from jaxglm.backend.mode import Mode
+from jaxglm.backend.platforms import platform
+from jaxglm.backend.rowwise import by_row
 
 #: Every index is in range, which spares a check on each.
 IN_RANGE: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
@@ -183,7 +183,7 @@ class Compact(Design):
         size = len(index)
         renumbered = xp.set_at(xp.full(self.size + 1, size, index, np.int32), index, xp.arange(size, index, np.int32))
         places = renumbered[self.places]
-        count = room((places < size).sum(), min(len(places), size))
+        count = static_size((places < size).sum(), min(len(places), size))
         chosen = xp.sort(xp.argsort(places)[:count]) if len(places) > count else xp.arange(count, index)
         dense = self.dense.take_columns(chosen)
         members = None if self.members is None else renumbered[self.members]

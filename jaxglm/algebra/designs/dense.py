@@ -10,16 +10,16 @@ from jaxglm.algebra.designs.base import Design, Scaling
 from jaxglm.algebra.designs.columns import by_columns, is_narrow
 from jaxglm.algebra.designs.grams import unless_shared
 from jaxglm.algebra.designs.ranges import column_ranges
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.autodiff import stop_gradient
-from jaxglm.basics.blocks import every
-from jaxglm.basics.control import possibly, when
-from jaxglm.basics.mode import Mode
-from jaxglm.basics.placement import to_device
-from jaxglm.basics.platforms import platform
-from jaxglm.basics.precision import contract, dot
-from jaxglm.basics.rowwise import by_row, opaque, tied, where_rows
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array, on_host
+from jaxglm.backend.autodiff import stop_gradient
+from jaxglm.backend.control import may_be_true, when
+from jaxglm.backend.mode import Mode
+from jaxglm.backend.placement import to_device
+from jaxglm.backend.platforms import platform
+from jaxglm.backend.precision import contract, dot
+from jaxglm.backend.row_blocks import every
+from jaxglm.backend.rowwise import by_row, opaque, tied, where_rows
 
 #: No standardised row that counts is longer than `FAR_ROW`. An entry above `LARGEST_ENTRY` could overflow a product.
 FAR_ROW, LARGEST_ENTRY = 2.0**10, 2.0**40
@@ -114,7 +114,7 @@ class Dense(Design):
             return when((low >= high).any() | (row_norm > FAR_ROW), from_all_rows, (centre, scale, finite, row_norm))
 
         sampled = n >= 8 * SURVEY_ROWS and column_ranges(*every(n // SURVEY_ROWS, (fixed.rows, used)))
-        promising = sampled and possibly((sampled[0] < sampled[1]).all())
+        promising = sampled and may_be_true((sampled[0] < sampled[1]).all())
         centre, scale, finite, row_norm = from_sample(*sampled) if sampled and promising else from_all_rows()
         if centres:
             # What `cast` took away in float64 left only float64's rounding behind.

@@ -8,11 +8,11 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import with_value
-from jaxglm.basics.blocks import block_loop
-from jaxglm.basics.precision import contract, dot
-from jaxglm.basics.sizes import block_rows
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import with_value
+from jaxglm.backend.block_sizes import block_rows
+from jaxglm.backend.precision import contract, dot
+from jaxglm.backend.row_blocks import block_loop
 
 #: Pairwise products of columns take n·P²/2 numbers, and pay once this many weight vectors share them.
 MAX_PAIRED_COLUMNS, MIN_PAIRED_WEIGHTS = 128, 6

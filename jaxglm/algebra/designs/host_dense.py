@@ -8,13 +8,13 @@ import numpy as np
 from jaxglm.algebra.designs.base import Design, Scaling
 from jaxglm.algebra.designs.blas import MIN_GRAM_ROWS, block_gram, block_grams, down_rows
 from jaxglm.algebra.designs.dense import LARGEST_ENTRY, Dense
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, HostOnly
-from jaxglm.basics.blocks import map_and_sum
-from jaxglm.basics.progress import report
-from jaxglm.basics.rowwise import by_row
-from jaxglm.basics.sizes import HOST_BLOCK, HOST_SHARED, host_block_rows
-from jaxglm.basics.threads import blas_on_all_cores
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array, HostOnly
+from jaxglm.backend.block_sizes import HOST_BLOCK, HOST_SHARED, host_block_rows
+from jaxglm.backend.progress import report
+from jaxglm.backend.row_blocks import map_and_sum
+from jaxglm.backend.rowwise import by_row
+from jaxglm.backend.threads import blas_on_all_cores
 
 #: Within these limits a scale can be applied to a product, in place of its factors, and nothing overflows.
 TAME_SCALE = 2.0**50
@@ -22,8 +22,6 @@ TAME_SCALE = 2.0**50
 NEAR_ZERO = 4
 #: From this many columns, a Gram matrix takes BLAS several times as long as a gradient.
 DEAR_COLUMNS = 24
-#: Up to this many, one in float32 takes no longer than two gradients.
-ROUGH_COLUMNS = 96
 #: From this many columns the cores share one Gram matrix, and BLAS divides the work.
 WIDE = 1_024
 #: Some columns are copied out of X if they are at most this share of it, and so many numbers; or if they are few.
@@ -72,18 +70,14 @@ class HostDense(HostRows, Dense):
 
     Attributes:
         tame: Whether no entry needs to be read as zero, and the scale can be applied afterwards.
-        single: Whether Gram matrices are only rough, and formed in float32.
     """
 
-    static = ("intercept", "centres", "tame", "single")
-    tame, single = True, False
+    static = ("intercept", "centres", "tame")
+    tame = True
 
     @property
     def dear_hessian(self) -> bool:
         return self.n_columns >= DEAR_COLUMNS and self.rows.size >= HOST_SHARED
-
-    def rough(self) -> Design | None:
-        return self._replace(single=True) if self.n_columns <= ROUGH_COLUMNS else None
 
     def _centre(self, low: Array, high: Array) -> Array:
         centre = super()._centre(low, high)
@@ -180,7 +174,7 @@ class HostDense(HostRows, Dense):
             return self._gram_by_blocks(lambda block, weights: block_grams(block.expand(), weights), weights)
 
         def of_block(block: HostDense, weights: Array) -> Array:
-            return block_gram(block.unpacked().rows, weights, self.intercept, np.float32 if self.single else float)
+            return block_gram(block.unpacked().rows, weights, self.intercept)
 
         gram = self._gram_by_blocks(of_block, weights)
         if self.scale is None or not self.tame:

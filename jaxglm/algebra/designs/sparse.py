@@ -12,10 +12,10 @@ from jax import lax
 from jaxglm.algebra.designs.base import Design
 from jaxglm.algebra.designs.compact import IN_RANGE, Compact, Tables
 from jaxglm.algebra.designs.dense import Dense
-from jaxglm.basics import blocks
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.control import fori_loop
-from jaxglm.basics.platforms import platform
+from jaxglm.backend import row_blocks as blocks
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.control import fori_loop
+from jaxglm.backend.platforms import platform
 from jaxglm.basics.reading import as_array
 
 #: Loops over the entries of several rows take this many from each at a time.

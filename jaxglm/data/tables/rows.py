@@ -8,7 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from jaxglm.basics.placement import beside
+from jaxglm.backend.placement import settings_to_host
 from jaxglm.basics.reading import NO_OPTION
 from jaxglm.basics.wording import first_of
 from jaxglm.data.arguments import read_argument
@@ -121,7 +121,7 @@ class RowReader:
                 # Its columns may be labelled by class, and those are not yet known.
                 return value
             array = read_argument(value, role)
-            array = beside((), array) if role == "offset" and array.ndim < 2 else array
+            array = settings_to_host((), array) if role == "offset" and array.ndim < 2 else array
             # The fit itself reports a NaN in an array, which under a transformation is a status.
             self.complete &= ~(np.isnan(self._known(array)) & self.drop)
             return array

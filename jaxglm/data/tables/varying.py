@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxglm.algebra.designs import Design
 from jaxglm.basics.reading import NO_OPTION, check_choice
-from jaxglm.basics.terms import find_label
+from jaxglm.basics.term_layout import find_label
 from jaxglm.basics.wording import first_of, listed
 from jaxglm.data.encoding import Encoding, Variable, block_size
 from jaxglm.data.levels import label

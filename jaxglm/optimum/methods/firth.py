@@ -6,25 +6,28 @@ Fitting those data therefore always raises the penalised likelihood, and it is r
 """
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import custom_jvp, partial_jvp, ratio, stop_gradient
-from jaxglm.basics.control import map_first, while_loop
-from jaxglm.basics.precision import dot
+from jaxglm.algebra.factorisation import Factorisation, zeroed_unless_finite
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import custom_jvp, partial_jvp, ratio, stop_gradient
+from jaxglm.backend.control import map_first, while_loop
+from jaxglm.backend.precision import dot
+from jaxglm.basics.size_limits import check_size
 from jaxglm.basics.status import Status
-from jaxglm.families import Binomial
-from jaxglm.objective.passes import Objective
-from jaxglm.objective.posing import Problem
-from jaxglm.optimum import implicit
+from jaxglm.families import Family
+from jaxglm.families.abilities import BiasReduction
+from jaxglm.objective.objective import Objective
+from jaxglm.objective.problem import Problem
 from jaxglm.optimum.driver import UNFINISHED
-from jaxglm.optimum.methods.likelihood import Method
-from jaxglm.optimum.solution import Solution, blank, solve
+from jaxglm.optimum.methods.smooth import Method
+from jaxglm.optimum.solution import Solution, blank, solve_in_loop
+from jaxglm.penalties import Penalty
 from jaxglm.solvers import Solver
 
 MAX_ROUNDS = 2_000
@@ -33,98 +36,115 @@ MAX_ROUNDS = 2_000
 def _augmented(objective: Objective, shares: Array, total_weight: Array) -> Objective:
     """The objective with the added events. A row's leverage is its weight in the objective times its share."""
     rows, events = objective.rows, ratio(shares, 2 * total_weight)
-    trials = 1 + 2 * events if isinstance(objective.family, Binomial) else 1
+    trials = 1 + objective.family.added_trials * events
     return objective._replace(rows=rows._replace(y=(rows.y + events) / trials, weights=rows.weights * trials))
 
 
-def _shares(objective: Objective, eta: Array, information_root: Array) -> Array:
-    return objective.where_live(objective.curvatures(eta) * objective.design.squared_norms(information_root), 0)
+def _shares(objective: Objective, eta: Array, information: Factorisation) -> Array:
+    leverages = objective.design.squared_norms(information.inverse_root())
+    return objective.where_live(objective.curvatures(eta) * leverages, 0)
 
 
-def _whole_root(objective: Objective, eta: Array, aliased: Array, thorough: bool) -> Array:
-    """The inverse root of the information in the penalty, which also spans the coefficients that are held."""
+def _information(objective: Objective, eta: Array, aliased: Array, remedies: bool) -> Factorisation:
+    """The information in the penalty, which also spans the coefficients that are held."""
     if objective.fitted is None:
-        return objective.information(eta).whiten(~aliased, thorough)[0].basis
-    return objective.information(eta).whiten(~aliased | ~objective.fitted[:, 0], thorough, objective.scaling)[0].basis
+        return objective.information(eta).factorise(~aliased, remedies)
+    return objective.information(eta).factorise(~aliased | ~objective.fitted[:, 0], remedies, objective.scaling)
 
 
-def _gradient(data: tuple[Objective, Array], theta: Array, information_root: Array) -> Array:
+def _gradient(data: tuple[Objective, Array], theta: Array, information: Factorisation) -> Array:
     objective, total_weight = data
     eta = objective.predictor(theta)
-    root = implicit.inverse_root(objective.information(eta), information_root)
-    return _augmented(objective, _shares(objective, eta, root), total_weight).gradient(theta)
+    information = information.differentiable_in(objective.information(eta))
+    return _augmented(objective, _shares(objective, eta, information), total_weight).gradient(theta)
 
 
 @custom_jvp
-def _optimum(data: tuple[Objective, Array], theta: Array, root: Array, aliased: Array) -> Array:
+def _optimum(data: tuple[Objective, Array], theta: Array, hessian: Factorisation, aliased: Array) -> Array:
     return theta
 
 
 @_optimum.defjvp_with_zeros
 def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    (data, _, root, aliased), theta = primals, _optimum(*primals)
+    (data, _, last, aliased), theta = primals, _optimum(*primals)
     fixed, point = stop_gradient((data[0], theta))
-    information_root = _whole_root(fixed, fixed.predictor(point), aliased, True)
-    information_root = xp.where(xp.isfinite(information_root).all(), information_root, 0)
-    pull = partial_jvp(lambda data: _gradient(data, theta, information_root), data, tangents[0])[1]
+    information = zeroed_unless_finite(_information(fixed, fixed.predictor(point), aliased, True))
+    pull = partial_jvp(lambda data: _gradient(data, theta, information), data, tangents[0])[1]
 
     def column(direction: Array) -> Array:
-        gradient = partial(_gradient, data, information_root=information_root)
-        return dot(jax.jvp(gradient, (theta,), (direction[:, None],))[1][:, 0], root)
+        gradient = partial(_gradient, data, information=information)
+        return last.whiten(jax.jvp(gradient, (theta,), (direction[:, None],))[1][:, 0])
 
     # The exact Hessian, in the last fit's whitened coordinates. It takes n·P³, but only when a derivative is taken.
-    hessian = map_first(column, root.T) + xp.diag(~root.any(0))
-    return theta, -dot(root, dot(jnp.linalg.inv(hessian), dot(pull[:, 0], root)))[:, None]
+    hessian = map_first(column, last.inverse_root().T) + xp.diag(~last.moving())
+    return theta, -last.unwhiten(dot(jnp.linalg.inv(hessian), last.whiten(pull[:, 0])))[:, None]
+
+
+class _Round(NamedTuple):
+    rounds: Array
+    shares: Array
+    change: Array
+    """The largest in any row's leverage."""
+    solution: Solution
+    done: Array
 
 
 class FirthMethod(Method):
-    def search(self, problem: Problem, solver: Solver, start: Array | None) -> Solution:
-        objective, tol = problem.objective, solver.tolerance(problem.objective.baseline)
+    @staticmethod
+    def check_family(family: Family) -> None:
+        if not BiasReduction.of(family):
+            raise ValueError(f"Firth() is for logistic and log-link Poisson models, not {family!r}. Try Ridge().")
+
+    def solve(self, problem: Problem, solver: Solver, start: Array | None) -> Solution:
+        objective, tol, remedies = (
+            problem.objective,
+            solver.tolerance(problem.objective.baseline),
+            self.options.remedies,
+        )
 
         def solve_with(shares: Array, theta: Array) -> Solution:
-            return solve(
-                _augmented(objective, shares, problem.total_weight), solver, theta, problem.valid, self.effort.thorough
-            )
+            augmented = _augmented(objective, shares, problem.total_weight)
+            return solve_in_loop(augmented, solver, theta, problem.valid, remedies)
 
-        def round_(state: tuple[Array, Array, Array, Array, Solution]) -> tuple[Array, Array, Array, Array, Solution]:
-            count, _, previous, shares, last = state
-            solution = solve_with(shares, last.theta)
+        def round_(last: _Round) -> _Round:
+            solution = solve_with(last.shares, last.solution.theta)
             eta = objective.where_live(solution.eta, objective.baseline)
-            root = _whole_root(objective, eta, solution.aliased, self.effort.thorough)
-            updated = _shares(objective, eta, root)
+            information = _information(objective, eta, solution.aliased, remedies)
+            shares = _shares(objective, eta, information)
             # What is left to go is the last change times r/(1 − r), where each is r times the one before.
-            change = (objective.rows.weights * xp.abs(updated - shares)).max()
-            rate = xp.minimum(change / previous, 0.999)
-            done = (count > 0) & ((change <= tol * (1 - rate) / 16) | ((change <= tol) & (change >= previous)))
-            status = xp.where(
-                xp.isnan(change) & problem.valid,
-                Status.STALLED if self.effort.thorough else UNFINISHED,
-                solution.status,
-            )
-            solution = solution._replace(status=status, n_iter=solution.n_iter + last.n_iter, information_root=root)
-            return count + 1, done | (status != Status.CONVERGED), change, updated, solution
+            change = (objective.rows.weights * xp.abs(shares - last.shares)).max()
+            rate = xp.minimum(change / last.change, 0.999)
+            done = (last.rounds > 0) & ((change <= tol * (1 - rate) / 16) | ((change <= tol) & (change >= last.change)))
+            failed = xp.isnan(change) & problem.valid
+            status = xp.where(failed, Status.STALLED if remedies else UNFINISHED, solution.status)
+            n_iter = solution.n_iter + last.solution.n_iter
+            solution = solution._replace(status=status, n_iter=n_iter, information=information)
+            return _Round(last.rounds + 1, shares, change, solution, done | (status != Status.CONVERGED))
 
         # At first every row has the same leverage per unit of weight.
         shares = xp.full_like(objective.rows.weights, objective.shape[0])
         if objective.fitted is not None and start is not None:
             # A refit starts near its optimum, which may be one of several.
             eta = objective.predictor(start)
-            near = _shares(objective, eta, _whole_root(objective, eta, ~objective.fitted[:, 0], self.effort.thorough))
+            near = _shares(objective, eta, _information(objective, eta, ~objective.fitted[:, 0], remedies))
             shares = xp.where(xp.isfinite(near).all(), near, shares)
-        initial = (
-            np.int32(0),
-            np.False_,
-            xp.asarray(xp.inf, shares),
-            shares,
-            blank(solve_with, objective, start, shares),
-        )
-        _, done, _, _, solution = while_loop(lambda state: ~state[1] & (state[0] < MAX_ROUNDS), round_, initial)
-        if objective.region is not None:
-            information = objective.information(objective.where_live(solution.eta, objective.baseline))
-            face = objective.face(solution.theta, ~solution.aliased)
-            solution = solution._replace(information_root=information.whiten(face, self.effort.thorough)[0].basis)
-        return solution._replace(status=xp.where(done, solution.status, Status.MAX_ITER))
+        empty = blank(solve_with, objective, start, shares)
+        first = _Round(np.int32(0), shares, xp.asarray(xp.inf, shares), empty, np.False_)
+        end = while_loop(lambda last: ~last.done & (last.rounds < MAX_ROUNDS), round_, first)
+        solution = end.solution._replace(status=xp.where(end.done, end.solution.status, Status.MAX_ITER))
+        if objective.region is None:
+            return solution
+        information = objective.information(objective.where_live(solution.eta, objective.baseline))
+        face = objective.face(solution.theta, ~solution.aliased)
+        return solution._replace(information=information.factorise(face, remedies))
+
+    def penalty_value(self, penalty: Penalty, problem: Problem, theta: Array, eta: Array) -> Array:
+        """Minus half the log-determinant of the information in the user's parameters, over the total weight."""
+        objective, total = problem.objective, problem.total_weight
+        check_size(objective.shape[0], "parameters under Firth()", "Use Ridge.")
+        standardised = xp.slogdet(total * objective.information(eta).matrix())[1]
+        return (xp.log(objective.scaling.scale).sum() - standardised / 2) / total
 
     def optimum(self, problem: Problem, solution: Solution) -> Array:
         data = problem.objective, problem.total_weight
-        return _optimum(data, solution.theta, solution.root, solution.aliased)
+        return _optimum(data, solution.theta, solution.hessian, solution.aliased)

@@ -8,21 +8,24 @@ its derivatives.
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from jaxglm.algebra.active_set import excess
+from jaxglm.algebra.factorisation import zeroed_unless_finite
 from jaxglm.algebra.region import Face
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.autodiff import custom_jvp, partial_jvp, stop_gradient
-from jaxglm.basics.control import room, when
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import custom_jvp, partial_jvp, ratio, stop_gradient, with_value
+from jaxglm.backend.control import may_be_true, static_size, when
 from jaxglm.basics.status import Status
 from jaxglm.families import Family
-from jaxglm.objective.passes import Objective, at_baseline
-from jaxglm.objective.posing import Problem
+from jaxglm.families.coding import coded
+from jaxglm.objective.objective import Objective, at_baseline
+from jaxglm.objective.problem import Problem
 from jaxglm.optimum import implicit
 from jaxglm.optimum.driver import CROWDED, RUNNING, UNFINISHED, first_status
-from jaxglm.optimum.methods.likelihood import Attached, Method, at_bound, degrees_of_freedom, following_bounds
+from jaxglm.optimum.methods.smooth import Attached, Method, at_bound, degrees_of_freedom, following_bounds
 from jaxglm.optimum.separation import run_off
 from jaxglm.optimum.solution import Solution, solve
-from jaxglm.optimum.start import unless_far_off
+from jaxglm.optimum.starts.default import unless_far_off
 from jaxglm.optimum.working_set import Point, Shared, WorkingSet, descend, most_wanted
 from jaxglm.penalties import Shrinkage
 from jaxglm.solvers import Solver
@@ -36,14 +39,15 @@ class Base(NamedTuple):
     """With a row for every column."""
 
 
-class Position(NamedTuple):
+class PathState(NamedTuple):
     point: Point
     guess: Array
     """The θ at the next strength, if it goes on changing as it did."""
+    working: WorkingSet
 
 
 def _unpenalised(shrinkage: Shrinkage) -> Array:
-    return (shrinkage.l1 == 0) & (shrinkage.l2 is None or shrinkage.l2 == 0)
+    return (shrinkage.l1 == 0) & (shrinkage.ridge == 0)
 
 
 def _centred(family: Family, theta: Array, shrinkage: Shrinkage) -> Array:
@@ -53,7 +57,10 @@ def _centred(family: Family, theta: Array, shrinkage: Shrinkage) -> Array:
 
 @dataclass(frozen=True)
 class LassoMethod(Method):
-    def begin(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Base, Position]:
+    def solve(self, problem: Problem, solver: Solver, start: Array | None) -> Solution:
+        return self.advance(problem, solver, *self.init_path(problem, solver, start))[0]
+
+    def init_path(self, problem: Problem, solver: Solver, start: Array | None) -> tuple[Base, PathState]:
         objective, free, region = problem.objective, _unpenalised(problem.shrinkage), problem.objective.region
         objective = first = objective._replace(design=objective.design.by_columns())
         used = free
@@ -62,26 +69,26 @@ class LassoMethod(Method):
             nearest = region.project(xp.zeros_like(region.low))
             first = objective._replace(region=region.holding(~free, nearest))
             used = free | region.chained | (nearest != 0)
-        index = most_wanted(used, room(used.sum(), min(self.capacity, self.effort.unpenalised)))
+        index = most_wanted(used, static_size(used.sum(), min(self.capacity, self.options.unpenalised)))
         part = first.take_columns(index)._replace(
-            family=objective.family.coded("centred"), penalty=problem.shrinkage.take(index).matrix
+            family=coded(objective.family, "centred"), penalty=problem.shrinkage.take(index).blocks
         )
         part = part._replace(fitted=xp.broadcast_to(used[index, None], part.shape))
-        found = solve(part, solver, None, problem.valid & (used.sum() <= self.capacity), self.effort.thorough)
+        found = solve(part, solver, None, problem.valid & (used.sum() <= self.capacity), self.options.remedies)
 
         def placed(values: Array) -> Array:
             return xp.set_at(xp.zeros((len(free), *values.shape[1:]), values), index, values)
 
-        theta, aliased = placed(part.family.decode(found.theta)), placed(found.aliased) & free
+        theta, aliased = placed(part.family.coding.decode(found.theta)), placed(found.aliased) & free
         solution = found._replace(
             status=first_status((problem.valid & (used.sum() > self.capacity), CROWDED), otherwise=found.status),
             aliased=aliased,
             dependent=None if found.dependent is None else placed(found.dependent) & free,
             diverging=placed(found.diverging),
             freed=None if found.freed is None else placed(found.freed),
-            escape=placed(part.family.decode(found.escape)),
-            root=None,
-            information_root=None,
+            escape=placed(part.family.coding.decode(found.escape)),
+            hessian=None,
+            information=None,
             barrier=None,
             span_probes=placed(found.span_probes),
             limit_probes=None,
@@ -93,22 +100,30 @@ class LassoMethod(Method):
             theta = xp.where(roomy, unless_far_off(limit, start, theta), theta)
         norms = xp.sqrt(objective.design.squares(objective.rows.weights) * units.curvature)
         base = Base(Shared(limit, units, norms, ~aliased), solution._replace(theta=None, eta=None))
-        return base, Position(Point.at(limit, theta), theta)
+        return base, PathState(Point.at(limit, theta), theta, WorkingSet.empty(limit, self.capacity))
 
-    def scratch(self, base: Base) -> WorkingSet:
-        return WorkingSet.empty(base.shared.objective, self.capacity)
+    def strength_range(self, problem: Problem, base: Base, state: PathState) -> tuple[Array, Array]:
+        """From the strength at which the first column enters to 1e-4 of it, or 1e-2 with more columns than rows."""
+        shrinkage, gradient, curvatures = problem.shrinkage, state.point.gradient, base.shared.norms**2
+        if (region := problem.objective.region) is not None:
+            gradient = excess(state.point.theta, gradient, xp.zeros_like(gradient), region, curvatures)
+        high = ratio(xp.abs(gradient).max(1), shrinkage.l1).max()
+        # With no ℓ₁ part at all nothing ever enters, so start where the ridge leaves the model nearly constant.
+        high = xp.where(shrinkage.l1.any(), high, 100 * ratio(curvatures, shrinkage.ridge).sum())
+        wide = problem.n_obs < len(gradient) - problem.objective.scaling.intercept
+        return high, high * xp.where(wide, 1e-2, 1e-4)
 
-    def advance(self, problem: Problem, solver: Solver, base: Base, position: Position, scratch: WorkingSet) -> Any:
+    def advance(self, problem: Problem, solver: Solver, base: Base, state: PathState) -> tuple[Solution, PathState]:
         first, objective = base.solution, problem.objective
         status = xp.where((first.status == UNFINISHED) | (first.status == CROWDED), first.status, RUNNING)
         status = xp.where(problem.valid, status, Status.INVALID_INPUT)
-        tol = solver.tolerance(position.point.theta)
-        point, scratch, status, steps = descend(
-            base.shared, problem.shrinkage, *position, scratch, self.capacity, solver.max_iter, tol, status
+        tol = solver.tolerance(state.point.theta)
+        point, working, status, steps = descend(
+            base.shared, problem.shrinkage, *state, self.capacity, solver.max_iter, tol, status
         )
         theta, eta, escape = _centred(objective.family, point.theta, problem.shrinkage), point.eta, first.escape
         separated = first.diverging.any()
-        if problem.intact is not None and not on_host(eta):
+        if problem.intact is not None and may_be_true(~objective.rows.live.all()):
             # Only derivatives in the weights need η in the absent rows.
             eta = objective.where_live(eta, objective.with_offset(base.shared.objective.product(theta)))
         if first.gone is not None:
@@ -119,49 +134,50 @@ class LassoMethod(Method):
 
             eta, escape = when(separated, at_the_limit, (eta, escape))
         status = xp.where(separated & (status == Status.CONVERGED), Status.SEPARATED, status)
-        if self.effort.last:
+        if self.options.last:
             status = xp.where(status == CROWDED, Status.STALLED, status)
         solution = first._replace(theta=theta, eta=eta, status=status, n_iter=xp.maximum(steps, 1), escape=escape)
-        guess = 2 * point.theta - position.point.theta
+        guess = 2 * point.theta - state.point.theta
         guess = xp.where(guess * point.theta > 0, guess, 0) if objective.region is None else point.theta
-        return solution, Position(point, guess), scratch
+        return solution, PathState(point, guess, working)
 
     @property
     def capacity(self) -> int:
-        assert self.effort.capacity is not None
-        return self.effort.capacity
+        assert self.options.capacity is not None
+        return self.options.capacity
 
     def attach(self, problem: Problem, solution: Solution) -> Attached:
         objective, shrinkage, theta = problem.objective, problem.shrinkage, solution.theta
         free = ((theta != 0) | (shrinkage.l1 == 0)[:, None]) & ~solution.aliased[:, None]
         if objective.family.redundant:
             # Without a ridge, adding a constant to all of a column's coefficients changes nothing.
-            loose = free.all(1) & (shrinkage.l2 is None or shrinkage.l2 == 0)
-            loose = loose & (shrinkage.matrix is None or shrinkage.matrix.diagonal() == 0)
+            loose = free.all(1) & (shrinkage.quadratic is None or shrinkage.quadratic.diagonal() == 0)
             free = xp.set_at(free, (slice(None), 0), free[:, 0] & ~loose)
         held, region, used = at_bound(objective, solution), objective.region, free.any(1)
-        smooth = shrinkage.l2 is not None or shrinkage.matrix is not None
         if region is not None:
             used = used | region.chained | (theta[:, 0] != 0)
             objective = objective._replace(region=region._replace(spare=solution.aliased))
         rank = objective.face(theta, free.ravel()).free.sum(dtype=theta.dtype)
-        if on_host(theta) and not smooth:
-            return Attached(objective.family, theta, None, rank, held)
-        index = most_wanted(used, room(used.sum(), self.capacity))
-        own = shrinkage.take(index)
-        part = objective.take_columns(index)._replace(
-            penalty=own.smooth_gradient(xp.eye(len(index), theta)) if smooth else None,
-            linear_term=own.l1[:, None] * xp.sign(theta[index]),
-        )
-        face = stop_gradient(part).face(theta[index], free[index].ravel())
-        shifted, shift = following_bounds(part, theta[index])
-        chosen = _optimum(shifted, theta[index], face) + shift
-        if smooth:
-            information = part.information(part.predictor(chosen))
-            root = stop_gradient(information).whiten(face, True)[0].basis
-            rank = degrees_of_freedom(rank, part.penalty, implicit.inverse_root(information, root))
-        theta = _centred(objective.family, xp.set_at(theta, index, chosen), shrinkage)
-        return Attached(objective.family, theta, None, rank, held)
+
+        def on_the_face() -> tuple[Array, Array]:
+            """θ and the degrees of freedom, from the smooth problem of the columns in use."""
+            index = most_wanted(used, static_size(used.sum(), self.capacity))
+            own = shrinkage.take(index)
+            linear = own.l1[:, None] * xp.sign(theta[index])
+            part = objective.take_columns(index)._replace(penalty=own.quadratic, linear_term=linear)
+            face = stop_gradient(part).face(theta[index], free[index].ravel())
+            shifted, shift = following_bounds(part, theta[index])
+            chosen = _optimum(shifted, theta[index], face) + shift
+            whole = _centred(objective.family, xp.set_at(theta, index, chosen), shrinkage)
+            if own.quadratic is None:
+                return whole, rank
+            expected = part.information(part.predictor(chosen))
+            information = stop_gradient(expected).factorise(face, True).differentiable_in(expected)
+            return whole, degrees_of_freedom(rank, part.penalty, information, chosen.size)
+
+        # Without a quadratic part, only derivatives need that problem.
+        attached = with_value(on_the_face, (theta, rank)) if shrinkage.quadratic is None else on_the_face()
+        return Attached(objective.family, attached[0], None, attached[1], held)
 
 
 @custom_jvp
@@ -174,6 +190,5 @@ def _optimum(objective: Objective, theta: Array, face: Face) -> Array:
 def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     objective = primals[0]
     fixed, theta, face = stop_gradient(primals)
-    root = fixed.hessian(fixed.predictor(theta)).whiten(face, True, fixed.scaling)[0].basis
-    root = xp.where(xp.isfinite(root).all(), root, 0)
-    return partial_jvp(lambda objective: implicit.optimum(objective, theta, root), objective, tangents[0])
+    hessian = zeroed_unless_finite(fixed.hessian(fixed.predictor(theta)).factorise(face, True, fixed.scaling))
+    return partial_jvp(lambda objective: implicit.optimum(objective, theta, hessian), objective, tangents[0])

@@ -1,4 +1,4 @@
-"""A fit that also estimates numbers of its family, by maximum likelihood, or strengths of its penalty, by REML."""
+"""A fit that also estimates its family's parameters, by maximum likelihood, or its penalty's strengths, by REML."""
 
 from typing import Any
 
@@ -7,70 +7,76 @@ import jax.numpy as jnp
 
 from jaxglm.algebra.cholesky import only
 from jaxglm.algebra.curvature import Joint
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array, on_host
-from jaxglm.basics.autodiff import custom_jvp, hold_unless, partial_jvp
-from jaxglm.basics.precision import dot
-from jaxglm.objective.posing import Problem
+from jaxglm.algebra.factorisation import DenseFactorisation, Factorisation
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import custom_jvp, hold_unless, partial_jvp, with_value
+from jaxglm.backend.precision import dot
+from jaxglm.families.abilities import LikeliestDispersion
+from jaxglm.objective.problem import Problem
 from jaxglm.optimum import implicit
-from jaxglm.optimum.methods.likelihood import Attached, Method, degrees_of_freedom, following_bounds, predictor_at
-from jaxglm.optimum.outer.concentrated import number_sums
+from jaxglm.optimum.methods.smooth import Attached, Method, degrees_of_freedom, following_bounds, predictor_at
+from jaxglm.optimum.outer.concentrated import parameter_sums
 from jaxglm.optimum.outer.search import criterion, search
 from jaxglm.optimum.solution import Solution
 from jaxglm.solvers import Solver
 
 
 class NestedMethod(Method):
-    def search(self, problem: Problem, solver: Solver, start: Array | None) -> Solution:
-        return search(problem, solver, start, self.effort.thorough)
+    def solve(self, problem: Problem, solver: Solver, start: Array | None) -> Solution:
+        return search(problem, solver, start, self.options.remedies)
 
     def attach(self, problem: Problem, solution: Solution) -> Attached:
-        found, unknowns = solution.found, problem.unknowns
+        found, auxiliary = solution.found, problem.auxiliary
         assert found is not None
         shifted = problem._replace(objective=following_bounds(problem.objective, solution.theta)[0])
-        values = hold_unless(problem.valid, _optimum(shifted, solution.theta, solution.root, found.free, found.values))
+        values = hold_unless(
+            problem.valid, _optimum(shifted, solution.theta, solution.hessian, found.free, found.values)
+        )
         problem = problem.at(values)
-        attached = super().attach(problem, solution)._replace(strengths=unknowns.strengths(values))
-        if not (count := unknowns.n_numbers):
+        attached = super().attach(problem, solution)._replace(strengths=auxiliary.strengths(values))
+        if not (count := auxiliary.n_family):
             return attached
 
         # The inverse root of the joint information is triangular, with that of the coefficients alone at its top left.
         objective, size = problem.objective._replace(barrier=None), solution.theta.size
-        apart = objective.family.orthogonal
-        across = xp.zeros((size, count), values) if apart else dot(found.follow, found.root)
-        top, bottom = xp.concatenate([solution.information_root, across], 1), xp.pad(found.root, size, 0, axis=1)
-        root = xp.concatenate([top, bottom])
-        if not on_host(root):
+        across = dot(found.follow, found.root) if auxiliary.joint else xp.zeros((size, count), values)
+        top = xp.concatenate([solution.information.inverse_root(), across], 1)
+        whole = DenseFactorisation(xp.concatenate([top, xp.pad(found.root, size, 0, axis=1)]))
+
+        def differentiable() -> Factorisation:
             eta = predictor_at(objective, attached.theta, solution)
-            sums = number_sums(objective, unknowns.places, count, eta)
+            sums = parameter_sums(objective, auxiliary.places, count, eta)
             own = sums.own
-            if objective.family.maximises_dispersion:
-                own = criterion(problem, values, attached.theta, eta, solution.root).information
-            joint = Joint(objective.information(eta), 0 * across if apart else sums.coupling, own)
-            root = hold_unless(problem.valid, implicit.inverse_root(joint, root))
-        if apart:
-            return attached._replace(information_root=root)
-        free = (~solution.aliased & ~attached.at_bound).sum(dtype=root.dtype) * objective.shape[1]
-        # The intercept has been counted for a number that it stands in for.
-        free = free + (~found.aliased).sum(dtype=root.dtype) - objective.family.replaces_intercept
-        return attached._replace(information_root=root, rank=degrees_of_freedom(free, objective.penalty, root[:size]))
+            if LikeliestDispersion.of(objective.family):
+                own = criterion(problem, values, attached.theta, eta, solution.hessian).information
+            joint = Joint(objective.information(eta), sums.coupling if auxiliary.joint else across, own)
+            return hold_unless(problem.valid, whole.differentiable_in(joint))
+
+        attached = attached._replace(information=with_value(differentiable, whole))
+        if not auxiliary.joint:
+            return attached
+        free = (~solution.aliased & ~attached.at_bound).sum(dtype=values.dtype) * objective.shape[1]
+        # The intercept has been counted for a parameter that is held in its place.
+        free = free + (~found.aliased).sum(dtype=values.dtype) - auxiliary.n_held
+        return attached._replace(rank=degrees_of_freedom(free, objective.penalty, attached.information, size))
 
 
 @custom_jvp
-def _optimum(problem: Problem, theta: Array, root: Array, free: Array, values: Array) -> Array:
-    """`values`, given as the criterion's minimum in the `free` unknowns, as a function of the problem."""
+def _optimum(problem: Problem, theta: Array, hessian: Factorisation, free: Array, values: Array) -> Array:
+    """`values`, given as the criterion's minimum in the `free` ones, as a function of the problem."""
     return values
 
 
 @_optimum.defjvp_with_zeros
 def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    (problem, theta, root, free, _), values = primals, _optimum(*primals)
+    (problem, theta, inner, free, _), values = primals, _optimum(*primals)
 
     def gradient(problem: Problem, values: Array) -> Array:
         objective = (problem := problem.at(values)).objective
-        point = implicit.optimum(objective, theta, root)
+        point = implicit.optimum(objective, theta, inner)
         eta = objective.predictor(point)
-        own = implicit.inverse_root(objective.hessian(eta), root)
+        own = inner.differentiable_in(objective.hessian(eta))
         return xp.where(free, criterion(problem, values, point, eta, own).gradient, 0)
 
     pull = partial_jvp(lambda problem: gradient(problem, values), problem, tangents[0])[1]

@@ -4,21 +4,22 @@ R's `glm` starts each mean at its own response and takes full Fisher scoring ste
 Those steps are followed here too, and if they end elsewhere the solver takes over from the lowest point that they met.
 """
 
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxglm.algebra.cholesky import inverse_cholesky, only
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.control import possibly, select, when, while_loop
-from jaxglm.basics.precision import dot, epsilon
-from jaxglm.basics.status import Status, arrived
-from jaxglm.objective.passes import Objective
-from jaxglm.objective.posing import Problem
+from jaxglm.algebra.factorisation import DenseFactorisation
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.control import may_be_true, select, when, while_loop
+from jaxglm.backend.precision import epsilon
+from jaxglm.basics.status import Status, has_optimum
+from jaxglm.objective.objective import Objective
+from jaxglm.objective.problem import Problem
 from jaxglm.optimum.driver import UNFINISHED
-from jaxglm.optimum.methods.likelihood import Method
-from jaxglm.optimum.solution import Solution, blank, solve
+from jaxglm.optimum.methods.smooth import Method
+from jaxglm.optimum.solution import Solution, blank, solve_in_loop
 from jaxglm.solvers import Solver
 
 #: R's limit on its steps.
@@ -34,6 +35,23 @@ def _cost(objective: Objective, theta: Array, eta: Array) -> Array:
     return objective.mean(objective.per_row(objective.family.divergence, eta)) + objective.penalty_value(theta)
 
 
+class _Halving(NamedTuple):
+    halvings: Array
+    theta: Array
+    eta: Array
+    outside: Array
+
+
+class _Scoring(NamedTuple):
+    steps: Array
+    theta: Array
+    eta: Array
+    best: Array
+    """The θ of the `lowest` cost so far."""
+    lowest: Array
+    done: Array
+
+
 def _scoring_end(problem: Problem, first: Solution, level: Array) -> Array:
     """The θ that Fisher scoring reaches from R's start. It is NaN if that is where `first` ended, at cost `level`."""
     objective, free = problem.objective._replace(design=problem.objective.design.cached()), ~first.aliased
@@ -46,57 +64,66 @@ def _scoring_end(problem: Problem, first: Solution, level: Array) -> Array:
     def near(a: Array, b: Array, share: float) -> Array:
         return (weights * (a - b) ** 2 <= max(share, 16 * epsilon(a)) * level * objective.rows.weights).all()
 
-    def step(state: Any) -> Any:
-        count, theta, eta, best, lowest, _ = state
-        information = objective.information(eta)
-        root = xp.where(free, inverse_cholesky(only(information.matrix(), free)), 0)
-        working = information.weights * (eta - objective.offset) - objective.weighted(objective.slopes(eta))
-        moved = dot(root, dot(objective.design.rmatvec(working), root))[:, None]
-        reached = objective.predictor(moved)
+    def halve(last: _Halving, theta: Array, eta: Array) -> _Halving:
+        reached = (last.eta + eta) / 2
+        return _Halving(last.halvings + 1, (last.theta + theta) / 2, reached, undefined(reached))
 
-        def halve(trial: Any) -> Any:
-            halvings, moved, reached, _ = trial
-            reached = (reached + eta) / 2
-            return halvings + 1, (moved + theta) / 2, reached, undefined(reached)
-
+    def step(last: _Scoring) -> _Scoring:
+        information = objective.information(last.eta)
+        working = information.weights * (last.eta - objective.offset) - objective.weighted(objective.slopes(last.eta))
+        theta = DenseFactorisation.of(information.matrix(), free).solve(objective.design.rmatvec(working))[:, None]
+        eta = objective.predictor(theta)
         # A step that leaves the domain is halved. The first has no θ to go back to, so it ends in NaN, where R fails.
-        _, moved, reached, outside = while_loop(
-            lambda trial: (trial[0] < MAX_STEPS) & trial[3] & ~xp.isnan(trial[1]).any(),
-            halve,
-            (np.int32(0), moved, reached, undefined(reached)),
+        _, theta, eta, outside = while_loop(
+            lambda trial: (trial.halvings < MAX_STEPS) & trial.outside & ~xp.isnan(trial.theta).any(),
+            partial(halve, theta=last.theta, eta=last.eta),
+            _Halving(np.int32(0), theta, eta, undefined(eta)),
         )
-        cost = xp.where(outside | xp.isnan(moved).any(), xp.nan, _cost(objective, moved, reached))
-        best, lowest = select(cost < lowest, (moved, cost), (best, lowest))
-        joined = near(reached, end, JOINED)
+        cost = xp.where(outside | xp.isnan(theta).any(), xp.nan, _cost(objective, theta, eta))
+        best, lowest = select(cost < last.lowest, (theta, cost), (last.best, last.lowest))
+        joined = near(eta, end, JOINED)
         best = xp.where(joined & ~(lowest < level), xp.nan, best)
-        return count + 1, moved, reached, best, lowest, joined | near(reached, eta, SETTLED) | xp.isnan(cost)
+        return _Scoring(
+            last.steps + 1, theta, eta, best, lowest, joined | near(eta, last.eta, SETTLED) | xp.isnan(cost)
+        )
 
-    eta = objective.family.textbook_start(objective.rows.y, problem.weights)
+    eta = objective.family.glm_start(objective.rows.y, problem.weights)
     eta = xp.where(objective.rows.live & xp.isfinite(objective.losses(eta)) & xp.isfinite(eta), eta, objective.baseline)
     infinite, nowhere = xp.full_like(level, xp.inf), xp.full_like(first.theta, xp.nan)
-    initial = np.int32(0), nowhere, eta, nowhere, infinite, np.False_
-    return while_loop(lambda state: (state[0] < MAX_STEPS) & ~state[-1], step, initial)[3]
+    initial = _Scoring(np.int32(0), nowhere, eta, nowhere, infinite, np.False_)
+    return while_loop(lambda last: (last.steps < MAX_STEPS) & ~last.done, step, initial).best
+
+
+class _Attempt(NamedTuple):
+    is_first: Array
+    start: Array
+    kept: Solution
+    cost: Array
+    """That of the last attempt."""
 
 
 class TwoStartsMethod(Method):
-    def search(self, problem: Problem, solver: Solver, start: Array | None) -> Solution:
+    def solve(self, problem: Problem, solver: Solver, start: Array | None) -> Solution:
         objective = problem.objective
 
         def solve_from(_: None, theta: Array) -> Solution:
-            own = theta if possibly(~xp.isnan(theta).any()) else None
-            return solve(objective, solver, own, problem.valid, self.effort.thorough)
+            own = theta if may_be_true(~xp.isnan(theta).any()) else None
+            return solve_in_loop(objective, solver, own, problem.valid, self.options.remedies)
 
         # A loop, so that a compiled program holds the solver once.
-        def attempt(state: Any) -> Any:
-            is_first, theta, kept, level, _ = state
-            solution = solve_from(None, theta)
-            cost, noise = _cost(objective, solution.theta, solution.eta), epsilon(theta) ** 0.75 * xp.abs(level)
-            lower = cost < level + xp.where(arrived(solution.status) & ~arrived(kept.status), noise, -noise)
-            kept = select(is_first | lower | (solution.status == UNFINISHED), solution, kept)
-            worthwhile = is_first & (arrived(solution.status) | (solution.status == Status.STALLED))
-            theta = when(worthwhile, lambda: _scoring_end(problem, solution, cost), xp.full_like(theta, xp.nan))
-            return np.False_, theta, kept, cost, ~xp.isnan(theta).any()
+        def attempt(last: _Attempt) -> _Attempt:
+            solution = solve_from(None, last.start)
+            cost, noise = (
+                _cost(objective, solution.theta, solution.eta),
+                epsilon(last.start) ** 0.75 * xp.abs(last.cost),
+            )
+            rescues = has_optimum(solution.status) & ~has_optimum(last.kept.status)
+            lower = cost < last.cost + xp.where(rescues, noise, -noise)
+            kept = select(last.is_first | lower | (solution.status == UNFINISHED), solution, last.kept)
+            worthwhile = last.is_first & (has_optimum(solution.status) | (solution.status == Status.STALLED))
+            start = when(worthwhile, lambda: _scoring_end(problem, solution, cost), xp.full_like(last.start, xp.nan))
+            return _Attempt(np.False_, start, kept, cost)
 
         empty = blank(solve_from, objective, start, None)._replace(status=np.int32(Status.STALLED))
-        initial = np.True_, empty.theta, empty, xp.zeros_like(objective.baseline), np.True_
-        return while_loop(lambda state: state[4], attempt, initial)[2]
+        first = _Attempt(np.True_, empty.theta, empty, xp.zeros_like(objective.baseline))
+        return while_loop(lambda last: last.is_first | ~xp.isnan(last.start).any(), attempt, first).kept

@@ -1,1 +1,1 @@
-"""The outer search for a problem's unknowns, each step of which solves for the coefficients."""
+"""The outer search for a problem's auxiliary parameters, each step of which solves for the coefficients."""

@@ -1,4 +1,4 @@
-"""The concentrated objective: its least value over θ, as a function of the unknowns x.
+"""The concentrated objective: its least value over θ, as a function of the auxiliary parameters x.
 
 At that θ the gradient is the partial one. With C = ∂²/∂θ∂x and the Hessian H of θ, the coefficients follow x at the
 rate −H⁻¹C, and the concentrated Hessian is ∂²/∂x² − CᵀH⁻¹C.
@@ -6,20 +6,23 @@ rate −H⁻¹C, and the concentrated Hessian is ∂²/∂x² − CᵀH⁻¹C.
 
 from typing import Any, NamedTuple
 
+import jax
+
 from jaxglm.algebra.designs import Design
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.precision import dot, epsilon
-from jaxglm.basics.rowwise import weighted_sum, where_rows
-from jaxglm.families.numbers import Places, row_terms
-from jaxglm.objective.passes import Objective
-from jaxglm.objective.posing import Problem
+from jaxglm.algebra.factorisation import Factorisation
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.precision import dot, epsilon
+from jaxglm.backend.rowwise import weighted_sum, where_rows
+from jaxglm.families.estimated import Places, row_terms
+from jaxglm.objective.objective import Objective
+from jaxglm.objective.problem import Problem
 
 #: How many epsilons of the rows' sizes their mean is allowed to be off.
 ROUNDING = 16
 
-#: With more numbers than this, the rows' second derivatives in them set the size of a block.
-FEW_NUMBERS = 3
+#: With more parameters than this, the rows' second derivatives in them set the size of a block.
+FEW_PARAMETERS = 3
 
 
 class Sums(NamedTuple):
@@ -33,8 +36,8 @@ class Sums(NamedTuple):
     coupling: Array
 
 
-def number_sums(objective: Objective, places: Places, count: int, eta: Array) -> Sums:
-    """In one pass, for the `count` numbers of the family at these places."""
+def parameter_sums(objective: Objective, places: Places, count: int, eta: Array) -> Sums:
+    """In one pass, for the `count` parameters of the family at these places."""
 
     def of_block(family: Any, design: Design, rows: Any, weights: Array) -> Sums:
         eta, y, live = rows
@@ -47,12 +50,12 @@ def number_sums(objective: Objective, places: Places, count: int, eta: Array) ->
         value, size = weighted_sum(weights, value), weighted_sum(weights, size)
         return Sums(value, size, totals[0], totals[1].reshape(count, count), coupling.reshape(-1, count))
 
-    rows, width = (eta, objective.rows.y, objective.rows.live), count**2 if count > FEW_NUMBERS else 0
+    rows, width = (eta, objective.rows.y, objective.rows.live), count**2 if count > FEW_PARAMETERS else 0
     return objective.design.sum_blocks(of_block, objective.family, rows, objective.rows.weights, width)
 
 
 class Local(NamedTuple):
-    """A criterion at one value of the unknowns."""
+    """A criterion at one value of the auxiliary parameters."""
 
     value: Array
     noise: Array
@@ -64,32 +67,32 @@ class Local(NamedTuple):
     follow: Array
     """(Q, m + J): the rate at which θ follows each."""
     information: Array
-    """(m, m): that about the family's numbers, once θ is fitted too."""
+    """(m, m): that about the family's parameters, once θ is fitted too."""
 
 
-def concentrated(problem: Problem, values: Array, theta: Array, eta: Array, root: Array) -> Local:
-    """For a problem at these values, whose optimum has this θ, η and inverse root of its Hessian."""
-    objective, unknowns = problem.objective, problem.unknowns
-    count = unknowns.n_numbers
+def concentrated(problem: Problem, values: Array, theta: Array, eta: Array, inner: Factorisation) -> Local:
+    """For a problem at these values, whose optimum has this θ, η and Hessian."""
+    objective, auxiliary = problem.objective, problem.auxiliary
+    count = auxiliary.n_family
     if count:
-        value, size, gradient, own, coupling = number_sums(objective, unknowns.places, count, eta)
+        value, size, gradient, own, coupling = parameter_sums(objective, auxiliary.places, count, eta)
     else:
         family = objective.family
         losses = objective.per_row(family.divergence if family.estimates_dispersion else family.loss, eta)
         value, size = objective.mean(losses), objective.mean(xp.abs(losses))
         gradient, own, coupling = (xp.zeros(shape, theta) for shape in (0, (0, 0), (theta.size, 0)))
     alone = own
-    if unknowns.parts:
-        pulls = xp.stack([dot(part, theta).ravel() for part in unknowns.parts], 1) * unknowns.strengths(values)
+    if auxiliary.parts:
+        pulls = xp.stack([part.times(theta).ravel() for part in auxiliary.penalties(values)], 1)
         # In ρ, each term of the penalty is its own derivative.
-        terms, extra = dot(theta.ravel(), pulls) / 2, len(unknowns.parts)
+        terms, extra = dot(theta.ravel(), pulls) / 2, len(auxiliary.parts)
         gradient, coupling = xp.concatenate([gradient, terms]), xp.concatenate([coupling, pulls], 1)
         own = xp.pad(xp.pad(own, 0, extra), 0, extra, axis=1) + xp.diag(xp.pad(terms, count, 0))
     if objective.penalty is not None:
-        size = size + (xp.abs(theta) * dot(xp.abs(objective.penalty), xp.abs(theta))).sum()
-    whitened = dot(root.T, coupling)
+        size = size + (xp.abs(theta) * jax.tree.map(xp.abs, objective.penalty).times(xp.abs(theta))).sum()
+    whitened = inner.whiten(coupling)
     explained = dot(whitened.T, whitened)
     hessian, sizes = own - explained, xp.abs(xp.diagonal(own)) + xp.diagonal(explained)
-    information = alone if objective.family.orthogonal else hessian[:count, :count]
+    information = hessian[:count, :count] if auxiliary.joint else alone
     value, noise = value + objective.penalty_value(theta), ROUNDING * epsilon(theta) * size
-    return Local(value, noise, gradient, hessian, sizes, -dot(root, whitened), information)
+    return Local(value, noise, gradient, hessian, sizes, -inner.unwhiten(whitened), information)

@@ -1,16 +1,16 @@
-"""A family's own advice on the search for its numbers: how to leave a bound, and where to look for a higher peak."""
+"""The search for a family whose likelihood has `SeveralPeaks`: how to leave a bound, and to look for a higher peak."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.control import possibly, select
-from jaxglm.basics.precision import dot
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.control import may_be_true, select
+from jaxglm.backend.precision import dot
 from jaxglm.basics.status import Status
-from jaxglm.objective.passes import Objective
-from jaxglm.optimum.outer.course import Course
+from jaxglm.objective.objective import Objective
+from jaxglm.optimum.outer.state import OuterState
 from jaxglm.optimum.outer.steps import Box
 
 
@@ -23,30 +23,28 @@ class Peak(NamedTuple):
     """Whether the trial is a probe for another."""
 
 
-def leave_bound(course: Course, box: Box, objective: Objective, eta: Array, count: int, first: Array) -> Course:
-    """The course after the `first` round, for a family with `count` numbers."""
-    values, rows = course.point.values, objective.rows
-    leaving = first & (course.point.step.free & (values <= box.low))[:count].any()
-    if not (count and possibly(leaving)):
-        return course
-    if (guess := objective.family.off_bound(eta, rows.y, xp.where(rows.live, rows.weights, 0))) is None:
-        return course
+def leave_bound(outer: OuterState, box: Box, objective: Objective, eta: Array, count: int, first: Array) -> OuterState:
+    """The state after the `first` round, for a family with `count` parameters."""
+    values, rows = outer.point.values, objective.rows
+    leaving = first & (outer.point.step.free & (values <= box.low))[:count].any()
+    if not (count and may_be_true(leaving)):
+        return outer
+    guess = objective.family.off_bound(eta, rows.y, xp.where(rows.live, rows.weights, 0))
     better = xp.minimum(xp.concatenate([guess, values[count:]]), box.high)
-    return select(leaving & (guess > values[:count]).all(), course.to(better, np.False_), course)
+    return select(leaving & (guess > values[:count]).all(), outer.to(better, np.False_), outer)
 
 
-def look_around(course: Course, peak: Peak, box: Box, objective: Objective, eta: Array) -> tuple[Course, Peak]:
+def look_around(outer: OuterState, peak: Peak, box: Box, objective: Objective, eta: Array) -> tuple[OuterState, Peak]:
     """After one peak the probes go on until one shows the way to another. The search ends at the better of the two."""
-    (values, _, _, local, _), found = course.point, (course.status == Status.CONVERGED) & ~peak.probing
-    if not possibly(found | peak.probing):
-        return course, peak
+    (values, _, _, local, _), found = outer.point, (outer.status == Status.CONVERGED) & ~peak.probing
+    if not may_be_true(found | peak.probing):
+        return outer, peak
     first = found & xp.isnan(peak.values).any()
     best = select(first, Peak(values, local.value, np.False_), peak)
     last = xp.where(first, xp.nan, values)
-    if (probe := objective.family.next_probe(last, best.values, eta, objective.rows.y, objective.rows.live)) is None:
-        return course, peak
+    probe = objective.family.next_probe(last, best.values, eta, objective.rows.y, objective.rows.live)
     fruitless = peak.probing & (dot(local.gradient, values - best.values) >= 0)
     probing = (first | fruitless) & ~xp.isnan(probe).any() & ~(xp.minimum(probe, box.high) == best.values).all()
     beaten = found & (values != best.values).any() & (local.value > best.value)
-    onward = course.to(xp.where(probing, xp.minimum(probe, box.high), best.values), ~probing)
-    return select(probing | fruitless | beaten, onward, course), best._replace(probing=probing)
+    onward = outer.to(xp.where(probing, xp.minimum(probe, box.high), best.values), ~probing)
+    return select(probing | fruitless | beaten, onward, outer), best._replace(probing=probing)

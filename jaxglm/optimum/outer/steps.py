@@ -1,22 +1,22 @@
-"""A Newton step for the unknowns, within their bounds.
+"""A Newton step for the auxiliary parameters, within their bounds.
 
-A number with one bound moves on the logarithm of its distance from it, and one with two on its logit. Those are its
+A parameter with one bound moves on the logarithm of its distance from it, and one with two on its logit. Those are its
 coordinate u. The others, and the logarithms of strengths, are their own.
 """
 
 from typing import NamedTuple
 
 from jaxglm.algebra.cholesky import eliminate
-from jaxglm.basics import arrays as xp
-from jaxglm.basics.arrays import Array
-from jaxglm.basics.autodiff import ratio
-from jaxglm.basics.precision import dot, epsilon
+from jaxglm.backend import arrays as xp
+from jaxglm.backend.arrays import Array
+from jaxglm.backend.autodiff import ratio
+from jaxglm.backend.precision import dot, epsilon
 from jaxglm.optimum.outer.concentrated import Local
 
-#: A Newton step changes no logarithm or logit by more than this, and no other number by more than this or its own size.
+#: A step changes no logarithm or logit by more than this, and no other parameter by more than this or its own size.
 MAX_STEP = 4.0
 
-#: A number hardly matters if a unit of it changes the criterion by less than this.
+#: A parameter hardly matters if a unit of it changes the criterion by less than this.
 FAINT = 1e-2
 
 
@@ -24,7 +24,7 @@ class Box(NamedTuple):
     low: Array
     high: Array
     logarithms: Array
-    """Which of the numbers are logarithms already."""
+    """Which of the parameters are logarithms already."""
 
     def nearness(self, x: Array) -> list[Array]:
         """The reciprocals of the distances to the two bounds. Both are 0 where u is x itself, as it is on a bound."""
@@ -51,11 +51,11 @@ class Box(NamedTuple):
         return xp.where(self.is_pure(x), MAX_STEP, xp.maximum(MAX_STEP, xp.abs(x)))
 
     def is_stride(self, x: Array, step: Array) -> Array:
-        """Whether each step is as long as those of a number that runs off."""
+        """Whether each step is as long as those of a parameter that runs off."""
         return xp.abs(step) > xp.where(self.is_pure(x), 1, xp.abs(x)) / 100
 
     def ahead(self, step: Array) -> Array:
-        """The bound that each number heads for."""
+        """The bound that each parameter heads for."""
         return xp.where(step > 0, self.high, self.low)
 
 
@@ -73,14 +73,14 @@ class Step(NamedTuple):
     definite: Array
     """Whether no direction curves downwards."""
     material: Array
-    """The numbers that have more than a small share in the step."""
+    """The parameters that have more than a small share in the step."""
     free: Array
     allowance: Array
     """The longest move that each may make, however the step is stretched."""
 
 
 def _allowance(gradient: Array, curvatures: Array, x: Array, box: Box, decrement: Array, negligible: Array) -> Array:
-    """A number that hardly matters waits for the others. They could drag it to where its derivatives are only noise."""
+    """A parameter that hardly matters waits for the others, which could drag it to where it is only noise."""
     pure = box.is_pure(x)
     unit = xp.where(pure, 1, xp.clip(ratio(xp.abs(gradient), curvatures), xp.abs(x) / 20, xp.abs(x)))
     gain = xp.abs(gradient) * unit + curvatures * unit**2

@@ -1,0 +1,1 @@
+"""Genes with few samples, and scans of many candidate columns."""
