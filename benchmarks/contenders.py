@@ -62,13 +62,13 @@ def on_device(function, X, y):
     return lambda: jax.block_until_ready(compiled(*arrays))
 
 
-def jaxglm_jitted(model, data, tol, whole, call="fit"):
+def jaxglm_jitted(model, data, tol, whole, call="fit", remedies=True):
     import jaxglm
 
     family, options = family_of(model, data["y"]), {name: data[name] for name in data.keys() - {"X", "y"}}
 
     def fit(X, y):
-        result = getattr(jaxglm, call)(X, y, family, **options)
+        result = getattr(jaxglm, call)(X, y, family, solver=jaxglm.Newton(remedies=remedies), **options)
         return result.params, result if whole else result.status
 
     compiled = on_device(fit, data["X"], data["y"])
@@ -270,6 +270,7 @@ CONTENDERS = {
     "jaxglm jit": Contender("jaxglm", partial(jaxglm_jitted, whole=True), [None]),
     "jaxglm path jit": Contender("jaxglm", partial(jaxglm_jitted, whole=True, call="fit_path"), [None]),
     "jaxglm vmap": Contender("jaxglm", partial(jaxglm_jitted, whole=False), [None]),
+    "jaxglm lean vmap": Contender("jaxglm", partial(jaxglm_jitted, whole=False, remedies=False), [None]),
     "glmax": Contender("glmax", glmax, [1.0, 0.1, *TOLERANCES]),
     "glmax on the CPU": Contender("glmax", glmax_on_cpu, [1.0, 0.1, *TOLERANCES]),
     "glum": Contender("glum", glum),

@@ -142,8 +142,8 @@ def standard(shrink=1):
         Script("districts", "one model in each of 40 districts", 160_000 // min(shrink, 4), 1.3),
         Workload("logistic-jit", f"logistic, {size}, under jit", "logistic", logistic, "jaxglm jit", NEWTON_PEERS, 2.5),
         Workload("poisson-jit", f"Poisson, {size}, under jit", "poisson", poisson, "jaxglm jit", NEWTON_PEERS, 2.5),
-        Workload("logistic", f"logistic, {size}, from NumPy", "logistic", logistic, "jaxglm", NEWTON_PEERS, 3.5, 1.5),
-        Workload("poisson", f"Poisson, {size}, from NumPy", "poisson", poisson, "jaxglm", NEWTON_PEERS, 3.5, 1.5),
+        Workload("logistic", f"logistic, {size}, from NumPy", "logistic", logistic, "jaxglm", NEWTON_PEERS, 4, 2.5),
+        Workload("poisson", f"Poisson, {size}, from NumPy", "poisson", poisson, "jaxglm", NEWTON_PEERS, 4, 2.5),
         *(
             Workload(
                 f"rare-{model}",
@@ -175,7 +175,10 @@ def standard(shrink=1):
             ("scikit-learn lbfgs",),
         ),
         Workload("shared-vmap", f"{responses}, jit(vmap)", "poisson", shared, "jaxglm vmap", ("glmax",), 1.5, 0.4),
-        Workload("shared", f"{responses}, fit_many", "poisson", shared, "jaxglm", ("glmax",), 5, 0.67),
+        Workload(
+            "shared-lean", f"{responses}, lean jit(vmap)", "poisson", shared, "jaxglm lean vmap", ("glmax",), 1.5, 0.8
+        ),
+        Workload("shared", f"{responses}, fit_many", "poisson", shared, "jaxglm", ("glmax",), 5, 0.7),
         Workload(
             "own",
             f"{models // 2:,} logistic models with their own designs, fit_many",

@@ -24,10 +24,9 @@ from jaxglm.families import (
     Tweedie,
 )
 from jaxglm.fitting.cross_validation import CrossValidation, fit_cv
-from jaxglm.fitting.formulas import fit_formula
 from jaxglm.fitting.loss import loss
 from jaxglm.fitting.path import fit_path
-from jaxglm.fitting.single import fit
+from jaxglm.fitting.single import fit, fit_formula
 from jaxglm.genomics.overdispersion import Overdispersion, estimate_overdispersion
 from jaxglm.genomics.scan import fit_scan
 from jaxglm.genomics.score_test import score_test

@@ -36,7 +36,7 @@ def _axes(ax: Any, height: float = 4) -> Any:
 
 def _without_intercept(result: FitResult) -> tuple[list[str], np.ndarray]:
     labels, places = terms(result)
-    kept = places >= result.spec.intercept * np.prod(result.family.eta_shape)
+    kept = places >= result._spec.intercept * np.prod(result.family.eta_shape)
     return [label for label, keep in zip(labels, kept) if keep], places[kept]
 
 
@@ -106,14 +106,14 @@ def coefficients(result: FitResult, *, level: float = 0.95, intercept: bool = Fa
     heights = np.arange(len(places))
     ax = _axes(ax, 1 + 0.28 * max(len(places), 3))
     ax.axvline(0, color="grey", linewidth=0.8)
-    if result.spec.cov is not None:
+    if result._spec.cov is not None:
         ax.hlines(heights, *result.conf_int(level).reshape(-1, 2)[places].T)
     ax.plot(estimates, heights, "o", markersize=5)
     ax.set_yticks(
         heights, [f"{label} ({note})" if note else label for label, note in zip(labels, remarks)], parse_math=False
     )
     ax.set(
-        ylim=(len(places) - 0.5, -0.5), xlabel="estimate" + f" with {100 * level:g}% interval" * bool(result.spec.cov)
+        ylim=(len(places) - 0.5, -0.5), xlabel="estimate" + f" with {100 * level:g}% interval" * bool(result._spec.cov)
     )
     return ax.figure
 

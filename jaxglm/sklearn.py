@@ -90,12 +90,12 @@ class _Estimator(BaseEstimator):
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The name of each coefficient in `coef_`. `input_features` may name the columns of an array."""
         check_is_fitted(self)
-        names = self.result_.names[self.result_.spec.intercept :]
+        names = self.result_.names[self.result_._spec.intercept :]
         if input_features is not None:
             given, seen = list(input_features), getattr(self, "feature_names_in_", None)
             if len(given) != self.n_features_in_ or (seen is not None and given != list(seen)):
                 raise ValueError(f"input_features must be the {self.n_features_in_} columns that were fitted.")
-            names = tuple(given) if self.result_.encoding is None else names
+            names = tuple(given) if self.result_._encoding is None else names
         return np.array(names, object)
 
     def _read(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Any, np.ndarray]:
@@ -131,7 +131,7 @@ class _Estimator(BaseEstimator):
     def _rows(self, X: Any) -> Any:
         check_is_fitted(self)
         # A table's columns are matched by name, in any order.
-        named = is_table(X) and self.result_.encoding is not None
+        named = is_table(X) and self.result_._encoding is not None
         return X if named else validate_data(self, X, reset=False, **ARRAYS)
 
     def _predict(self, X: Any, offset: Any, kind: str) -> np.ndarray:
@@ -143,7 +143,7 @@ class _Estimator(BaseEstimator):
         """The result. Unless NaN is asked for, it predicts outside the span of its rows, as scikit-learn's do."""
         if self.unseen == "nan":
             return self.result_
-        return self.result_._replace(span_probes=0 * self.result_.span_probes)
+        return self.result_._replace(span_probes=0 * self.result_._span_probes)
 
 
 def _arguments(setting: Any) -> dict[str, Any]:

@@ -3,6 +3,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from routes import forced_to_compile
 
+from jaxglm.backend.programs import FITS
+
 # Compiling takes most of the tests' time. The `optimised` fixture and the benchmarks check the real programs.
 jax.config.update("jax_disable_most_optimizations", True)
 
@@ -25,8 +27,9 @@ def x64():
 
 @pytest.fixture
 def optimised():
-    """XLA as users have it, which is what decides a program's memory."""
+    """XLA as users have it, which decides a program's memory and its rounding."""
     jax.config.update("jax_disable_most_optimizations", False)
+    FITS._cache.cache_clear()  # so that no program that was compiled without them is reused
     yield
     jax.config.update("jax_disable_most_optimizations", True)
 

@@ -54,7 +54,7 @@ def assert_same_verdict(host, compiled):
 
 def is_flat(result):
     """Whether some rows are fitted so nearly perfectly that rounding decides the intercept's enormous error."""
-    return result.information_root is not None and np.abs(result.information_root[0]).max() > 1e5
+    return result._information_root is not None and np.abs(result._information_root[0]).max() > 1e5
 
 
 def assert_same(host, compiled, rtol=1e-5):
@@ -63,11 +63,13 @@ def assert_same(host, compiled, rtol=1e-5):
         *({name: getattr(result, name) for name in STATISTICS} for result in (host, compiled)), rtol=rtol, atol=1e-6
     )
     finite = ~host.diverging
-    if host.spec.cov is None or np.isnan(host.se).all():
+    if host._spec.cov is None or np.isnan(host.se).all():
         assert_allclose(host.params[finite], compiled.params[finite], rtol=10 * rtol, atol=1e-6)
     else:
         assert_allclose(host.se, compiled.se, rtol=rtol)
-        assert not (np.abs(host.params - compiled.params) > rtol * host.se + 1e-12 * np.abs(host.params))[finite].any()
+        # A parameter without an error is aliased, and so exactly zero on both routes.
+        allowed = rtol * np.nan_to_num(host.se) + 1e-12 * np.abs(host.params)
+        assert (np.abs(host.params - compiled.params) <= allowed)[finite].all()
 
 
 MODELS = {
@@ -116,6 +118,12 @@ def test_so_they_do_on_an_accelerators_paths(name, sizes):
 
 
 @slow
+@pytest.mark.parametrize("name", ["logistic", "identity Poisson", "overdispersion", "elastic net"])
+def test_so_they_do_with_the_optimisations_that_users_have(name, optimised):
+    test_hard_problems_get_the_same_verdicts_and_numbers(name)
+
+
+@slow
 @pytest.mark.parametrize("held", ["factors", "sparse"])
 def test_compact_designs_with_a_silent_level_and_a_nested_column_agree(held):
     rng = np.random.default_rng(0)
@@ -159,7 +167,7 @@ def test_what_follows_a_fit_agrees(x64):
         optax.noisy_sgd(0.05, key=0),
         optax.adafactor(0.05),
     ],
-    ids=["padded", "holds a key", "counts its parameters"],
+    ids=["clipped", "holds a key", "counts its parameters"],
 )
 def test_an_optax_optimiser_takes_the_same_steps(optimizer):
     X, y = simulate("Poisson")

@@ -18,7 +18,7 @@ class QuadraticForm(Node):
         firsts: The column at which each block begins.
     """
 
-    static = ("firsts",)
+    _static = ("firsts",)
 
     def __init__(self, ridge: Array, blocks: tuple[Array, ...] = (), firsts: tuple[int, ...] = ()) -> None:
         self.ridge, self.blocks, self.firsts = ridge, blocks, firsts

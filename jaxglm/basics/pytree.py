@@ -11,13 +11,13 @@ from jax.tree_util import GetAttrKey
 
 
 class Node:
-    """An object whose attributes are pytree children, except strings and those named in `static`.
+    """An object whose attributes are pytree children, except strings and those named in `_static`.
 
     Subclasses register themselves. `register_dataclass` is no substitute: on JAX 0.10 two such classes with
     the same fields have equal tree structures, and `jit` would run one's code for the other.
     """
 
-    static: ClassVar[tuple[str, ...]] = ()
+    _static: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_with_keys(cls, cls._flatten_with_keys, cls._unflatten, cls._flatten)
@@ -25,7 +25,7 @@ class Node:
     def _flatten(self) -> tuple[list[Any], Any]:
         own, children, names, fixed = vars(self), [], [], []
         for name in sorted(own):
-            if isinstance(value := own[name], str) or name in self.static:
+            if isinstance(value := own[name], str) or name in self._static:
                 fixed.append((name, value))
             else:
                 children.append(value)
@@ -92,7 +92,8 @@ class Setting(Node):
                 raise ValueError(f"{self!r}: {rule}.")
 
     def __repr__(self) -> str:
-        shown = {name: value for name, value in vars(self).items() if value is not None and name != "labels"}
+        own = dict.fromkeys(inspect.signature(type(self)).parameters) | vars(self)
+        shown = {name: value for name, value in own.items() if value is not None and name != "labels"}
         return f"{type(self).__name__}({', '.join(f'{name}={_brief(value)}' for name, value in shown.items())})"
 
 
@@ -144,7 +145,7 @@ def whole_number(value: Any, name: str) -> int:
 class Function(Node):
     """A user's function. `hoist` turns the tracers that it closes over into leaves."""
 
-    static = ("function",)
+    _static = ("function",)
 
     def __init__(self, function: Callable[..., Any], captured: tuple[Any, ...] = ()) -> None:
         if not callable(function):

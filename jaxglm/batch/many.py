@@ -86,7 +86,7 @@ def fit_many(
         grouping = Grouping.read(by, table, missing == "drop")
         grouping.point_out_spellings(by, table)
     labels = index_of(y) if grouping is None else grouping.labels
-    request, spec, encoding = read_call(X, y, family, options, labels=labels)
+    request, spec, metadata = read_call(X, y, family, options, labels=labels)
     batch, mode = Batch.of(request, spec, None if grouping is None else len(grouping.labels))
     if (
         batch.size == 2
@@ -99,7 +99,7 @@ def fit_many(
             "clusters could be two ways to cluster the rows, or one for each of the two models. Pass an array: (n, 2) "
             "for the first, or (2, n) for the second."
         )
-    return fit_batch(batch, spec, mode, OutputSelector(keep, encoding), labels, progress, grouping)
+    return fit_batch(batch, spec, mode, OutputSelector(keep, metadata), labels, progress, grouping)
 
 
 def fit_batch(
@@ -122,17 +122,17 @@ def fit_batch(
         output, statuses, flags = mode.run(_fit_all, *parts, like=like, spec=spec, kept=kept, options=options)
     else:
         with mode.scope(), showing(Progress(batch.size, "model", progress)) as bar:
-            turns = BatchRunner(batch.size, spec, mode, kept)
+            runner = BatchRunner(batch.size, spec, mode, kept)
             for part, places in (
                 [(batch, np.arange(batch.size))] if grouping is None else Groups.by_size(batch, grouping)
             ):
-                turns.fit(part, places, bar)
-            output, statuses, flags = turns.output, turns.statuses, turns.flags
+                runner.fit(part, places, bar)
+            output, statuses, flags = runner.output, runner.statuses, runner.flags
     if not mode.traced:
         warn(
             messages.describe_batch(statuses, flags, spec, batch.shared.family, None if named is None else named.values)
         )
-    return output._replace(model_labels=named) if isinstance(output, FitResult) else output
+    return output._replace(_model_labels=named) if isinstance(output, FitResult) else output
 
 
 @FITS.add

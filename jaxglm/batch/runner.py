@@ -7,7 +7,7 @@ models that ask for more effort are gathered and fitted afterwards.
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -24,17 +24,17 @@ from jaxglm.backend.programs import FITS, USES
 from jaxglm.backend.progress import Progress
 from jaxglm.backend.row_blocks import map_blocks
 from jaxglm.batch.axes import Batch, as_index, cast_own, merge
-from jaxglm.data.encoding import Encoding
-from jaxglm.fitting.request import Request
+from jaxglm.fitting.request import Metadata, Request
 from jaxglm.fitting.single import fit_one
 from jaxglm.inference.record import Spec
-from jaxglm.inference.unseen import with_encoding
 from jaxglm.optimum.compile_options import CompileOptions
 from jaxglm.results import messages
 from jaxglm.results.result import FitResult
 
 #: Hard models are few, so their chunks are this many times smaller.
 HARD_SHARE = 16
+#: The host fits hard models in place of a second program, unless so many times their number would be compiled for.
+HARD_COST = 4
 #: The host fits so many models between two updates of the progress bar.
 HOST_CHUNK = 32
 #: A chunk is divided among at most this many cores.
@@ -43,11 +43,11 @@ LEAST_SHARE = 8
 
 class OutputSelector(NamedTuple):
     keep: Callable[[FitResult], Any] | None
-    encoding: Encoding | None
+    metadata: Metadata
 
     def of(self, result: FitResult) -> Any:
         """What is stored of one model, or without `keep` of any number."""
-        result = with_encoding(result, self.encoding)
+        result = self.metadata.onto(result)
         return result if self.keep is None else self.keep(result)
 
 
@@ -77,22 +77,9 @@ def fit_alone(request: Request, spec: Spec) -> FitResult:
 
 def _rounded(results: FitResult, mode: Mode) -> FitResult:
     """The host's results in the mode's dtype, with what that takes off the statistic that tests compare."""
-    exact = results.log_likelihood if results.spec.estimated else results.deviance
+    exact = results.log_likelihood if results._spec.estimated else results.deviance
     finite = np.where(np.isfinite(exact), exact, 0)
-    return mode.cast_floats(results._replace(remainder=finite - finite.astype(mode.dtype)))
-
-
-@lru_cache
-def _hard_models(*kind: Any) -> list[int]:
-    """A counter of those that the process has met."""
-    return [0]
-
-
-def _host_is_quicker(batch: Batch, spec: Spec, options: CompileOptions, count: int) -> bool:
-    """For so many more hard models. Once it has spent on their kind what compiling takes, the program is due."""
-    hosted = _hard_models(spec, options, jax.tree.structure(batch.shared), batch.sizes(spec))
-    hosted[0] += count
-    return batch.suits_host(spec, hosted[0])
+    return mode.cast_floats(results._replace(_remainder=finite - finite.astype(mode.dtype)))
 
 
 def _padded(array: np.ndarray, size: int) -> np.ndarray:
@@ -146,7 +133,7 @@ class BatchRunner:
             first, size = batch.first_options(spec), batch.chunk_size(spec) if compiled else HOST_CHUNK
             queue = [(first, np.arange(batch.size))]
             for options, pending in queue:
-                if not compiled or (options != first and _host_is_quicker(batch, spec, options, len(pending))):
+                if not compiled or (options != first and batch.suits_host(spec, HARD_COST * len(pending))):
                     chunks = self._by_host(batch, pending, size)
                 else:
                     own = size if options == first else max(size // HARD_SHARE, 1)

@@ -42,9 +42,9 @@ class ModelLabels:
 def take_models(batch: Any, index: Any) -> Any:
     """Some of the models of a pytree that has `model_labels`."""
     labels = None
-    if batch.model_labels is not None and not isinstance(index, jax.core.Tracer | int | np.integer):
-        labels = ModelLabels(batch.model_labels.values[jax.device_get(index)])
-    return jax.tree.map(lambda leaf: leaf[index], batch)._replace(model_labels=labels)
+    if batch._model_labels is not None and not isinstance(index, jax.core.Tracer | int | np.integer):
+        labels = ModelLabels(batch._model_labels.values[jax.device_get(index)])
+    return jax.tree.map(lambda leaf: leaf[index], batch)._replace(_model_labels=labels)
 
 
 def model_column(labels: ModelLabels | None, count: int, lines: int) -> np.ndarray:

@@ -27,7 +27,7 @@ class Multinomial(Family, Separable, NullModel, Sampler):
         dispersion: 1 by default. With another number or `"pearson"` there is no likelihood.
     """
 
-    static = ("n_classes",)
+    _static = ("n_classes",)
     canonical = convex = True
     redundant, scheme = True, "reference"
     concordance = 2

@@ -33,7 +33,7 @@ class Ordinal(WithLink, Estimable, Separable, NullModel, Sampler):
                [0.25, 0.25, 0.5 ]])
     """
 
-    static = ("n_classes",)
+    _static = ("n_classes",)
     ranks: ClassVar = {"thresholds": 1}
     concordant_link, canonical = "logit", True
     optional, has_intercept = "thresholds", True

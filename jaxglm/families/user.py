@@ -35,7 +35,7 @@ def of_one_row(*kinds: str) -> Callable[[Callable[..., Any]], Callable[..., Any]
 
 
 class UserFamily(Family, Estimable, Separable):
-    static = ("eta_shape", "y_shape", "with_args")
+    _static = ("eta_shape", "y_shape", "with_args")
     support = "in the family's support"
     bounded = user_defined = True
     eta_shape: Any = None

@@ -22,6 +22,7 @@ from jaxglm.objective.checksums import checksum
 from jaxglm.objective.objective import Objective
 from jaxglm.objective.problem import Problem
 from jaxglm.optimum.dispersion import Saturated
+from jaxglm.optimum.driver import UNFINISHED
 from jaxglm.optimum.methods import Method
 from jaxglm.optimum.methods.smooth import predictor_at
 from jaxglm.optimum.null_model import null_predictor
@@ -88,13 +89,19 @@ def build_result(
     def unless_failed(value: Array) -> Array:
         return xp.where(healthy, value, xp.nan)
 
+    # Without remedies there is no other program to hand the model to.
+    status = (
+        solution.status if spec.remedies else xp.where(solution.status == UNFINISHED, Status.STALLED, solution.status)
+    )
     final = whole.family.coding.decode(theta + solution.escape)
     dependent = solution.aliased if solution.dependent is None else solution.dependent
     held = held if solution.dependent is None else (held | solution.aliased) & ~dependent
     aliased, at_bound = (xp.broadcast_to(marks[:, None] & valid, final.shape) for marks in (dependent, held))
 
     if null is None:
-        null = null_deviance(problem, xp.where(has_optimum(solution.status), deviance, xp.nan), spec.penalty)
+        # Only Firth's penalty touches the intercept.
+        biased = spec.penalty is not None and not spec.shrunk
+        null = null_deviance(problem, None if biased else xp.where(has_optimum(solution.status), deviance, xp.nan))
     unknown = aliased | at_bound | solution.diverging
     errors = errors_of(
         problem._replace(objective=limit),
@@ -108,12 +115,12 @@ def build_result(
         request.data.clusters,
     )
     result = FitResult(
-        spec=spec,
-        encoding=None,
-        model_labels=None,
+        _spec=spec,
+        _encoding=None,
+        _model_labels=None,
         family=family,
         params=shaped(xp.where(healthy, hold_unless(~solution.diverging, scaling.to_params(final)), xp.nan)),
-        status=solution.status.astype(np.int32),
+        status=status.astype(np.int32),
         n_iter=solution.n_iter.astype(np.int32),
         aliased=shaped(aliased),
         at_bound=shaped(at_bound),
@@ -126,22 +133,25 @@ def build_result(
         dispersion=unless_failed(dispersion),
         n_obs=n_obs,
         df_resid=unless_failed(df_resid),
-        centre=scaling.centre,
-        scale=scaling.scale,
+        _centre=scaling.centre,
+        _scale=scaling.scale,
         undetermined=None,
         ml_dispersion=ml_dispersion,
-        centred_params=xp.where(healthy, final * scaling.scale[:, None], 0),
-        span_probes=xp.where(healthy, solution.span_probes * scaling.scale[:, None], 0),
-        remainder=remainder,
-        fractional=valid & _fractional(problem),
+        _centred_params=xp.where(healthy, final * scaling.scale[:, None], 0),
+        _span_probes=xp.where(healthy, solution.span_probes * scaling.scale[:, None], 0),
+        _remainder=remainder,
+        _fractional=valid & _fractional(problem),
         alphas=None,
-        checksum=None if spec.penalty else checksum(problem),
-        **errors._asdict(),
+        _penalty=request.given_penalty,
+        _matrices=(),
+        _checksum=None if spec.penalty else checksum(problem),
+        **{f"_{name}": value for name, value in errors._asdict().items()},
         **dict.fromkeys(FIELDS),
     )
-    if spec.reml:
-        assert request.given_penalty is not None and strengths is not None
-        result = result._replace(tuned_penalty=request.given_penalty.with_strengths(iter(unless_failed(strengths))))
+    if request.given_penalty is not None and strengths is not None:
+        chosen = iter(unless_failed(strengths))
+        tuned = request.given_penalty.map(lambda x: x._replace(alpha=next(chosen)) if x.estimates_strength else x)
+        result = result._replace(_penalty=tuned)
     if found is None or not spec.estimated:
         return result
     assert request.auxiliary is not None
@@ -214,13 +224,13 @@ def _log_likelihood(problem: Problem, eta: Array, deviances: Array | None, dispe
     )
 
 
-def null_deviance(problem: Problem, deviance: Array | None = None, penalty: str | None = None) -> Array:
-    """That of an intercept and the offset alone. `deviance` is the fit's own, under this penalty."""
+def null_deviance(problem: Problem, deviance: Array | None = None) -> Array:
+    """That of an intercept and the offset alone. `deviance` is the fit's own, in case that is the same model."""
     objective: Objective = problem.objective
     rows, family = objective.rows, objective.family
     if not objective.scaling.intercept:
         return _deviance(problem, objective.offset)
-    alone = objective.shape[0] == 1 and objective.fitted is None and penalty != "Firth"
+    alone = objective.shape[0] == 1 and objective.fitted is None
     if alone and deviance is not None and rows.offset is not None:
         return deviance
     formula = family.null_model(rows.y, rows.weights) if rows.offset is None and NullModel.of(family) else None

@@ -13,11 +13,9 @@ from jaxglm.backend.mode import Mode
 from jaxglm.backend.programs import Program
 from jaxglm.basics.status import Status
 from jaxglm.data import validity
-from jaxglm.data.encoding import Encoding
 from jaxglm.families.abilities import Estimable
-from jaxglm.fitting.request import Request
+from jaxglm.fitting.request import Metadata, Request
 from jaxglm.inference.record import Spec
-from jaxglm.inference.unseen import with_encoding
 from jaxglm.objective.problem import Problem
 from jaxglm.optimum.compile_options import CompileOptions
 from jaxglm.optimum.driver import CROWDED
@@ -33,19 +31,19 @@ class Call(NamedTuple):
     request: Request
     """Bound, and cast for the mode."""
     spec: Spec
-    encoding: Encoding | None
+    metadata: Metadata
     mode: Mode
 
     def run(self, program: Program, *args: Any, **static: Any) -> FitResult:
         """`program(request, *args, spec=, options=)`. In an eager call, invalid input raises."""
-        request, spec, encoding, mode = self
-        options = CompileOptions.full(mode, request.selects, *request.sizes(spec))._replace(finishes=mode.compiled)
+        request, spec, metadata, mode = self
+        options = CompileOptions.full(mode, request.selects, *request.sizes(spec))._replace(finishes=False)
         with suppress(_Invalid):
             result = mode.run(program, request, *args, spec=spec, options=options, **static)
             if not options.last and (result.status == CROWDED).any():
                 result = mode.run(program, request, *args, spec=spec, options=options.after(CROWDED), **static)
             if mode.traced or not (np.asarray(result.status) == Status.INVALID_INPUT).all():
-                return with_encoding(result, encoding)
+                return metadata.onto(result)
         raise ValueError(mode.inspect(self._fault, request))
 
     def _fault(self, request: Request) -> str:
@@ -53,7 +51,7 @@ class Call(NamedTuple):
         request = request.arranged(self.spec)
         for setting in request.settings.values():
             setting.check()
-        validity.explain(request.data, request.family, self.encoding)
+        validity.explain(request.data, request.family, self.metadata.encoding)
         validity.check_weights(request.data, request.family)
         if self.spec.estimated and isinstance(request.family, Estimable):
             y = np.asarray(request.data.y)[np.asarray(validity.present_rows(request.data))]

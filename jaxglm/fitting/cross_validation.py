@@ -134,7 +134,7 @@ def fit_cv(
     with showing(Progress(path.count * (n_folds + 1), "fit", progress)):
         whole = follow(path.alphas, counts)
         for part in parts:
-            fits = follow(mode.cast(whole.alphas), counts - part)._replace(encoding=None)
+            fits = follow(mode.cast(whole.alphas), counts - part)._replace(_encoding=None)
             scores = np.asarray(mode.run(_score, fits, request.family, data, weights * part))
             # A mean outside its range scores infinity.
             held_out.append(np.where(has_optimum(fits.status), np.where(np.isnan(scores), np.inf, scores), np.nan))
@@ -147,10 +147,10 @@ def fit_cv(
 @USES.add
 def _score(fits: FitResult, family: Family, data: Data, weights: Array) -> Array:
     """Each fit's deviance on the rows with these weights, (A,), in one pass."""
-    if fits.joint:
+    if fits._joint:
         # Each has numbers of its own, on which its deviance's constant would depend.
         return vmap(partial(_lack_of_fit, data, weights))(fits)
-    first, coefficients = fits[0], xp.moveaxis(fits.centred_params, 0, 1)
+    first, coefficients = fits[0], xp.moveaxis(fits._centred_params, 0, 1)
 
     def of_block(_: None, block: Design, rows: tuple[Array, Array], weights: Array) -> Array:
         eta = apply_to_rows(first, block, coefficients.reshape(len(coefficients), -1))

@@ -16,15 +16,13 @@ from jaxglm.backend.programs import FITS
 from jaxglm.backend.progress import Progress, report, showing
 from jaxglm.basics.reading import as_array
 from jaxglm.basics.wording import warn
-from jaxglm.data.encoding import Encoding
 from jaxglm.families import Family
 from jaxglm.fitting.build_result import build_result, null_deviance
 from jaxglm.fitting.call import Call, prepare
 from jaxglm.fitting.formulas import read_model
-from jaxglm.fitting.request import Options, Request, read_call
+from jaxglm.fitting.request import Metadata, Options, Request, read_call
 from jaxglm.inference.record import Spec
 from jaxglm.optimum.compile_options import CompileOptions
-from jaxglm.optimum.methods import method_for
 from jaxglm.penalties import Lasso, Penalty
 from jaxglm.results import messages
 from jaxglm.results.result import FitResult
@@ -90,12 +88,12 @@ class Path(NamedTuple):
     count: int  # type: ignore[assignment]
 
     @classmethod
-    def read(cls, request: Request, spec: Spec, encoding: Encoding | None, alphas: Any) -> "Path":
-        if request.penalty is None:
+    def read(cls, request: Request, spec: Spec, metadata: Metadata, alphas: Any) -> "Path":
+        if request.penalty is None or request.given_penalty is None:
             raise ValueError("A path needs a penalty with a strength, such as Lasso() or Ridge(), not None.")
         if spec.reml:
             raise ValueError("A path sets the strengths itself. For REML's choice, pass the Estimate to fit.")
-        request = request._replace(penalty=request.penalty.for_path())
+        request = request._replace(penalty=request.penalty.for_path(), given_penalty=request.given_penalty.for_path())
         alphas = settings_to_host(request, as_array(100 if alphas is None else alphas, "alphas"))
         chosen = isinstance(alphas, np.ndarray) and alphas.ndim == 0 and alphas.dtype.kind in "iu"
         count = int(alphas) if chosen else alphas.size
@@ -107,7 +105,7 @@ class Path(NamedTuple):
             raise ValueError("alphas must be positive and finite. For no penalty at all, use fit.")
         request, mode = request.bound(spec, request.data.y.shape[1:])
         mode = Mode.of((request, alphas), request.data.X) if isinstance(alphas, jax.Array) else mode
-        return cls(Call(request.cast(mode), spec, encoding, mode), None if chosen else mode.cast(alphas), count)
+        return cls(Call(request.cast(mode), spec, metadata, mode), None if chosen else mode.cast(alphas), count)
 
     def follow(self) -> FitResult:
         result = self.call.run(_fit_path, self.alphas, count=self.count)
@@ -121,7 +119,7 @@ def _fit_path(request: Request, alphas: Array | None, *, spec: Spec, options: Co
     request = request.arranged(spec)
     if request.penalty is not None and request.penalty.reaches_all and not spec.constrained:
         options = options._replace(unpenalised=1)
-    method = method_for(request.penalty, spec.has_auxiliary, spec.two_starts, options)
+    method = request.method(spec, options)
     problem, fixed, solver, start = prepare(request, spec, options)
     problem = problem._replace(valid=fixed.valid)
     shared, state = method.init_path(fixed, solver, start)
@@ -136,7 +134,8 @@ def _fit_path(request: Request, alphas: Array | None, *, spec: Spec, options: Co
         solution, state = method.advance(stop_gradient(own), solver, shared, state)
         result = build_result(request, own, solution, method, spec, null)
         report(1, "fit", like=alpha)
-        return state, result._replace(alphas=alpha)
+        used = result._penalty.map(lambda part: part._replace(alpha=alpha * part.alpha))
+        return state, result._replace(alphas=alpha, _penalty=used)
 
     order = xp.argsort(-alphas, stable=True)
     return scan(step, state, alphas[order])[1][xp.argsort(order)]

@@ -24,10 +24,13 @@ from jaxglm.families.abilities import LocalOptima
 from jaxglm.families.estimated import split_estimates
 from jaxglm.inference.record import Spec
 from jaxglm.inference.sandwich import KINDS
+from jaxglm.inference.unseen import Result, with_encoding
 from jaxglm.objective.auxiliary import Auxiliary
 from jaxglm.objective.problem import Problem, pose
-from jaxglm.optimum.methods import METHODS
+from jaxglm.optimum.compile_options import CompileOptions
+from jaxglm.optimum.methods import METHODS, Method, method_for
 from jaxglm.penalties import Constraints, Penalty, read_penalty
+from jaxglm.penalties.quadratic import without_matrices
 from jaxglm.solvers import Newton, Solver
 
 DEFAULT_SOLVER = Newton()
@@ -61,6 +64,17 @@ class Options(NamedTuple):
         return {name: getattr(self, name) for name in ("weights", "freq_weights", "offset", "clusters")}
 
 
+class Metadata(NamedTuple):
+    """What a result holds but no program reads. It joins the result afterwards, so a change in it compiles nothing."""
+
+    encoding: Encoding | None = None
+    matrices: tuple[bytes | None, ...] = ()
+    """The penalty's, which all the models of a batch share."""
+
+    def onto(self, result: Result) -> Result:
+        return with_encoding(result._replace(_matrices=self.matrices), self.encoding)
+
+
 class Request(NamedTuple):
     data: Data
     family: Family
@@ -73,7 +87,7 @@ class Request(NamedTuple):
     auxiliary: Auxiliary | None = None
     """Those of the family, if it or the penalty has any."""
     given_penalty: Penalty | None = None
-    """If it has a strength to estimate: as the user gave it, before its terms were placed among the columns."""
+    """For the result: as the user gave it, before its terms were placed, and without the `Metadata`'s matrices."""
 
     def spec(self, intercept: bool, cov: str | None, drop_missing: bool) -> Spec:
         """What the result will say of how it was fitted."""
@@ -90,21 +104,37 @@ class Request(NamedTuple):
             if self.auxiliary is not None:
                 named = listed(self.auxiliary.places) or "another penalty's strength"
                 raise ValueError(f"Under an ℓ₁ penalty {named} can't be estimated. Give it a value, or use Ridge.")
-        if self.constraints is not None and self.given_penalty is not None:
+        reml = self.penalty is not None and self.penalty.estimates_strength
+        if self.constraints is not None and reml:
             raise ValueError("REML does not hold under bounds or monotone. Choose the strengths without them first.")
         if self.constraints is not None and not self.solver.second_order:
             raise ValueError("Constraints are met by Newton steps. Leave solver out, or pass Newton().")
+        shrunk = self.penalty is not None and self.penalty.shrinks
         if cov == "auto":
-            cov = "model" if self.penalty is None or not self.penalty.shrinks else None
+            cov = None if shrunk else "model"
         if (cov == "cluster") != (self.data.clusters is not None):
             raise ValueError('cov="cluster" and clusters= go together: pass both or neither.')
-        given = tuple(name for name in ("weights", "freq_weights", "offset") if getattr(self.data, name) is not None)
-        penalty, estimates = None if self.penalty is None else self.penalty.kind, self.auxiliary is not None
-        two_starts = LocalOptima.of(self.family) and not (self.solver.fixed_steps or self.selects or estimates)
-        flags = drop_missing, isinstance(self.data.clusters, Crossed), bool(two_starts), self.constraints is not None
-        places, reml = () if self.auxiliary is None else self.auxiliary.places, self.given_penalty is not None
-        level = self.family.has_intercept and bool(places)
-        return Spec(intercept, cov, given, penalty, places, *flags, reml, level)
+        places, plain = self.auxiliary.places if self.auxiliary else (), not (self.selects or self.auxiliary)
+        return Spec(
+            intercept=intercept,
+            cov=cov,
+            given=tuple(name for name in ("weights", "freq_weights", "offset") if getattr(self.data, name) is not None),
+            penalty=self.penalty.kind if self.penalty else None,
+            estimated=places,
+            drop_missing=drop_missing,
+            two_way=isinstance(self.data.clusters, Crossed),
+            two_starts=plain and not self.solver.fixed_steps and LocalOptima.of(self.family) is not None,
+            constrained=self.constraints is not None,
+            reml=reml,
+            level=self.family.has_intercept and bool(places),
+            selects=self.selects,
+            shrunk=shrunk,
+            remedies=self.solver.remedies,
+        )
+
+    def method(self, spec: Spec, options: CompileOptions) -> Method:
+        options = options._replace(remedies=options.remedies and spec.remedies)
+        return method_for(self.penalty, spec.has_auxiliary, spec.two_starts, options)
 
     def posed(self, spec: Spec) -> Problem:
         """The problem of an arranged request."""
@@ -181,8 +211,8 @@ class Request(NamedTuple):
 
 def read_call(
     X: Any, y: Any, family: Family, options: Options, candidates: Any = None, labels: Any = None
-) -> tuple[Request, Spec, Encoding | None]:
-    """`fit`'s arguments. The encoding is kept apart, so that tables with other names share a compiled program.
+) -> tuple[Request, Spec, Metadata]:
+    """`fit`'s arguments.
 
     `candidates` (B, n) are one more column for each model of a batch, and `labels` are those of its models.
     """
@@ -201,8 +231,8 @@ def read_call(
         data, encoding = data.append_column(candidates), encoding and encoding.with_column("extra")
 
     _check_columns(penalty, encoding, data.X.n_columns)
-    given_penalty = penalty if penalty is not None and penalty.estimates_strength else None
-    auxiliary = Auxiliary(family, places, limits) if places or given_penalty is not None else None
+    given_penalty, matrices = (None, ()) if penalty is None else without_matrices(penalty)
+    auxiliary = Auxiliary(family, places, limits) if places or (penalty and penalty.estimates_strength) else None
 
     intercept, start, constraints = bool(options.intercept) and not family.has_intercept, options.start, None
     constrained = any(x is not None and (not isinstance(x, Mapping) or x) for x in (options.bounds, options.monotone))
@@ -215,7 +245,7 @@ def read_call(
     request = Request(data, *settings_to_host(data, settings))
     if looks_unlogged(data, family) and not Mode.of(request).traced:
         raise ValueError(UNLOGGED)
-    return request, request.spec(intercept, options.cov, options.missing == "drop"), encoding
+    return request, request.spec(intercept, options.cov, options.missing == "drop"), Metadata(encoding, matrices)
 
 
 def _check_columns(penalty: Penalty | None, encoding: Encoding | None, count: int) -> None:

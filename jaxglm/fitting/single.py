@@ -11,10 +11,10 @@ from jaxglm.basics.wording import warn
 from jaxglm.families import Family
 from jaxglm.fitting.build_result import build_result
 from jaxglm.fitting.call import Call, prepare
+from jaxglm.fitting.formulas import read_model
 from jaxglm.fitting.request import Options, Request, read_call
 from jaxglm.inference.record import Spec
 from jaxglm.optimum.compile_options import CompileOptions
-from jaxglm.optimum.methods import method_for
 from jaxglm.penalties import Penalty
 from jaxglm.results import messages
 from jaxglm.results.result import FitResult
@@ -50,6 +50,7 @@ def fit(
         X: The design, (n, p), without a column for the intercept. A vector is one column. It may be a SciPy
             sparse matrix, or a pandas, Polars or Arrow table, whose text and categorical columns become factors.
             With a table, y and the other row-wise arguments may name its columns, which then are not predictors.
+            It may also be a formula, with its table in place of `y`.
         y: The responses, (n,).
         family: Their distribution, such as `Poisson()`.
         weights: R's prior weights, (n,). For `Binomial` they are the trials, and y is a proportion.
@@ -85,27 +86,44 @@ def fit(
         >>> result.predict([0, 1]).round(6)
         array([2., 6.])
     """
-    return fit_with(X, y, family, Options.among(locals()), progress)
-
-
-def fit_with(X: Any, y: Any, family: Family, options: Options, progress: bool | None) -> FitResult:
-    request, spec, encoding = read_call(X, y, family, options)
+    X, y, options = read_model(X, y, Options.among(locals()), {})
+    request, spec, metadata = read_call(X, y, family, options)
     request, mode = request.bound(spec, request.data.y.shape[1:])
     with showing(Passes(request.data.X.n_rows, "row", progress and not mode.compiled)):
-        result = Call(request.cast(mode), spec, encoding, mode).run(fit_one)
+        result = Call(request.cast(mode), spec, metadata, mode).run(fit_one)
     if not mode.traced:
         warn(messages.describe(result))
     return result
 
 
+def fit_formula(formula: str, data: Any, family: Family, **options: Any) -> FitResult:
+    """`fit`, for the model that a formula describes. The result predicts from a new table, with its levels and knots.
+
+    It needs the `dataframes` extra.
+
+    Args:
+        formula: Formulaic's syntax with R's `offset(...)`, such as `"claims ~ bs(age, df=4) + region"`. It may use
+            the caller's own functions and constants, which the result then keeps.
+        data: A pandas, Polars or Arrow table, or a dict of columns.
+        options: The other arguments of `fit`. The row-wise ones may name columns.
+
+    Examples:
+        >>> import jaxglm
+        >>> data = {"claims": [1, 3, 5, 7], "area": ["rural", "rural", "urban", "urban"]}
+        >>> result = jaxglm.fit_formula("claims ~ area", data, jaxglm.Poisson())
+        >>> result.names, result.predict({"area": ["urban"]}).round(6)
+        (('Intercept', 'area[T.urban]'), array([6.]))
+    """
+    if not isinstance(formula, str):
+        raise TypeError(f"The formula comes first, as text such as 'y ~ x', not a {type(formula).__name__}.")
+    return fit(formula, data, family, **options)
+
+
 @FITS.add
 def fit_one(request: Request, *, spec: Spec, options: CompileOptions) -> FitResult:
-    """Fit a request whose arrays are in their final dtype. A negative status asks for more effort."""
+    """Fit a request whose arrays are in their final dtype. A negative status asks for other `CompileOptions`."""
     request = request.arranged(spec)
-    method, size = (
-        method_for(request.penalty, spec.has_auxiliary, spec.two_starts, options),
-        footprint(*request.sizes(spec)),
-    )
+    method, size = request.method(spec, options), footprint(*request.sizes(spec))
 
     def run(request: Request) -> FitResult:
         problem, *constants = prepare(request, spec, options)

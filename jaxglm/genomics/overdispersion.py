@@ -17,7 +17,7 @@ from jaxglm.basics.wording import first_of, warn
 from jaxglm.batch.axes import Batch, merge
 from jaxglm.batch.runner import BatchRunner, OutputSelector, through_program
 from jaxglm.families import NegativeBinomial
-from jaxglm.fitting.request import Options, Request, read_call
+from jaxglm.fitting.request import Metadata, Options, Request, read_call
 from jaxglm.genomics.cox_reid import adjusted_likelihoods
 from jaxglm.genomics.empirical_bayes import interpolate, shrink
 from jaxglm.genomics.quasi_dispersions import moderate
@@ -96,15 +96,15 @@ def estimate_overdispersion(
     if mode.traced:
         raise ValueError("estimate_overdispersion runs eagerly. Call it outside jit, and pass its estimates in.")
     with mode.scope(), showing(Progress(2 * batch.size, "model", progress)) as bar:
-        turns = BatchRunner(batch.size, spec, mode, OutputSelector(None, None))
-        turns.fit(batch, np.arange(batch.size), bar)
-        pilot = jax.device_get(turns.output)
-        usable = np.flatnonzero(has_interior_optimum(pilot.status) & (pilot.df_resid > 0) & (pilot.checksum[:, 1] > 0))
+        runner = BatchRunner(batch.size, spec, mode, OutputSelector(None, Metadata()))
+        runner.fit(batch, np.arange(batch.size), bar)
+        pilot = jax.device_get(runner.output)
+        usable = np.flatnonzero(has_interior_optimum(pilot.status) & (pilot.df_resid > 0) & (pilot._checksum[:, 1] > 0))
         values, deviances = np.full((2, batch.size, len(GRID)), np.nan)
-        df, abundance = np.zeros(batch.size), np.array(pilot.checksum[:, 1], float)
+        df, abundance = np.zeros(batch.size), np.array(pilot._checksum[:, 1], float)
         bar.update(batch.size - len(usable))
         # The root has no column for a coefficient that is aliased, or that is pinned under separation.
-        free = pilot.information_root[:, :, 0].any(1)
+        free = pilot._information_root[:, :, 0].any(1)
         own = batch.on_host().own | {("start",): pilot.params[..., None], ("free",): free}
 
         def likelihoods(*arguments: Any) -> Any:

@@ -65,11 +65,11 @@ def fit_scan(
     options, table = Options.among(locals()), y if isinstance(X, str) else X
     X, y, options = read_model(X, y, options, {})
     extra, labels = read_candidates(extra, X=table, y=y)
-    request, spec, encoding = read_call(X, y, family, options, (extra[:, None] if extra.ndim == 1 else extra).T, labels)
+    request, spec, metadata = read_call(X, y, family, options, (extra[:, None] if extra.ndim == 1 else extra).T, labels)
     batch, mode = Batch.of(request, spec)
     if start is None and len(batch.own) == 1 and not (mode.traced or batch.sharded):
         batch = _from_null_model(batch, spec)
-    return fit_batch(batch, spec, mode, OutputSelector(keep, encoding), labels, progress)
+    return fit_batch(batch, spec, mode, OutputSelector(keep, metadata), labels, progress)
 
 
 def _from_null_model(batch: Batch, spec: Spec) -> Batch:

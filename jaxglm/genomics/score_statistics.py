@@ -41,7 +41,7 @@ def score_candidates(fitted: Fitted, extra: Array, saddlepoint: bool) -> tuple[T
     def of_block(index: Array) -> tuple[Array, Array, Array | None]:
         columns = where_rows(present, candidates[:, index].astype(dtype), 0)
         finite = xp.isfinite(columns).all(0)
-        if result.spec.fits_intercept:
+        if result._spec.fits_intercept:
             columns = where_rows(present, columns - dot(shares / shares.sum(), columns), 0)
         columns = columns / xp.abs(columns).max(0)
         overlap, total = contract(columns, shared, 0, 0), contract(columns**2, own, 0, 0)

@@ -16,7 +16,7 @@ from jaxglm.backend.platforms import platform
 from jaxglm.backend.progress import Progress, showing
 from jaxglm.backend.threads import in_parallel
 from jaxglm.basics.reading import check_choice
-from jaxglm.data.arguments import Data, read_candidates
+from jaxglm.data.arguments import Data, is_table, read_candidates
 from jaxglm.data.validity import present_rows
 from jaxglm.families.abilities import Cumulants
 from jaxglm.genomics.score_statistics import score_candidates
@@ -30,8 +30,8 @@ from jaxglm.terms.refits import Refitter, require_own_rows
 def score_test(
     smaller: FitRecord,
     X: Any,
-    y: Any,
-    extra: Any,
+    y: Any = None,
+    extra: Any = None,
     *,
     weights: Any = None,
     freq_weights: Any = None,
@@ -44,7 +44,8 @@ def score_test(
 
     Args:
         smaller: A fit without a penalty, constraints or a robust covariance, or a batch of them.
-        X: The rows that it was fitted to, with the same `y`, `weights`, `freq_weights` and `offset`.
+        X: The rows that it was fitted to, with the same `y`, `weights`, `freq_weights` and `offset`. A table
+            supplies those as for `residuals`, and then the candidates may come third.
         extra: The candidates, (n, m), for m tests, or (n,) for one. Small integers stay small, and are converted a
             few columns at a time. A candidate that the model's columns already span gives NaN.
         missing: With `"drop"`, a candidate that has NaN is tested against the smaller model fitted to its other rows.
@@ -57,9 +58,12 @@ def score_test(
         ValueError: For a penalised model, and for one eager model if the rows are not the fit's or a candidate is
             not finite. In a batch or under a transformation those give NaN, unless no labelled model has these rows.
     """
+    y, extra = (None, y) if extra is None and is_table(X) else (y, extra)
+    if extra is None:
+        raise TypeError("Pass the candidate columns as extra.")
     require_likelihood(smaller, "score test", "the p-values of fit_scan with that cov")
     check_choice("missing", missing, (None, "raise", "drop"))
-    if saddlepoint and (smaller.joint or not Cumulants.of(smaller.family)):
+    if saddlepoint and (smaller._joint or not Cumulants.of(smaller.family)):
         raise ValueError(
             f"The saddlepoint needs the cumulant function of the score, which is not known for {smaller.family!r}. It "
             "is for Binomial, Poisson, Gamma, Gaussian and an ExponentialFamily of one η, with no quasi-likelihood and "
@@ -67,7 +71,7 @@ def score_test(
         )
     data = read_rows(smaller, X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
     extra = read_candidates(extra, X=X, y=y)[0]
-    drops = smaller.spec.drop_missing if missing is None else missing == "drop"
+    drops = smaller._spec.drop_missing if missing is None else missing == "drop"
     batched = min(max(extra.ndim - 2, 0), len(smaller.batch_shape))
     count = extra.shape[-1] if extra.ndim > 1 else 1
     with showing(Progress(count, "row", progress)):

@@ -15,16 +15,16 @@ from jaxglm.inference.record import FitRecord, Spec
 
 def cov_root(result: FitRecord) -> Array:
     """S, (P, K′, Q), with SSᵀ the covariance of `centred_params`. It is zero where that is unknown."""
-    if result.sandwich_root is not None:
-        return result.sandwich_root
-    return result.information_root * safe_sqrt(xp.nan_to_num(result.dispersion))
+    if result._sandwich_root is not None:
+        return result._sandwich_root
+    return result._information_root * safe_sqrt(xp.nan_to_num(result.dispersion))
 
 
 def family_root(result: FitRecord) -> Array:
     """The rows (m, Q) that the family's estimated numbers add to it."""
-    if result.family_sandwich_root is not None:
-        return result.family_sandwich_root
-    return result.family_information_root * safe_sqrt(xp.nan_to_num(result.likelihood_dispersion))
+    if result._family_sandwich_root is not None:
+        return result._family_sandwich_root
+    return result._family_information_root * safe_sqrt(xp.nan_to_num(result._likelihood_dispersion))
 
 
 def params_root(result: FitRecord) -> Array:
@@ -52,4 +52,4 @@ def covariance(result: FitRecord) -> Any:
 
 def _covariance(result: FitRecord) -> Array:
     root, unknown = params_root(result), xp.isnan(result.se).ravel()
-    return xp.where(unknown | unknown[:, None], xp.nan, dot(root * signs(result.spec, root), root.T))
+    return xp.where(unknown | unknown[:, None], xp.nan, dot(root * signs(result._spec, root), root.T))

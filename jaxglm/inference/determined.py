@@ -20,7 +20,7 @@ from jaxglm.inference.record import FitRecord
 
 def apply_to_rows(result: FitRecord, X: Design, coefficients: Array) -> Array:
     """Each row's product, (n, ...), with coefficients (P, ...) whose intercept is at the result's centre."""
-    X = X.centred(stop_gradient(result.centre)[:, int(result.spec.intercept) :])
+    X = X.centred(stop_gradient(result._centre)[:, int(result._spec.intercept) :])
     return X.matvec(coefficients) if len(coefficients) == X.n_columns else X.matvec(coefficients[1:]) + coefficients[0]
 
 
@@ -30,13 +30,13 @@ def centred_params(result: FitRecord) -> Array:
     An intercept far from the data has lost digits that the fit's own centred one has. That one is used for as long as
     it agrees with `params` to their rounding.
     """
-    stored, centre = result.centred_params, stop_gradient(result.centre.sum(0))
+    stored, centre = result._centred_params, stop_gradient(result._centre.sum(0))
     params = xp.where(xp.isnan(result.params), 0, result.params).reshape(stored.shape)
     if not on_host(stored):
         # Parameters that diverge have no derivatives, but their finite combinations do.
-        own = uncentred(result, stored[:, :, None])[:, :, 0] if result.spec.intercept else stored
+        own = uncentred(result, stored[:, :, None])[:, :, 0] if result._spec.intercept else stored
         params = params + xp.where(result.diverging.reshape(stored.shape), own - stop_gradient(own), 0)
-    if not result.spec.intercept:
+    if not result._spec.intercept:
         return params
     intercept, exact = params[0] + dot(centre, params), stop_gradient(stored[0])
     # A float32 fit may have been widened since.
@@ -47,9 +47,9 @@ def centred_params(result: FitRecord) -> Array:
 
 def uncentred(result: FitRecord, coefficients: Array) -> Array:
     """Such coefficients (P, K′, R) with the intercept at zero, as `params` has it."""
-    if not result.spec.intercept:
+    if not result._spec.intercept:
         return coefficients[int(len(coefficients) > len(result.params)) :]
-    return xp.add_at(coefficients, 0, -(result.centre.sum(0)[:, None, None] * coefficients).sum(0))
+    return xp.add_at(coefficients, 0, -(result._centre.sum(0)[:, None, None] * coefficients).sum(0))
 
 
 def outside_span(result: FitRecord, X: Design) -> Array:
@@ -57,9 +57,9 @@ def outside_span(result: FitRecord, X: Design) -> Array:
     result, X = stop_gradient((result, X))
 
     def probed() -> Array:
-        return (xp.abs(apply_to_rows(result, X, result.span_probes)) > 1).any(1)
+        return (xp.abs(apply_to_rows(result, X, result._span_probes)) > 1).any(1)
 
-    return when(result.span_probes.any(), probed, xp.zeros(X.n_rows, X.like, bool))
+    return when(result._span_probes.any(), probed, xp.zeros(X.n_rows, X.like, bool))
 
 
 def refuse_outside(result: FitRecord, outside: Any, unseen: str) -> None:
@@ -79,9 +79,9 @@ def refuse_outside(result: FitRecord, outside: Any, unseen: str) -> None:
 def row_drifts(result: FitRecord, X: Design, kind: str) -> Array:
     """(n, K′, 2): how each row's η moves along the directions that have no standard error. Up to 1 is not at all."""
     result, X = stop_gradient((result, X))
-    own, shape = result.error_probes, (X.n_rows, *result.error_probes.shape[1:])
+    own, shape = result._error_probes, (X.n_rows, *result._error_probes.shape[1:])
     # The mean can stand still while η runs off together with a level in the family.
-    own = own[1:] if result.spec.level and kind == "linear" else own
+    own = own[1:] if result._spec.level and kind == "linear" else own
     return when(
         own.any(), lambda: apply_to_rows(result, X, own.reshape(len(own), -1)).reshape(shape), xp.zeros(shape, X.like)
     )
@@ -108,10 +108,10 @@ def beyond_span(result: FitRecord, weights: Array) -> Array:
     """Whether each combination (..., P·K′) is none of the training rows', so that the data say nothing of it."""
     result, own = _stacked(result, weights)
     # Where the family has taken over the intercept, the probes keep its row.
-    skipped = len(result.span_probes) - len(result.params)
-    span_probes, scale, shift = result.span_probes[skipped:], result.scale[skipped:, None], xp.zeros_like(own)
-    if result.spec.intercept:
-        shift = own[:, :1] * result.centre.sum(0)[:, None]
+    skipped = len(result._span_probes) - len(result.params)
+    span_probes, scale, shift = result._span_probes[skipped:], result._scale[skipped:, None], xp.zeros_like(own)
+    if result._spec.intercept:
+        shift = own[:, :1] * result._centre.sum(0)[:, None]
     own = own - shift
     # As for a row, but relative to the combination's own size, since that of a slope is arbitrary.
     size = xp.where(own == 0, 0, xp.abs(own) * scale).max(1)
@@ -126,7 +126,7 @@ def in_span(result: FitRecord, weights: Array) -> Array:
     One that leaves the aliased parameters alone is taken, as R takes it, to be of the model without their columns.
     """
     result, own = _stacked(result, weights)
-    spanned = _cancels(own, "mpk,pr->mkr", uncentred(result, result.span_probes[:, None])[:, 0])
+    spanned = _cancels(own, "mpk,pr->mkr", uncentred(result, result._span_probes[:, None])[:, 0])
     doubtful = result.aliased if result.undetermined is None else result.aliased | result.undetermined
     return (spanned | ~_uses(own, doubtful)).reshape(weights.shape[:-1])
 
@@ -134,7 +134,7 @@ def in_span(result: FitRecord, weights: Array) -> Array:
 def has_error(result: FitRecord, weights: Array) -> Array:
     """Whether each combination has a standard error, though some of its parameters may have none."""
     result, own = _stacked(result, weights)
-    finite = _cancels(own, "mpk,pkr->mr", uncentred(result, result.error_probes))
-    finite = finite | ~_uses(own, xp.isnan(result.standard_errors) & ~result.aliased & ~result.at_bound)
+    finite = _cancels(own, "mpk,pkr->mr", uncentred(result, result._error_probes))
+    finite = finite | ~_uses(own, xp.isnan(result._standard_errors) & ~result.aliased & ~result.at_bound)
     free = _uses(own, ~result.at_bound) | ~_uses(own, result.at_bound)
-    return (finite & free).reshape(weights.shape[:-1]) & in_span(result, weights) & result.has_errors
+    return (finite & free).reshape(weights.shape[:-1]) & in_span(result, weights) & result._has_errors

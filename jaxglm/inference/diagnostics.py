@@ -108,7 +108,7 @@ def leverage(
 
     For a vector η, or beside estimated numbers of the family, it is the trace of each row's block.
     """
-    result.require_information()
+    result._require_information()
     return on_rows(
         _leverage, result, _rows(result, X, y, weights, freq_weights, offset, unseen, extrapolate), unseen=unseen
     )
@@ -134,7 +134,7 @@ def cooks_distance(
     extrapolate: str = "raise",
 ) -> Any:
     """Cook's distance as R computes it, (n,). It is NaN for a row of leverage 1."""
-    result.require_information()
+    result._require_information()
     if result.family.eta_shape:
         raise ValueError("Cook's distance needs a single η for each row. Look at the leverage and residuals instead.")
     return on_rows(

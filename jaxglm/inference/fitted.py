@@ -39,9 +39,9 @@ class Fitted(NamedTuple):
         result, n = self.result, len(self.eta)
         slopes = self.each(result.family.row_slope).reshape(n, -1)
         information = self.each(result.family.row_information).reshape(n, slopes.shape[1], -1)
-        if not result.joint:
+        if not result._joint:
             return slopes, information
-        own = row_terms(result.family, result.spec.estimated, self.eta, self.data.y)
+        own = row_terms(result.family, result._spec.estimated, self.eta, self.data.y)
         top = xp.concatenate([information, own.coupling], 2)
         bottom = xp.concatenate([own.coupling.swapaxes(1, 2), own.own], 2)
         return xp.concatenate([slopes, own.score], 1), xp.concatenate([top, bottom], 1)
@@ -51,10 +51,10 @@ class Fitted(NamedTuple):
         result = self.result
 
         def extended(roots: Array) -> Array:
-            own = result.family_information_root
+            own = result._family_information_root
             return reduce(xp.concatenate([roots, xp.broadcast_to(own, (len(roots), *own.shape))], 1))
 
-        return row_roots(result, self.data.X, result.information_root, extended if result.joint else reduce)
+        return row_roots(result, self.data.X, result._information_root, extended if result._joint else reduce)
 
     def weighted(self, values: Array, power: float = 1, repeated: bool = False) -> Array:
         """Values times a power of the prior weights, and if `repeated` the frequency weights.
@@ -89,12 +89,12 @@ def on_rows(
 
 
 def _explain(result: FitRecord, data: Data) -> None:
-    validity.explain(_complete(result, data.arranged(result.family))[0], result.family, result.encoding)
+    validity.explain(_complete(result, data.arranged(result.family))[0], result.family, result._encoding)
 
 
 def _complete(result: FitRecord, data: Data) -> tuple[Data, Array]:
     """The data without the rows that the fit would have dropped, and which those are."""
-    if not result.spec.drop_missing:
+    if not result._spec.drop_missing:
         return data, xp.zeros(data.X.n_rows, data.X.like, bool)
     dropped = data.missing()
     return data.without(dropped), dropped

@@ -45,10 +45,10 @@ def likelihood_ratio_test(smaller: FitRecord, larger: FitRecord) -> Test:
         )
     if smaller.batch_shape and larger.batch_shape and smaller.batch_shape != larger.batch_shape:
         raise ValueError(f"The batches have different shapes: {smaller.batch_shape} and {larger.batch_shape}.")
-    if smaller.labels is not None and larger.labels is not None and smaller.model_labels != larger.model_labels:
+    if smaller.labels is not None and larger.labels is not None and smaller._model_labels != larger._model_labels:
         raise ValueError("The two batches have different labels, or the same in another order. Select the same models.")
     dtype = min(smaller.params.dtype, larger.params.dtype, key=lambda dtype: dtype.itemsize)
-    test, refused = per_model(_compare, larger, None, (smaller.anonymous(), len(smaller.batch_shape)), dtype=dtype)
+    test, refused = per_model(_compare, larger, None, (smaller._anonymous(), len(smaller.batch_shape)), dtype=dtype)
     if not isinstance(refused, jax.core.Tracer):
         for message, flags in zip(REFUSALS, np.asarray(refused).reshape(-1, len(REFUSALS)).T):
             # In a batch, a refusal that only some models earn is a NaN for those.
@@ -61,30 +61,30 @@ def _kind(result: FitRecord) -> tuple[object, ...]:
     family = result.family
     # Two copies of a user's function can't be told from two different functions.
     opaque = isinstance(family, UserFamily) or getattr(getattr(family, "link", None), "name", None) == "custom"
-    return type(family) if opaque else jax.tree.structure(family), result.apart
+    return type(family) if opaque else jax.tree.structure(family), result._apart
 
 
 def lack_of_fit(result: FitRecord, other: FitRecord) -> Array:
     """The deviance, or where that depends on numbers that were estimated in either model, −2 log L."""
-    return -2 * result.log_likelihood if result.spec.estimated or other.spec.estimated else result.deviance
+    return -2 * result.log_likelihood if result._spec.estimated or other._spec.estimated else result.deviance
 
 
 def gain(larger: FitRecord, smaller: FitRecord) -> Array:
     """The fall in the `lack_of_fit`, with the digits that float32 rounded off."""
-    scale = {(False, False): 1, (True, True): -2}.get((bool(larger.spec.estimated), bool(smaller.spec.estimated)), 0)
+    scale = {(False, False): 1, (True, True): -2}.get((bool(larger._spec.estimated), bool(smaller._spec.estimated)), 0)
     return (lack_of_fit(smaller, larger) - lack_of_fit(larger, smaller)) + (
-        smaller.remainder - larger.remainder
+        smaller._remainder - larger._remainder
     ) * scale
 
 
 def chi_squared(larger: FitRecord, gained: Array) -> Array:
     """A `gain` as the statistic times its degrees of freedom."""
     gained = xp.maximum(gained, 0)
-    if larger.apart:
+    if larger._apart:
         # In a linear model 2·Δlog L = n·log(1 + q·F/df_resid).
         gained = xp.expm1(gained / larger.n_obs) * larger.df_resid
         # A Tweedie's likelihood is at its own dispersion, but its tests are at Pearson's, as its errors are.
-        gained = gained * larger.likelihood_dispersion
+        gained = gained * larger._likelihood_dispersion
     return gained / larger.dispersion
 
 
@@ -94,7 +94,7 @@ def extra_parameters(larger: FitRecord, smaller: FitRecord) -> Array:
     coding = larger.family.coding.matrix
     count = count if coding is None else xp.round(count * coding.shape[1] / len(coding))
     for result, sign in (larger, 1), (smaller, -1):
-        count = count + sign * (~result.family_aliased).sum(dtype=count.dtype) if result.joint else count
+        count = count + sign * (~result.family_aliased).sum(dtype=count.dtype) if result._joint else count
     return count
 
 
@@ -102,10 +102,10 @@ def _compare(larger: FitRecord, smaller: FitRecord, dtype: np.dtype) -> tuple[Te
     pairs, df_resid = zip(*map(jax.tree.leaves, (smaller.family, larger.family))), model_df(larger)
     df, gained, worse = extra_parameters(larger, smaller), gain(larger, smaller), lack_of_fit(smaller, larger)
     eps, same_family = float(np.finfo(dtype).eps), np.True_
-    if not (larger.spec.estimated or smaller.spec.estimated):
+    if not (larger._spec.estimated or smaller._spec.estimated):
         same_family = xp.asarray([xp.allclose(a, b, 4 * eps, 0) for a, b in pairs], worse, bool).all()
     checks = [
-        *checksums.compare(smaller.checksum, larger.checksum, dtype),
+        *checksums.compare(smaller._checksum, larger._checksum, dtype),
         same_family,
         df >= 0,
         df != 0,

@@ -28,7 +28,7 @@ def data_axes(data: Data, y_rank: int, eta_rank: int) -> Data:
 
 
 def check_columns(result: FitRecord, X: Design) -> None:
-    expected = result.params.shape[len(result.batch_shape)] - result.spec.intercept
+    expected = result.params.shape[len(result.batch_shape)] - result._spec.intercept
     if X.n_columns != expected:
         raise ValueError(
             f"X has {X.n_columns} columns, but the model was fitted to {expected}. "
@@ -49,7 +49,7 @@ def per_model(
     Each of `others` is a pytree with the number of batch axes that it has. It is passed without that number. An
     argument's batch axes are the last of the result's. `fits` is how many fits the caller will run through it.
     """
-    result = result.anonymous()
+    result = result._anonymous()
     arguments, depth = [tree for tree, _ in others], len(result.batch_shape)
     mode = Mode.of((result, data, arguments), (result.params, None if data is None else data.X))
     # The fits of a path came from the host one by one, however many they are.

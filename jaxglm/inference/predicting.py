@@ -37,24 +37,24 @@ def read_rows(result: FitRecord, X: Any, unseen: str = NO_OPTION, extrapolate: s
     check_option("unseen", unseen, ("raise", "reference", "nan"))
     check_option("extrapolate", extrapolate, ("raise", "clip", "extend"))
     check_models(result.labels, **{name: index_of(value) for name, value in arrays.items()})
-    if result.encoding is not None and is_table(X):
+    if result._encoding is not None and is_table(X):
         from jaxglm.data.tables import apply
 
-        X, arrays = apply(result.encoding, X, arrays, unseen, result.spec.drop_missing, extrapolate)
-    elif result.encoding is not None and not result.encoding.plain and not isinstance(X, Design):
-        columns = ", ".join(result.encoding.columns)
+        X, arrays = apply(result._encoding, X, arrays, unseen, result._spec.drop_missing, extrapolate)
+    elif result._encoding is not None and not result._encoding.plain and not isinstance(X, Design):
+        columns = ", ".join(result._encoding.columns)
         raise ValueError(f"The model encodes a table's columns, so X must be a table or a dict with these: {columns}.")
     elif "y" in arrays:
         arrays["y"] = read_response(arrays["y"], result.family)
     require_given(result, arrays)
-    return Data.read(X, class_names(result.encoding, result.family.eta_shape), **arrays)
+    return Data.read(X, class_names(result._encoding, result.family.eta_shape), **arrays)
 
 
 def require_given(result: FitRecord, arrays: dict[str, Any]) -> None:
     if arrays.get("y", 0) is None:
         raise ValueError("Pass y. Only a response that the fit found in its table can be left out.")
     for name, value in arrays.items():
-        if value is None and name in result.spec.given:
+        if value is None and name in result._spec.given:
             neutral = "offset=0 gives rates" if name == "offset" else f"{name}=1 weights all rows alike"
             raise ValueError(f"The model was fitted with {name}, so pass {name} here too. {neutral}.")
 
@@ -75,7 +75,7 @@ def design_matrix(result: FitRecord, X: Any, *, unseen: str = "raise", extrapola
     check_columns(result, design)
     matrix = design.rows if isinstance(design, Dense) else for_host(design).expand()
     matrix = matrix.astype(float) if on_host(matrix) else matrix * 1.0
-    return xp.pad(matrix, int(result.spec.intercept), 0, 1, axis=matrix.ndim - 1)
+    return xp.pad(matrix, int(result._spec.intercept), 0, 1, axis=matrix.ndim - 1)
 
 
 def linear_predictor(result: FitRecord, data: Data) -> Array:
@@ -116,7 +116,7 @@ def _by_group(
     places = groups.places_in(result.labels)
     if unseen == "raise" and (unknown := groups.labels[np.less(places, 0)].tolist()):
         raise ValueError(f'No model was fitted to the group {listed(unknown)}. Pass unseen="nan" to give its rows NaN.')
-    result, data = jax.device_get((result._replace(model_labels=None), data))
+    result, data = jax.device_get((result._replace(_model_labels=None), data))
     data = data._replace(X=for_host(data.X)).arranged(result.family)
     shape = result.family.mean_shape if kind == "mean" else result.family.eta_shape
     values, rule = np.full((data.X.n_rows, *shape), np.nan), "nan" if unseen == "raise" else unseen
@@ -135,7 +135,7 @@ def _read_groups(result: FitRecord, X: Any, by: Any) -> Grouping | None:
         from jaxglm.data.tables import Table
 
         table = Table(X)
-    return Grouping.read(by, table, result.spec.drop_missing)
+    return Grouping.read(by, table, result._spec.drop_missing)
 
 
 def predict(result: FitRecord, X: Any, offset: Any, kind: str, unseen: str, extrapolate: str, by: Any) -> Any:
@@ -152,26 +152,26 @@ def _predict(result: FitRecord, data: Data, kind: str) -> Array:
 
 def predict_se(result: FitRecord, X: Any, offset: Any, kind: str, unseen: str, extrapolate: str, by: Any) -> Any:
     check_choice("kind", kind, ("mean", "linear"))
-    result.require_cov()
+    result._require_cov()
     data = read_rows(result, X, unseen, extrapolate, **({"offset": offset} if kind == "mean" else {}))
     return _by_group(_predict_se, result, data, _read_groups(result, X, by), unseen, kind)
 
 
 def _predict_se(result: FitRecord, data: Data, kind: str) -> Array:
     eta, family, root = linear_predictor(result, data), result.family, cov_root(result)
-    drifts, error = row_drifts(result, data.X, kind), partial(standard_error, result.spec)
+    drifts, error = row_drifts(result, data.X, kind), partial(standard_error, result._spec)
     unknown = (xp.abs(drifts) > 1).any(2)
-    if kind == "linear" or not (family.mean_shape or result.joint):
+    if kind == "linear" or not (family.mean_shape or result._joint):
         se = row_roots(result, data.X, root, error).reshape(eta.shape)
         se, unknown = se if kind == "linear" else se * xp.abs(mean_slopes(family, eta)), unknown.reshape(se.shape)
-        return xp.where(result.has_errors & ~unknown, se, xp.nan)
+        return xp.where(result._has_errors & ~unknown, se, xp.nan)
     slopes = mean_slopes(family, eta).reshape(len(eta), -1, root.shape[1])
 
     def of_rows(rows: Array) -> Array:
         block = data.X if len(rows) == len(eta) else data.X.map_rows(lambda array: array[rows])
         roots = dot(slopes[rows], row_roots(result, block, root, lambda roots: roots))
-        if result.joint:
-            own = mean_slopes_in_parameters(family, result.spec.estimated, eta[rows])
+        if result._joint:
+            own = mean_slopes_in_parameters(family, result._spec.estimated, eta[rows])
             roots = roots + dot(own.reshape(*roots.shape[:2], -1), family_root(result))
         return error(roots)
 
@@ -180,7 +180,7 @@ def _predict_se(result: FitRecord, data: Data, kind: str) -> Array:
     if family.eta_shape:
         # A probability has a limit between 0 and 1 if its odds stand still, whatever the vanishing classes do.
         unknown = unknown & ~(xp.abs(dot(slopes, drifts)) < slopes.diagonal(0, 1, 2)[:, :, None]).all(2)
-    return xp.where(result.has_errors & ~unknown, se, xp.nan).reshape(len(eta), *family.mean_shape)
+    return xp.where(result._has_errors & ~unknown, se, xp.nan).reshape(len(eta), *family.mean_shape)
 
 
 def simulate(result: FitRecord, key: Any, X: Any, weights: Any, offset: Any, unseen: str, extrapolate: str) -> Any:
@@ -199,7 +199,7 @@ def simulate(result: FitRecord, key: Any, X: Any, weights: Any, offset: Any, uns
 def _simulate(result: FitRecord, data: Data, key: Array) -> Array:
     eta, weights = linear_predictor(result, data), 1.0 if data.weights is None else data.weights
     known = ~xp.isnan(row_sums(eta))
-    draws = draw_rows(result.family, key, where_rows(known, eta, 1), weights, result.likelihood_dispersion)
+    draws = draw_rows(result.family, key, where_rows(known, eta, 1), weights, result._likelihood_dispersion)
     return unless_failed(result, where_rows(known, draws, xp.nan))
 
 

@@ -13,6 +13,7 @@ from jaxglm.data.encoding import Encoding, class_names, column_names, terms_of
 from jaxglm.data.labels import ModelLabels, take_models
 from jaxglm.families.estimated import is_joint, leaves_by_place
 from jaxglm.penalties.by_term import ByTerm
+from jaxglm.penalties.quadratic import with_matrices
 
 
 class Spec(NamedTuple):
@@ -23,6 +24,7 @@ class Spec(NamedTuple):
     given: tuple[str, ...]
     """Which of weights, freq_weights and offset the fit had."""
     penalty: str | None = None
+    """Its name, for messages."""
     estimated: tuple[str, ...] = ()
     """The places in the family of the numbers that were estimated."""
     drop_missing: bool = False
@@ -35,6 +37,12 @@ class Spec(NamedTuple):
     """Whether strengths of the penalty were estimated."""
     level: bool = False
     """Whether the family's numbers include a level of η. The fit then has an intercept, which they take over."""
+    selects: bool = False
+    """Whether the penalty has an ℓ₁ part."""
+    shrunk: bool = False
+    """Whether it draws the coefficients towards zero."""
+    remedies: bool = True
+    """Whether the solver goes on to those for hard data."""
 
     @property
     def fits_intercept(self) -> bool:
@@ -53,25 +61,19 @@ class Spec(NamedTuple):
         """Whether the covariance is a sandwich."""
         return self.cov not in ("model", None)
 
-    @property
-    def selects(self) -> bool:
-        """Whether the penalty has an ℓ₁ part."""
-        return not {"Lasso", "ElasticNet"}.isdisjoint((self.penalty or "").split())
 
-    @property
-    def shrunk(self) -> bool:
-        """Whether a penalty draws the coefficients towards zero."""
-        return self.penalty not in (None, "Firth")
+class NoCovariance(ValueError, AttributeError):
+    """A result was asked for what needs a covariance. As an `AttributeError`, it lets `hasattr` say no."""
 
 
 class FitRecord(Node):
     """The fields of a `FitResult`, which describes them. It is a pytree of small arrays."""
 
-    static = ("spec", "encoding", "model_labels")
+    _static = ("_spec", "_encoding", "_model_labels", "_matrices")
 
-    spec: Spec
-    encoding: Encoding | None
-    model_labels: ModelLabels | None
+    _spec: Spec
+    _encoding: Encoding | None
+    _model_labels: ModelLabels | None
     family: Any
     params: Any
     status: Any
@@ -88,46 +90,47 @@ class FitRecord(Node):
     n_obs: Any
     df_resid: Any
     alphas: Any
-    standard_errors: Any
-    # Predictions and their errors are computed about `centre` (2, P), or an intercept far from the data would cancel
-    # their digits. These three have the intercept at that centre: `centred_params` (P, K′), and the roots S
+    _standard_errors: Any
+    # Predictions and their errors are computed about `_centre` (2, P), or an intercept far from the data would cancel
+    # their digits. These three have the intercept at that centre: `_centred_params` (P, K′), and the roots S
     # (P, K′, Q) with SSᵀ the inverse information and any robust covariance.
-    centre: Any
-    centred_params: Any
-    information_root: Any
-    sandwich_root: Any
+    _centre: Any
+    _centred_params: Any
+    _information_root: Any
+    _sandwich_root: Any
     # Probes in those coordinates, as in `algebra/probes.py`: (P, 2) for what aliasing leaves undetermined, and
     # (P, K′, 2) for what has no standard error, since it diverges or rests on a single cluster. Where the family
     # has taken over the intercept, they keep its row.
-    span_probes: Any
-    error_probes: Any
+    _span_probes: Any
+    _error_probes: Any
     # The scale of each of those rows' columns: a probe's entry below it is only rounding.
-    scale: Any
+    _scale: Any
     # Shaped like `params` for a model with factors, and otherwise `None`. See `inference/unseen.py`.
     undetermined: Any
-    # Whether anything has a standard error. It is `None`, as `error_probes` is, without a covariance.
-    has_errors: Any
+    # Whether anything has a standard error. It is `None`, as `_error_probes` is, without a covariance.
+    _has_errors: Any
     # The dispersion of a Tweedie's likelihood and simulations, or `None`.
     ml_dispersion: Any
     # The number of clusters less one, or `None`.
-    df_clusters: Any
+    _df_clusters: Any
     # What float32 rounded off the deviance, or where numbers of the family were estimated, off the log-likelihood.
-    remainder: Any
+    _remainder: Any
     # Whether some proportion implies a fractional number of successes.
-    fractional: Any
+    _fractional: Any
     # See `objective/checksums.py`. It is `None` under a penalty.
-    checksum: Any
+    _checksum: Any
     # The rest is `None` unless such things were estimated. For the family's m numbers: their `Estimate.limits`, three
     # masks, their errors, and their rows (m, Q) of the two roots, whose last m columns are there for their sake.
-    family_limits: Any
+    _family_limits: Any
     family_aliased: Any
     family_at_bound: Any
     family_diverging: Any
-    family_errors: Any
-    family_information_root: Any
-    family_sandwich_root: Any
-    # The penalty as it was given, with the strengths that were found.
-    tuned_penalty: Any
+    _family_errors: Any
+    _family_information_root: Any
+    _family_sandwich_root: Any
+    # The penalty as it was given, with the strengths that were used, and apart from it its NumPy matrices.
+    _penalty: Any
+    _matrices: tuple[bytes | None, ...]
 
     def __init__(self, **fields: Any) -> None:
         vars(self).update(fields)
@@ -143,12 +146,13 @@ class FitRecord(Node):
     @property
     def labels(self) -> Any:
         """An array with a label for each model of a batch, or `None` if they have none."""
-        own = self.model_labels
+        own = self._model_labels
         return own.values if own is not None and own.values.shape == self.batch_shape else None
 
-    def anonymous(self) -> Self:
-        """Without names, which are no part of the arithmetic. Each set of them would compile it again."""
-        return self._replace(encoding=None, model_labels=None)
+    def _anonymous(self) -> Self:
+        """Without names or a shrinking penalty. They are no part of the arithmetic, and would compile it again."""
+        penalty = None if self._spec.shrunk else self._penalty
+        return self._replace(_encoding=None, _model_labels=None, _penalty=penalty, _matrices=())
 
     def _parameters(self, index: Any) -> Any:
         return self.params[(slice(None),) * len(self.batch_shape) + (index,)]
@@ -158,59 +162,59 @@ class FitRecord(Node):
         """The intercept, which is zero in a model without one."""
         return (
             self._parameters(0)
-            if self.spec.intercept
+            if self._spec.intercept
             else xp.zeros((*self.batch_shape, *self.family.eta_shape), self.params)
         )
 
     @property
     def coef(self) -> Any:
         """`params` without the intercept."""
-        return self._parameters(slice(int(self.spec.intercept), None))
+        return self._parameters(slice(int(self._spec.intercept), None))
 
     @property
     def names(self) -> tuple[str, ...]:
         """A name for each row of `params`."""
-        count = self.params.shape[len(self.batch_shape)] - self.spec.intercept
-        return ("Intercept",) * self.spec.intercept + column_names(self.encoding, count)
+        count = self.params.shape[len(self.batch_shape)] - self._spec.intercept
+        return ("Intercept",) * self._spec.intercept + column_names(self._encoding, count)
 
     @property
     def terms(self) -> dict[str, np.ndarray]:
         """Each term's label, with its rows of `params`. Each column of an array is one. The intercept is none."""
-        first = int(self.spec.intercept)
-        return {label: first + np.array(term.columns, int) for label, term in self.layout.by_label.items()}
+        first = int(self._spec.intercept)
+        return {label: first + np.array(term.columns, int) for label, term in self._layout.by_label.items()}
 
-    def rows_of(self, labels: Any, what: str) -> list[int]:
+    def _rows_of(self, labels: Any, what: str) -> list[int]:
         """The rows of `params` for one label or several, each of a term or of a single parameter."""
         known = self.terms | {name: np.array([j]) for j, name in enumerate(self.names)}
         keys = [labels] if isinstance(labels, str) else labels
         return list(dict.fromkeys(int(j) for key in keys for j in known[find_label(key, known, what)]))
 
     @property
-    def layout(self) -> Terms:
-        return terms_of(self.encoding, self.params.shape[len(self.batch_shape)] - self.spec.intercept)
+    def _layout(self) -> Terms:
+        return terms_of(self._encoding, self.params.shape[len(self.batch_shape)] - self._spec.intercept)
 
     @property
-    def backend(self) -> str:
+    def _backend(self) -> str:
         """The library of the fitted table, in which tables come back."""
-        return "pandas" if self.encoding is None else self.encoding.backend
+        return "pandas" if self._encoding is None else self._encoding.backend
 
     @property
     def classes(self) -> tuple[str, ...]:
         """A name for each column of a prediction: the levels of a table's response, or else numbers."""
-        return class_names(self.encoding, self.family.mean_shape)
+        return class_names(self._encoding, self.family.mean_shape)
 
     @property
-    def joint(self) -> bool:
+    def _joint(self) -> bool:
         """Whether numbers of the family are parameters like the coefficients, and share their covariance."""
-        return is_joint(self.family, self.spec.estimated)
+        return is_joint(self.family, self._spec.estimated)
 
     @property
-    def apart(self) -> bool:
+    def _apart(self) -> bool:
         """Whether numbers of the family were estimated that count as a dispersion instead."""
-        return bool(self.spec.estimated) and not self.joint
+        return bool(self._spec.estimated) and not self._joint
 
     @property
-    def likelihood_dispersion(self) -> Any:
+    def _likelihood_dispersion(self) -> Any:
         """That of the distribution which the fit found, from which it simulates."""
         return self.dispersion if self.ml_dispersion is None else self.ml_dispersion
 
@@ -218,48 +222,50 @@ class FitRecord(Node):
     def family_names(self) -> tuple[str, ...]:
         """A name for each of the family's numbers that was estimated."""
         leaves, depth = leaves_by_place(self.family)[0], len(self.batch_shape)
-        indices = ((place, index) for place in self.spec.estimated for index in np.ndindex(leaves[place].shape[depth:]))
+        indices = (
+            (place, index) for place in self._spec.estimated for index in np.ndindex(leaves[place].shape[depth:])
+        )
         return tuple(place + "".join(f"[{i}]" for i in index) for place, index in indices)
 
     @property
     def family_se(self) -> Any:
         """Their standard errors, (m,). NaN where aliased, at a bound or diverging."""
-        self.require_cov()
-        return xp.zeros((*self.batch_shape, 0), self.params) if self.family_errors is None else self.family_errors
+        self._require_cov()
+        return xp.zeros((*self.batch_shape, 0), self.params) if self._family_errors is None else self._family_errors
 
     @property
     def penalty(self) -> Any:
-        """If REML chose any strength, the penalty or dict of penalties with its choices. Otherwise `None`."""
-        own = self.tuned_penalty
+        """The penalty or dict of penalties that was used, with any strengths that a path or REML chose."""
+        own = self._penalty and with_matrices(self._penalty, self._matrices)
         return dict(zip(own.keys, own.summands)) if isinstance(own, ByTerm) else own
 
     @property
     def converged(self) -> Any:
         return self.status == int(Status.CONVERGED)
 
-    def require_cov(self) -> None:
-        if self.spec.cov is None:
+    def _require_cov(self) -> None:
+        if self._spec.cov is None:
             reason = 'it was fitted with cov=None. Fit again with cov="model".'
-            if self.spec.selects:
+            if self._spec.selects:
                 reason = 'an ℓ₁ penalty chose its columns. For errors or leverages, fit with Ridge and cov="model".'
-            elif self.spec.shrunk:
+            elif self._spec.shrunk:
                 reason = (
-                    f'under a {self.spec.penalty} penalty there is none by default. Fit with cov="model" for leverages '
-                    "and the Bayesian covariance, which takes the penalty for a prior."
+                    f'under a {self._spec.penalty} penalty there is none by default. Fit with cov="model" for '
+                    "leverages and the Bayesian covariance, which takes the penalty for a prior."
                 )
-            raise ValueError(f"This fit has no covariance: {reason}")
+            raise NoCovariance(f"This fit has no covariance: {reason}")
 
-    def require_information(self) -> None:
-        if self.information_root is None:
-            self.require_cov()
+    def _require_information(self) -> None:
+        if self._information_root is None:
+            self._require_cov()
 
     @property
     def se(self) -> Any:
         """Standard errors, shaped like `params`. NaN where the data determine none, as `summary()` notes."""
-        self.require_cov()
+        self._require_cov()
         if self.undetermined is None:
-            return self.standard_errors
-        return xp.where(self.undetermined, xp.nan, self.standard_errors)
+            return self._standard_errors
+        return xp.where(self.undetermined, xp.nan, self._standard_errors)
 
     def __getitem__(self, index: Any) -> Self:
         if len(index if isinstance(index, tuple) else (index,)) > len(self.batch_shape):
@@ -269,7 +275,7 @@ class FitRecord(Node):
         if isinstance(index, int | np.integer) and not -len(self) <= index < len(self):
             raise IndexError(f"There is no model {index} in a batch of {len(self)}.")
         index = np.asarray(index) if isinstance(index, list | range) else index
-        return take_models(self._replace(model_labels=None if self.labels is None else self.model_labels), index)
+        return take_models(self._replace(_model_labels=None if self.labels is None else self._model_labels), index)
 
     def __len__(self) -> int:
         if not self.batch_shape:

@@ -26,12 +26,12 @@ class Test(NamedTuple):
 
 def model_df(result: FitRecord) -> Array | None:
     """The denominator's degrees of freedom in t and F under the model, or `None` where the normal and χ² apply."""
-    return result.df_resid if result.family.estimates_dispersion or result.apart else result.family.dispersion_df
+    return result.df_resid if result.family.estimates_dispersion or result._apart else result.family.dispersion_df
 
 
 def wald_df(result: FitRecord) -> Array | None:
     """The same for the fit's own covariance."""
-    return model_df(result) if result.df_clusters is None else result.df_clusters
+    return model_df(result) if result._df_clusters is None else result._df_clusters
 
 
 def refer(chi_squared: Array, df: Any, df_resid: Array | None) -> Test:
@@ -41,27 +41,27 @@ def refer(chi_squared: Array, df: Any, df_resid: Array | None) -> Test:
 
 
 def refuse_constrained(result: FitRecord, test: str) -> None:
-    if result.spec.constrained:
+    if result._spec.constrained:
         raise ValueError(
             f"The {test} does not hold under bounds or monotone, since χ² is then not its distribution. Fit without "
             "them, or use wald_test and conf_int, which take the active constraints as given."
         )
 
 
-def refuse_penalised(result: FitRecord, test: str, allowed: tuple[str, ...] = ()) -> None:
-    if result.spec.penalty not in (None, *allowed):
+def refuse_penalised(result: FitRecord, test: str, takes_firth: bool = False) -> None:
+    if result._spec.shrunk or (result._spec.penalty and not takes_firth):
         raise ValueError(
-            f"The {test} does not hold under a {result.spec.penalty} penalty, since the estimates do not "
+            f"The {test} does not hold under a {result._spec.penalty} penalty, since the estimates do not "
             "maximise the likelihood. Fit without the penalty."
         )
 
 
-def require_likelihood(result: FitRecord, test: str, instead: str, allowed: tuple[str, ...] = ()) -> None:
+def require_likelihood(result: FitRecord, test: str, instead: str, takes_firth: bool = False) -> None:
     """Raise unless a test that rests on the model's likelihood holds. `instead` is its robust counterpart."""
-    refuse_penalised(result, test, allowed)
+    refuse_penalised(result, test, takes_firth)
     refuse_constrained(result, test)
-    if result.spec.robust:
+    if result._spec.robust:
         raise ValueError(
-            f"The {test} rests on the model's own variance, so it can't honour cov={result.spec.cov!r}. Use {instead}, "
-            "or if the model holds, fit with cov='model'."
+            f"The {test} rests on the model's own variance, so it can't honour cov={result._spec.cov!r}. "
+            f"Use {instead}, or if the model holds, fit with cov='model'."
         )

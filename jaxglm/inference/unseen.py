@@ -22,15 +22,15 @@ def with_encoding(result: Result, encoding: Encoding | None) -> Result:
     """One model or a batch with its names, and with those that mislead marked as `undetermined`."""
     factors = [] if encoding is None else [name for name, x in encoding.predictors.items() if x.levels is not None]
     if encoding is None or not factors:
-        return result._replace(encoding=encoding)
+        return result._replace(_encoding=encoding)
     marks = xp.zeros_like(result.aliased)
-    if not on_host(marks) or result.span_probes.any():
+    if not on_host(marks) or result._span_probes.any():
         holds = np.array(
             [[any(part.variable == name for part in block) for block in encoding.blocks] for name in factors]
         )
         columns = np.repeat(holds, [block_size(block) for block in encoding.blocks], 1)
-        marks = _undetermined(stop_gradient(result), np.pad(columns, ((0, 0), (int(result.spec.intercept), 0))))
-    return result._replace(encoding=encoding, undetermined=marks)
+        marks = _undetermined(stop_gradient(result), np.pad(columns, ((0, 0), (int(result._spec.intercept), 0))))
+    return result._replace(_encoding=encoding, undetermined=marks)
 
 
 def _undetermined(result: FitRecord, columns: np.ndarray) -> Array:
@@ -46,11 +46,11 @@ def _undetermined(result: FitRecord, columns: np.ndarray) -> Array:
 
 def _each_beyond_span(result: FitRecord) -> Array:
     """(..., P): `beyond_span` of each parameter alone."""
-    probes, scale, size = result.span_probes, result.scale, result.centre.shape[-1]
+    probes, scale, size = result._span_probes, result._scale, result._centre.shape[-1]
     beyond = (xp.abs(probes) > scale[..., None]).any(-1)[..., -size:]
-    if not result.spec.intercept:
+    if not result._spec.intercept:
         return beyond
-    shifts = (centre := result.centre.sum(-2))[..., None] * probes
+    shifts = (centre := result._centre.sum(-2))[..., None] * probes
     allowed = xp.maximum(xp.abs(centre * scale).max(-1, keepdims=True), 1) + 16 * epsilon(probes) * xp.abs(shifts).sum(
         -2
     )

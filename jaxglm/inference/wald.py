@@ -86,7 +86,7 @@ def _read_combinations(result: FitRecord, values: Any, name: str) -> Any:
 def _spread(result: FitRecord, weights: Array, whole: Array) -> tuple[Array, Array]:
     """The root of the combinations' covariance, from that of `params`, and whether each is known."""
     root, known = dot(weights, whole), has_error(result, weights)
-    if result.spec.constrained:
+    if result._spec.constrained:
         # The difference between two tied parameters is held as they are.
         size = dot(xp.abs(weights), norm(whole))
         known = known & ((norm(root) > 64 * epsilon(root) * size) | (size == 0))
@@ -166,8 +166,8 @@ class Contrast(_Numbers):
 
 
 def labelled(numbers: Any, result: FitRecord, names: Iterable[Any], *curve: Any) -> Contrast:
-    labels = Labels(tuple(map(str, names)), result.backend, *curve)
-    return Contrast.tree_unflatten(labels._replace(models=result.model_labels), numbers)
+    labels = Labels(tuple(map(str, names)), result._backend, *curve)
+    return Contrast.tree_unflatten(labels._replace(models=result._model_labels), numbers)
 
 
 def propagate(result: FitRecord, estimate: Array, gradient: Array) -> Any:
@@ -178,10 +178,10 @@ def propagate(result: FitRecord, estimate: Array, gradient: Array) -> Any:
     se, df_resid = xp.full_like(estimate, xp.nan), wald_df(result)
     own, rest = gradient[..., : result.params.size], gradient[..., result.params.size :]
     estimate = xp.where(in_span(result, own), estimate, xp.nan)
-    if result.spec.cov is not None:
+    if result._spec.cov is not None:
         root, known = _spread(result, own, params_root(result))
         root = root + dot(rest, family_root(result)) if rest.shape[-1] else root
-        se = xp.where(known & ~xp.isnan(estimate), standard_error(result.spec, root), xp.nan)
+        se = xp.where(known & ~xp.isnan(estimate), standard_error(result._spec, root), xp.nan)
     log_pvalue = log_two_sided(estimate / se, df_resid)
     df = xp.full_like(se, xp.inf if df_resid is None else df_resid)
     return _Numbers(estimate, se, estimate / se, df, xp.exp(log_pvalue), log_pvalue)
@@ -199,7 +199,7 @@ def contrast(result: FitRecord, c: Any) -> Contrast:
         >>> jaxglm.contrast(result, [1, 1]).conf_int().round(2)  # the second group's mean
         array([ 1.7, 10.3])
     """
-    result.require_cov()
+    result._require_cov()
     weights = _read_combinations(result, c, "c")
     names = c.index if hasattr(c, "iloc") and c.ndim == 2 else range(weights.size // weights.shape[-1])
     return labelled(per_model(_contrast, result, None, (weights, 0)), result, names)
@@ -218,18 +218,18 @@ def wald_test(result: FitRecord, R: Any, r: Any = 0) -> Test:
             one row for each restriction, given as for `contrast`. Redundant rows don't count in `df`.
         r: A number, or one for each row.
     """
-    refuse_penalised(result, "Wald test", ("Firth",))
-    result.require_cov()
+    refuse_penalised(result, "Wald test", takes_firth=True)
+    result._require_cov()
     if hasattr(R, "columns") and hasattr(r, "iloc") and not r.index.equals(R.index):
         raise ValueError("R and r have different indexes, so it is unclear which value each restriction has.")
     by_label = isinstance(R, str) or (isinstance(R, list | tuple) and len(R) > 0 and all(isinstance(x, str) for x in R))
     if by_label and result.undetermined is not None:
         # Whether a whole term matters does not depend on which of its levels the others are compared with.
-        named = set(result.rows_of(R, "R"))
+        named = set(result._rows_of(R, "R"))
         whole = [j for rows in result.terms.values() if named.issuperset(rows) for j in rows]
         rest = ~np.isin(np.arange(len(result.names)), whole).reshape(-1, *[1] * len(result.family.eta_shape))
         result = result._replace(undetermined=result.undetermined & rest)
-    R = _selection(result, result.rows_of(R, "R")) if by_label else _read_combinations(result, R, "R")
+    R = _selection(result, result._rows_of(R, "R")) if by_label else _read_combinations(result, R, "R")
     r = settings_to_host(result.params, as_array(r, "r") * 1.0)
     R = R.reshape(-1, R.shape[-1])
     if isinstance(R, np.ndarray) and not R.any():
@@ -257,7 +257,7 @@ def partial_wald_test(result: FitRecord, tested: Array, absent: Array) -> Test:
     To first order that model's estimates are the fit's own, less their regression on the `absent` ones under the
     model's information. So they are combinations of the fit's parameters, to which its covariance applies.
     """
-    root = uncentred(result, result.information_root).reshape(result.params.size, -1)
+    root = uncentred(result, result._information_root).reshape(result.params.size, -1)
     tested, absent = (marks.repeat(len(root) // len(marks)) & root.any(1) for marks in (tested, absent))
     R = xp.diag(tested.astype(root.dtype))
     if may_be_true(absent.any()):
@@ -282,9 +282,9 @@ def _wald_test(result: FitRecord, R: Array, r: Array, by_label: bool) -> Test:
     axes, sizes = xp.left_singular(root)
     counted = xp.arange(len(sizes), sizes) < df
     distances = xp.where(counted, dot((estimate - r) / lengths, axes) / sizes, 0)
-    if result.spec.two_way:
+    if result._spec.two_way:
         unit = xp.where(counted, dot(root.T, axes) / sizes, 0)
-        distances = dot(distances, inverse_cholesky(only(dot(unit.T * signs(result.spec, root), unit), counted)))
+        distances = dot(distances, inverse_cholesky(only(dot(unit.T * signs(result._spec, root), unit), counted)))
     # A covariance from fewer clusters than restrictions is singular.
     holds = known.all() & consistent & (df > 0) & (df <= (sizes > tolerance).sum())
     return refer(xp.where(holds, (distances**2).sum(), xp.nan), df, wald_df(result))

@@ -29,7 +29,7 @@ class Auxiliary(Node):
         fixed_rank: The sum of their ranks.
     """
 
-    static = ("places", "joint", "n_held")
+    _static = ("places", "joint", "n_held")
 
     def __init__(self, family: Any, places: Places, limits: Array) -> None:
         self.places, self.limits = places, limits

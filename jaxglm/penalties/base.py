@@ -1,6 +1,6 @@
 """What a penalty tells the objective."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -83,13 +83,9 @@ class Penalty(Setting):
     def estimates_strength(self) -> bool:
         return any(isinstance(getattr(part, "alpha", None), Estimate) for part in self.summands)
 
-    def with_strengths(self, strengths: Iterator[Array]) -> Self:
-        """This penalty with the next of these for each strength that is estimated."""
-        return self._replace(alpha=next(strengths)) if self.estimates_strength else self
-
-    def scaled(self, factor: Array) -> Self:
-        """This penalty times a number."""
-        return self._replace(alpha=factor * vars(self)["alpha"])
+    def map(self, function: Callable[[Any], Any]) -> "Penalty":
+        """The sum of what a function makes of each of the `summands`, in order."""
+        return function(self)
 
     def rank(self, form: QuadraticForm) -> Array:
         """That of its `quadratic`."""
@@ -158,7 +154,7 @@ def read_strength(alpha: Any) -> Any:
 class ColumnPenalty(Penalty):
     """A penalty that is a sum over the coefficients."""
 
-    static, keeps_levels = ("standardize", "labels"), True
+    _static, keeps_levels = ("standardize", "labels"), True
     ranks: ClassVar = {"factors": 1}
     labels: tuple[str, ...] | None = None
 

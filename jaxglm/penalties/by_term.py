@@ -1,7 +1,7 @@
 """What a dict of penalties becomes."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from jaxglm.penalties.base import Penalty, Shrinkage
 class ByTerm(Penalty):
     """The sum of a penalty for each of some terms. They are its `parts`, in the order of `keys`."""
 
-    static, needs_terms = ("keys",), True
+    _static, needs_terms = ("keys",), True
 
     def __init__(self, penalties: Mapping[Any, Penalty]) -> None:
         self.keys = tuple(penalties)
@@ -32,11 +32,8 @@ class ByTerm(Penalty):
     def summands(self) -> list[Penalty]:
         return list(self.parts.values())
 
-    def with_strengths(self, strengths: Iterator[Array]) -> Self:
-        return self._replace(**{name: part.with_strengths(strengths) for name, part in self.parts.items()})
-
-    def scaled(self, factor: Array) -> Self:
-        return self._replace(**{name: part.scaled(factor) for name, part in self.parts.items()})
+    def map(self, function: Callable[[Any], Any]) -> Penalty:
+        return self._replace(**{name: function(part) for name, part in self.parts.items()})
 
     def _labelled(self, labels: Mapping[str, Any]) -> dict[str, Penalty]:
         return dict(zip(find_labels(self.keys, labels, "penalty"), self.parts.values()))

@@ -27,7 +27,7 @@ class Differences(Quadratic):
         array([1., 4., 1.])
     """
 
-    static, needs_terms = ("labels", "first", "order", "count"), True
+    _static, needs_terms = ("labels", "first", "order", "count"), True
     #: How many differences there are, once its term is known.
     count = 0
 

@@ -1,3 +1,4 @@
+import math
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -24,7 +25,7 @@ class Quadratic(Penalty):
             a row for each of the term's columns, or for each level of a factor.
     """
 
-    static: ClassVar[tuple[str, ...]] = ("labels", "first")
+    _static: ClassVar[tuple[str, ...]] = ("labels", "first")
     ranks: ClassVar = {"matrix": 2}
     labels: tuple[str, ...] | None = None
     #: Once it is placed on a term: the column of X at which that begins.
@@ -110,3 +111,19 @@ def difference_matrix(size: int, order: int = 1) -> np.ndarray:
         raise ValueError(f"order must be at least 0 and less than the size, {size}, not {order}.")
     differences = np.diff(np.eye(size), order, axis=0)
     return differences.T @ differences
+
+
+def without_matrices(penalty: Penalty) -> tuple[Penalty, tuple[bytes | None, ...]]:
+    """A penalty without its NumPy matrices, and those as bytes. So they are no leaves, which a batch would copy."""
+
+    def is_shared(part: Penalty) -> bool:
+        return isinstance(part, Quadratic) and isinstance(part.matrix, np.ndarray) and part.matrix.ndim == 2
+
+    matrices = tuple(vars(part)["matrix"].tobytes() if is_shared(part) else None for part in penalty.summands)
+    return penalty.map(lambda part: part._replace(matrix=None) if is_shared(part) else part), matrices * any(matrices)
+
+
+def with_matrices(penalty: Penalty, matrices: tuple[bytes | None, ...]) -> Penalty:
+    """The inverse of `without_matrices`."""
+    arrays = (own and {"matrix": np.frombuffer(own).reshape(math.isqrt(len(own) // 8), -1)} for own in matrices)
+    return penalty.map(lambda part: part._replace(**next(arrays, None) or {}))

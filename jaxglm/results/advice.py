@@ -36,6 +36,8 @@ def for_status(status: Status, spec: Spec, family: Family, constant: bool = Fals
             f"no finite estimate exists, because {cause}some rows can be fitted perfectly. The other parameters have "
             f"their limiting values. {_unseparate(spec, family, constant)}"
         )
+    if status == Status.STALLED and not spec.remedies:
+        return "the data need a remedy, as for aliasing or separation, that the solver leaves out. Fit with Newton()."
     if status == Status.STALLED:
         return f"no step lowers the loss, yet the point is not a checked optimum. {_unstall(spec, family)}"
     if status == Status.BOUNDARY:
@@ -90,14 +92,14 @@ def for_aliasing(spec: Spec) -> str:
 
 def for_references(result: FitRecord) -> str:
     """If other reference levels would give one model a finite intercept, says which. Otherwise it is empty."""
-    encoding, size = result.encoding, len(result.names)
-    if encoding is None or not result.spec.intercept or result.error_probes is None:
+    encoding, size = result._encoding, len(result.names)
+    if encoding is None or not result._spec.intercept or result._error_probes is None:
         return ""
     unsettled = (result.diverging | result.aliased).reshape(size, -1)
     places = {x: j for j, x in enumerate(result.names)}
     parts = [block[0] for block in encoding.blocks if len(block) == 1 and block[0].marker]
     for k in np.flatnonzero(unsettled[0]):
-        drifts = uncentred(result, result.error_probes)[:, k, 0]
+        drifts = uncentred(result, result._error_probes)[:, k, 0]
         drifts = drifts / (drifts[0] or np.inf)
         choices: dict[str, list[tuple[str | None, float]]] = {}
         for part in parts:

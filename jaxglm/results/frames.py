@@ -23,7 +23,7 @@ class _Line(NamedTuple):
 
 
 def _lines(result: FitRecord, references: bool) -> list[_Line]:
-    names, encoding, place = result.names, result.encoding, int(result.spec.intercept)
+    names, encoding, place = result.names, result._encoding, int(result._spec.intercept)
     lines = [_Line(name, name, "", j) for j, name in enumerate(names[: None if encoding is None else place])]
     for block in () if encoding is None else encoding.blocks:
         variable = ":".join(part.variable for part in block)
@@ -54,7 +54,7 @@ def to_frame(result: FitRecord, exponentiate: bool, references: bool, level: flo
         return np.broadcast_to(np.expand_dims(values, [i for i in range(3) if i != axis]), shape).ravel()
 
     columns = (
-        {"model": model_column(result.model_labels, count, len(classes) * len(lines))} if result.batch_shape else {}
+        {"model": model_column(result._model_labels, count, len(classes) * len(lines))} if result.batch_shape else {}
     )
     if result.alphas is not None:
         columns["alpha"] = each(np.ravel(result.alphas), 0)
@@ -64,7 +64,7 @@ def to_frame(result: FitRecord, exponentiate: bool, references: bool, level: flo
     with np.errstate(all="ignore"):
         transform = np.exp if exponentiate else np.asarray
         columns["estimate"] = estimate = transform(flat(shown_params(result), 0))
-        if result.spec.cov is not None:
+        if result._spec.cov is not None:
             ends = wald.intervals(*wald.of_params(result), level)
             columns |= {
                 "lower": transform(flat(ends[..., 0], np.nan)),
@@ -75,4 +75,4 @@ def to_frame(result: FitRecord, exponentiate: bool, references: bool, level: flo
             }
     columns["note"] = flat(notes(result), "reference")
     columns |= {title: each([getattr(line, title) for line in lines], 2) for title in ("variable", "level")}
-    return as_frame(columns, backend, result.backend)
+    return as_frame(columns, backend, result._backend)

@@ -18,7 +18,7 @@ from jaxglm.results import advice
 MAX_NAMED = 12
 
 #: The fields that `flags` reads, and how many flags there are.
-FLAGGED, N_FLAGS = ("aliased", "fractional", "family_aliased", "family_at_bound"), 3
+FLAGGED, N_FLAGS = ("aliased", "_fractional", "family_aliased", "family_at_bound"), 3
 
 FRACTIONAL = (
     "y times the weights is not a whole number of successes in some rows. Pass the trials as weights, or for "
@@ -42,10 +42,10 @@ def tally(statuses: Any) -> dict[Status, int]:
 
 def flags(result: FitRecord) -> Any:
     """(..., `N_FLAGS`): whether each model has aliased columns, fractional successes, and numbers without errors."""
-    aliased, numbers = result.aliased.reshape(*result.fractional.shape, -1).any(-1), xp.zeros_like(result.fractional)
-    if result.joint:
+    aliased, numbers = result.aliased.reshape(*result._fractional.shape, -1).any(-1), xp.zeros_like(result._fractional)
+    if result._joint:
         numbers = (result.family_aliased | result.family_at_bound).any(-1)
-    return xp.stack([aliased, result.fractional, numbers], -1)
+    return xp.stack([aliased, result._fractional, numbers], -1)
 
 
 def describe_batch(statuses: Any, flagged: Any, spec: Spec, family: Family, labels: Any) -> str:
@@ -77,7 +77,7 @@ def describe_batch(statuses: Any, flagged: Any, spec: Spec, family: Family, labe
 def describe(result: FitRecord) -> str:
     """What a user should know about how a fit ended. Empty if nothing."""
     result = result if on_host(result.status) else jax.device_get(result)
-    spec, family = result.spec, result.family
+    spec, family = result._spec, result.family
     if result.batch_shape:
         return describe_batch(result.status, flags(result), spec, family, result.labels)
     status, lines = Status(int(result.status)), []
@@ -93,11 +93,11 @@ def describe(result: FitRecord) -> str:
         )
     if result.undetermined is not None and (hidden := result.undetermined & ~result.aliased).any():
         lines.append(f"Undetermined: {_named(result, hidden)}. {advice.FOR_UNDETERMINED}")
-    if result.joint:
+    if result._joint:
         for name, sentence in advice.FOR_FAMILY_PARAMETERS.items():
             if marked := _some_of(result.family_names, getattr(result, f"family_{name}")):
                 lines.append(sentence.format(marked))
-    if result.fractional:
+    if result._fractional:
         lines.append(FRACTIONAL)
     return " ".join(filter(None, lines))
 

@@ -73,11 +73,13 @@ def _from_3(state: State) -> State:
 
 def _from_4(state: State) -> State:
     """Format 4 kept no scales, so only what touches an aliased parameter is outside the span. A Tweedie simulated with
-    Pearson's dispersion.
+    Pearson's dispersion. The penalty was kept only under REML.
     """
-    arrays = state["arrays"]
+    arrays, names = state["arrays"], (state["spec"].get("penalty") or "").split()
+    firth = {"class": "Firth", "settings": {}} if names == ["Firth"] else None
+    spec = state["spec"] | {"selects": "Lasso" in names or "ElasticNet" in names, "shrunk": bool(names) and not firth}
     added = {"scale": np.full_like(arrays["span_probes"][..., 0], np.inf), "undetermined": None, "ml_dispersion": None}
-    return state | {"arrays": arrays | added}
+    return state | {"spec": spec, "arrays": arrays | added, "penalty": state["penalty"] or firth}
 
 
 #: The first takes format 1 to format 2, and so on.

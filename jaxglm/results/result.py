@@ -15,7 +15,7 @@ class FitResult(FitRecord):
     """A fitted model, or a batch of them. It is a pytree of small arrays, and holds nothing of length n.
 
     In a batch every field and method gains a first axis, and `result[i]`, slices and masks select models.
-    Its `labels` go with them.
+    Its `labels` go with them, and its `batch_shape` is (B,), where one model's is ().
 
     Attributes:
         params: The intercept, if any, then one coefficient for each column: (P,), or (P, K) for a vector η.
@@ -46,7 +46,7 @@ class FitResult(FitRecord):
     @property
     def cov(self) -> Any:
         """The covariance of the flattened `params`, or `None` if the fit has none."""
-        return None if self.spec.cov is None else covariance(self)
+        return None if self._spec.cov is None else covariance(self)
 
     @property
     def pvalues(self) -> Any:

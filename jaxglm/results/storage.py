@@ -16,24 +16,36 @@ from jaxglm.inference.record import FitRecord, Spec
 from jaxglm.links import LINKS, BaseLink, Link
 from jaxglm.penalties import Penalty
 from jaxglm.penalties.by_term import ByTerm
+from jaxglm.penalties.quadratic import with_matrices, without_matrices
 from jaxglm.results import migrations
 
 FORMAT = len(migrations.STEPS) + 1
 
+#: The arrays that are saved. A private one is saved without its underscore. A change here makes a new format.
+ARRAYS = """
+    params status n_iter aliased at_bound diverging undetermined deviance null_deviance log_likelihood aic bic
+    dispersion ml_dispersion n_obs df_resid alphas family_aliased family_at_bound family_diverging
+    _standard_errors _centre _scale _centred_params _information_root _sandwich_root _span_probes _error_probes
+    _has_errors _df_clusters _remainder _fractional _checksum
+    _family_limits _family_errors _family_information_root _family_sandwich_root
+""".split()  # noqa: SIM905
+#: The same for the library's families and penalties, each of which has a few of these.
+SETTINGS = """
+    link dispersion dispersion_df overdispersion power precision thresholds n_classes scheme
+    functions args with_args eta_shape y_shape alpha l1_ratio factors labels standardize matrix order
+""".split()  # noqa: SIM905
+
 
 def flatten(result: FitRecord) -> dict[str, Any]:
-    fields = dict(vars(jax.device_get(result)))
-    spec, family, encoding, penalty, _ = map(
-        fields.pop, ("spec", "family", "encoding", "tuned_penalty", "model_labels")
-    )
+    result = jax.device_get(result)
     return {
         "format": FORMAT,
-        "spec": spec._asdict(),
-        "family": _flatten_family(family),
-        "penalty": penalty and _flatten_penalty(penalty),
-        "encoding": encoding and encoding.flatten(),
+        "spec": result._spec._asdict(),
+        "family": _flatten_family(result.family),
+        "penalty": result._penalty and _flatten_penalty(with_matrices(result._penalty, result._matrices)),
+        "encoding": result._encoding and result._encoding.flatten(),
         "labels": result.labels,
-        "arrays": fields,
+        "arrays": {name.lstrip("_"): getattr(result, name) for name in ARRAYS},
     }
 
 
@@ -43,14 +55,20 @@ def fields_of(state: dict[str, Any]) -> dict[str, Any]:
         raise ValueError(f"This result was saved in format {state['format']}, by a newer jaxglm. Upgrade to open it.")
     for step in migrations.STEPS[state["format"] - 1 :]:
         state = step(state)
-    family, encoding = _restore_family(state["family"]), state["encoding"] and Encoding.restore(state["encoding"])
-    names = {"encoding": encoding, "model_labels": ModelLabels.of(state["labels"])}
-    names["tuned_penalty"] = state["penalty"] and _restore_penalty(state["penalty"])
-    return {"spec": Spec(**state["spec"]), "family": family, **names, **state["arrays"]}
+    penalty, matrices = without_matrices(_restore_penalty(state["penalty"])) if state["penalty"] else (None, ())
+    return {name: state["arrays"][name.lstrip("_")] for name in ARRAYS} | {
+        "family": _restore_family(state["family"]),
+        "_spec": Spec(**state["spec"]),
+        "_encoding": state["encoding"] and Encoding.restore(state["encoding"]),
+        "_model_labels": ModelLabels.of(state["labels"]),
+        "_penalty": penalty,
+        "_matrices": matrices,
+    }
 
 
 def _flatten_family(family: Family) -> dict[str, Any]:
-    settings = dict(vars(family))
+    state = _saved(family)
+    settings = state["settings"]
     link: BaseLink | None = settings.get("link")
     if isinstance(link, Link):
         settings["link"] = link.inverse.function, link.inverse.captured
@@ -58,7 +76,7 @@ def _flatten_family(family: Family) -> dict[str, Any]:
         settings["link"] = link.name
     if "functions" in settings:
         settings["functions"] = {name: (f.function, f.captured) for name, f in settings["functions"].items()}
-    return _saved(family, settings)
+    return state
 
 
 def _restore_family(state: dict[str, Any]) -> Family:
@@ -75,7 +93,7 @@ def _restore_family(state: dict[str, Any]) -> Family:
 def _flatten_penalty(penalty: Penalty) -> Any:
     if isinstance(penalty, ByTerm):
         return [(key, _flatten_penalty(part)) for key, part in zip(penalty.keys, penalty.summands)]
-    return _saved(penalty, dict(vars(penalty)))
+    return _saved(penalty)
 
 
 def _restore_penalty(state: Any) -> Penalty:
@@ -84,9 +102,11 @@ def _restore_penalty(state: Any) -> Penalty:
     return _rebuilt(state["class"], state["settings"])
 
 
-def _saved(setting: Setting, settings: dict[str, Any]) -> dict[str, Any]:
-    kind = type(setting)
-    return {"class": kind.__name__ if kind.__module__.startswith("jaxglm.") else kind, "settings": settings}
+def _saved(setting: Setting) -> dict[str, Any]:
+    kind, own = type(setting), vars(setting)
+    if not kind.__module__.startswith("jaxglm."):
+        return {"class": kind, "settings": dict(own)}
+    return {"class": kind.__name__, "settings": {name: own[name] for name in SETTINGS if name in own}}
 
 
 def _rebuilt(kind: Any, settings: dict[str, Any]) -> Any:

@@ -70,7 +70,7 @@ def shown_params(result: FitRecord) -> np.ndarray:
 
 def notes(result: FitRecord) -> np.ndarray:
     """What is to be said of each parameter."""
-    few = result.df_clusters is not None and np.isnan(result.se) & by_row(
+    few = result._df_clusters is not None and np.isnan(result.se) & by_row(
         has_interior_optimum(result.status), result.params
     )
     marks = {
@@ -108,7 +108,7 @@ def pvalue_text(log_pvalue: float) -> str:
 
 
 def _title(result: FitRecord) -> str:
-    family, spec = result.family, result.spec
+    family, spec = result.family, result._spec
     parts = [type(family).__name__ + " model"]
     if hasattr(family, "link"):
         parts.append(f"{family.link.name} link")
@@ -134,22 +134,22 @@ def tabulate(result: FitRecord, level: float) -> Summary:
 def _parameters(result: FitRecord) -> tuple[Any, ...]:
     """The labels of the coefficients and of the numbers beside them; and their values, errors and notes, (B, lines)."""
     (labels, places), count = terms(result), np.size(result.status)
-    errors = np.full_like(result.params, np.nan) if result.spec.cov is None else result.se
+    errors = np.full_like(result.params, np.nan) if result._spec.cov is None else result.se
     columns = [
         x.reshape(count, result.params.size // count)[:, places] for x in (shown_params(result), errors, notes(result))
     ]
-    if not result.joint:
+    if not result._joint:
         return labels, *columns
-    values = parameters_of(result.family, result.spec.estimated, result.batch_shape)
+    values = parameters_of(result.family, result._spec.estimated, result.batch_shape)
     marks = [result.family_aliased, result.family_diverging, result.family_at_bound]
     remarks = np.select(marks, ["aliased", "diverging", "at bound"], "")
-    own = values, values * np.nan if result.spec.cov is None else result.family_se, remarks
+    own = values, values * np.nan if result._spec.cov is None else result.family_se, remarks
     return [*labels, *result.family_names], *(np.c_[a, b.reshape(count, -1)] for a, b in zip(columns, own))
 
 
 def _strengths(result: FitRecord) -> list[str]:
     """A line on those that REML chose, which in a batch are medians."""
-    if not result.spec.reml:
+    if not result._spec.reml:
         return []
     own = result.penalty if isinstance(result.penalty, dict) else {"all terms": result.penalty}
     listing = ", ".join(f"{np.median(part.alpha):.5g} for {key}" for key, part in own.items() if hasattr(part, "alpha"))
@@ -160,7 +160,7 @@ def _of_one(result: FitRecord, level: float) -> Summary:
     labels, *lines = _parameters(result)
     estimates, errors, remarks = (values[0] for values in lines)
     columns = {"estimate": map(_number, estimates)}
-    if result.spec.cov is not None:
+    if result._spec.cov is not None:
         df_resid = wald_df(result)
         letter, ends = "z" if df_resid is None else "t", wald.intervals(estimates, errors, df_resid, level)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -199,7 +199,7 @@ def _of_batch(result: FitRecord, level: float) -> Summary:
         spread = np.nanquantile(np.where(counted, estimates, np.nan), [0.05, 0.5, 0.95], axis=0)
         columns = {"models": [f"{n:,}" for n in counted.sum(0)]}
         columns |= {title: list(map(_number, values)) for title, values in zip(("5%", "median", "95%"), spread)}
-        if result.spec.cov is not None:
+        if result._spec.cov is not None:
             pvalues = wald.pvalues(estimates, errors, jax.tree.map(np.ravel, wald_df(result)), log=False)
             columns["median std. error"] = list(map(_number, np.nanmedian(np.where(counted, errors, np.nan), 0)))
             columns[f"P < {1 - level:.3g}"] = [f"{n:,}" for n in (counted & (pvalues < 1 - level)).sum(0)]

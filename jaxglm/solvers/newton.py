@@ -24,7 +24,7 @@ class Newton(Solver):
             of its link's domain then ends `STALLED`.
     """
 
-    static = ("remedies",)
+    _static = ("remedies",)
     steps_per_model, second_order = 1, True
 
     def __init__(self, max_iter: Any = 100, tol: Any = None, *, remedies: bool = True) -> None:

@@ -36,7 +36,7 @@ class StochasticGradient(Solver):
         tol: As for `Newton`.
     """
 
-    static = ("batch_size", "shuffle", "reads_loss")
+    _static = ("batch_size", "shuffle", "reads_loss")
     reads_loss = False
 
     def __init__(

@@ -50,7 +50,7 @@ def effect(
     if at is not None and (np.ndim(at) != 1 or not len(at)):
         raise ValueError("at must be a list of the variable's values, with the one to compare them with first.")
     at = None if at is None else list(at.tolist() if hasattr(at, "tolist") else np.asarray(at, object))
-    if result.encoding is None or not is_table(X):
+    if result._encoding is None or not is_table(X):
         name, at, places, rows, shifts = _along_column(result, X, variable, at)
     else:
         arrays = {"weights": weights, "freq_weights": freq_weights}
@@ -84,12 +84,12 @@ def _along_table(result: FitRecord, X: Any, variable: Any, at: Any, arrays: Any,
     """Likewise. With a batch of weights, the averages have its axis first."""
     from jaxglm.data.tables import Subject, Varied
 
-    assert result.encoding is not None
-    subject = Subject.of(result.encoding, variable)
-    encoding, places = subject.narrowed(result.encoding)
+    assert result._encoding is not None
+    subject = Subject.of(result._encoding, variable)
+    encoding, places = subject.narrowed(result._encoding)
     alone = all(len(block) == 1 for block in encoding.blocks) and not encoding.offsets and len(encoding.columns) == 1
     arrays = ({} if alone else arrays) | ({"offset": None} if encoding.offsets else {})
-    varied = Varied.read(encoding, subject, X, arrays, result.spec.drop_missing, extrapolate)
+    varied = Varied.read(encoding, subject, X, arrays, result._spec.drop_missing, extrapolate)
     at = at or varied.levels or _grid(varied.numbers)
     arrays = {name: x for name, x in varied.rows.arrays.items() if name != "offset"}
     require_given(result, arrays)
@@ -116,6 +116,6 @@ def _row_weights(arrays: Iterable[Any], counted: np.ndarray) -> np.ndarray:
 def _change(result: FitRecord, changes: tuple[Array, Array], places: Array) -> tuple[Array, Array]:
     """The estimates and their gradients, from the changes in some of the design's columns and in the offset."""
     (rows, shifts), size = changes, len(result.params)
-    rows = xp.set_at(xp.zeros((len(rows), size), result.params), (slice(None), places + result.spec.intercept), rows)
+    rows = xp.set_at(xp.zeros((len(rows), size), result.params), (slice(None), places + result._spec.intercept), rows)
     gradient = xp.kron(rows, xp.eye(width := result.params.size // size, rows))
     return dot(gradient, result.params.ravel()) + shifts.repeat(width), gradient

@@ -51,17 +51,17 @@ def margins(
         (('area[urban]',), array([4.]), array([2.]))
     """
     arrays = {"weights": weights, "freq_weights": freq_weights, "offset": offset}
-    if result.encoding is None or not is_table(X):
+    if result._encoding is None or not is_table(X):
         data, (name, column) = read_rows(result, X, **arrays), column_of(result, variable)
         slope, places = Data.read(np.ones((data.X.n_rows, 1))), np.array([column])
         return as_contrast(result, name, None, *on_rows(_average_slope, result, data, (slope, 0), (places, 0)))
     from jaxglm.data.tables import Subject, Varied
 
-    subject = Subject.of(result.encoding, variable)
-    varied = Varied.read(result.encoding, subject, X, arrays, result.spec.drop_missing, extrapolate)
+    subject = Subject.of(result._encoding, variable)
+    varied = Varied.read(result._encoding, subject, X, arrays, result._spec.drop_missing, extrapolate)
     name, levels, (design, arrays) = subject.name, varied.levels, varied.as_given()
     require_given(result, arrays)
-    data = Data.read(design, class_names(result.encoding, result.family.eta_shape), **arrays)
+    data = Data.read(design, class_names(result._encoding, result.family.eta_shape), **arrays)
     if levels is None:
         design, places, shift = varied.slopes()
         slope = Data.read(design, offset=shift)
@@ -84,7 +84,7 @@ def _average_mean(fitted: Fitted) -> tuple[Array, Array]:
 
 def _average_slope(fitted: Fitted, slope: Data, places: Array) -> tuple[Array, Array]:
     """`slope` has the derivatives of the offset, and of the design's columns at these `places`."""
-    places, (design, scale) = places + fitted.result.spec.intercept, _finite(fitted, slope.X)
+    places, (design, scale) = places + fitted.result._spec.intercept, _finite(fitted, slope.X)
     coefficients = xp.nan_to_num(fitted.result.params)[places]
     rate = design.matvec(coefficients / by_row(scale, coefficients))
     rate = where_rows(fitted.present, rate if slope.offset is None else rate + by_row(slope.offset, rate), 0)
@@ -116,7 +116,7 @@ def _mean_along(family: Family, eta: Array, rate: Array, places: Places) -> tupl
 
 def _kernel(fitted: Fitted, rate: Array) -> Any:
     result, rows = fitted.result, (where_rows(fitted.present, fitted.eta, 1), rate)
-    places = result.spec.estimated if result.joint else ()
+    places = result._spec.estimated if result._joint else ()
     return over_rows(_mean_along, result.family, rows, [len(result.family.eta_shape)] * 2, places)
 
 
@@ -143,6 +143,6 @@ def _gradient(fitted: Fitted, design: Design, scale: Array, slopes: Array) -> Ar
 
 def _with_intercept(fitted: Fitted, slopes: Array) -> Array:
     gradient = _gradient(fitted, *_finite(fitted, fitted.data.X), slopes)
-    if not fitted.result.spec.intercept:
+    if not fitted.result._spec.intercept:
         return gradient
     return xp.concatenate([_average(fitted, slopes).sum(0).reshape(len(gradient), 1, -1), gradient], 1)

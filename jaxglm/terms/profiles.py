@@ -57,9 +57,9 @@ def profile_interval(
         >>> jaxglm.profile_interval(jaxglm.fit(x, y, jaxglm.Poisson()), x, y)[1].round(3)
         array([0.044, 2.373])
     """
-    require_likelihood(result, "profile interval", "conf_int", ("Firth",))
+    require_likelihood(result, "profile interval", "conf_int", takes_firth=True)
     rows = np.arange(len(result.names))
-    wanted = np.isin(rows, rows if terms is None else result.rows_of(terms, "terms"))
+    wanted = np.isin(rows, rows if terms is None else result._rows_of(terms, "terms"))
     data = read_rows(result, X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
     return on_own_rows(
         _intervals, result, data, (wanted, 0), (settings_to_host(result.params, read_level(level) * 1.0), 0)
@@ -71,7 +71,7 @@ def _intervals(fitted: Fitted, wanted: Array, level: Array) -> tuple[Array, Arra
     refitter = Refitter.of(fitted._replace(data=fitted.data._replace(X=fitted.data.X.uncentred())))
     full, objective = refitter.run(refitter.start_from(fitted.result)), refitter.problem.objective
     right, (size, width) = reproduces(full.result, fitted.result), objective.shape
-    wanted = full.result.spec.with_level(wanted, False)
+    wanted = full.result._spec.with_level(wanted, False)
     known, critical = wanted & right & ~full.solution.aliased, critical_value(level, model_df(full.result))
 
     def end(task: Array) -> Array:
@@ -99,7 +99,7 @@ def _constant_jvp(primals: Any, tangents: Any) -> Any:
 
 def _gain(full: Refit, own: Refit) -> Array:
     """`gain`, with Firth's penalty if there is one."""
-    if full.result.spec.penalty is None:
+    if full.result._spec.penalty is None:
         return gain(full.result, own.result)
     before, after = (refit.solution.information.log_determinant() for refit in (full, own))
     return gain(full.result, own.result) + before - after

@@ -20,9 +20,8 @@ from jaxglm.inference.record import FitRecord, Spec
 from jaxglm.objective.auxiliary import Auxiliary
 from jaxglm.objective.problem import Problem
 from jaxglm.optimum.compile_options import CompileOptions
-from jaxglm.optimum.methods import Method, method_for
+from jaxglm.optimum.methods import Method
 from jaxglm.optimum.solution import Solution
-from jaxglm.penalties import Firth
 from jaxglm.solvers import Newton
 
 #: A deviance's error is the square of the coefficients', which after the last step is the square of this.
@@ -46,17 +45,16 @@ class Refitter(NamedTuple):
     @classmethod
     def of(cls, fitted: Fitted) -> "Refitter":
         result = fitted.result
-        spec, penalty = result.spec._replace(cov=None), Firth() if result.spec.penalty else None
+        spec, penalty = result._spec._replace(cov=None, remedies=True), result.penalty
         # The rounds of the other methods end without a last step.
         solver = Newton(tol=None if spec.estimated or penalty else TOLERANCE)
         request = Request(fitted.data, result.family, penalty, solver, None, auxiliary=_auxiliary(result))
-        method = method_for(penalty, spec.has_auxiliary, spec.two_starts, CompileOptions(True))
-        return cls(request, request.posed(spec), spec, method)
+        return cls(request, request.posed(spec), spec, request.method(spec, CompileOptions(True)))
 
     def start_from(self, result: FitRecord) -> Array:
         """A result's θ, or NaN for none."""
         objective = self.problem.objective
-        params = self.spec.with_level(result.params.reshape(result.centred_params.shape))
+        params = self.spec.with_level(result.params.reshape(result._centred_params.shape))
         theta = objective.scaling.from_params(objective.family.coding.encode(params))
         return xp.where(result.diverging.any(), xp.nan, stop_gradient(theta))
 
@@ -74,8 +72,8 @@ class Refitter(NamedTuple):
 
 def _auxiliary(result: FitRecord) -> Auxiliary | None:
     """The numbers that were estimated. Those that share the coefficients' errors start from where they ended."""
-    places, limits = result.spec.estimated, result.family_limits
-    if result.joint:
+    places, limits = result._spec.estimated, result._family_limits
+    if result._joint:
         again = result.family_diverging.any() | result.family_at_bound
         ended = xp.where(again, limits[:, 0], parameters_of(result.family, places))
         limits = xp.set_at(limits, (slice(None), 0), stop_gradient(ended))

@@ -41,13 +41,13 @@ class TermTests(Node):
         aic: Likewise, and so is `df_resid`.
     """
 
-    static = ("names", "sequential", "uses_f", "model_labels")
+    _static = ("names", "sequential", "uses_f", "_model_labels")
     cov: str | None = None
 
     def __init__(self, result: FitRecord, names: tuple[str, ...], test: Test, models: Models, sequential: bool) -> None:
         self.names, self.sequential, self.uses_f = names, sequential, wald_df(result) is not None
-        self.cov = result.spec.cov if result.spec.robust else None
-        self.backend, self.model_labels = result.backend, result.model_labels
+        self.cov = result._spec.cov if result._spec.robust else None
+        self.backend, self._model_labels = result._backend, result._model_labels
         self.statistic, self.df, self.pvalue, self.log_pvalue = test
         self.df_resid, self.deviance, self.aic = (values[..., 1:] for values in models)
         #: The same three of the table's first row: the full model, or for `anova` the null one.
@@ -74,7 +74,7 @@ class TermTests(Node):
         """The table as a dataframe. As in R, its first row is the full model, or for `anova` the null one."""
         numbers = self._columns()
         count = len(numbers.pop("log_pvalue"))
-        columns = {"model": model_column(self.model_labels, count, len(self._labels))} if self.df.ndim > 1 else {}
+        columns = {"model": model_column(self._model_labels, count, len(self._labels))} if self.df.ndim > 1 else {}
         columns |= {"term": np.tile(self._labels, count)} | {title: x.ravel() for title, x in numbers.items()}
         return as_frame(columns, backend, self.backend)
 

@@ -41,7 +41,7 @@ def drop1(
         >>> tests.names, tests.pvalue.round(4)
         (('area',), array([0.0408]))
     """
-    terms = result.layout.by_label
+    terms = result._layout.by_label
     crossed = [set(term.variables) for term in terms.values() if len(term.variables) > 1]
     names = [label for label, term in terms.items() if not any(set(term.variables) < other for other in crossed)]
     arguments = {"y": y, "weights": weights, "freq_weights": freq_weights, "offset": offset}
@@ -81,7 +81,7 @@ def _smaller_fits(fitted: Fitted, kept: Array) -> tuple[Any, ...]:
 
     def without(kept: Array) -> tuple[Models, Array, Array]:
         # The minimum of the full model's quadratic approximation, with these coefficients at zero.
-        marked = xp.broadcast_to(full.spec.with_level(kept, True)[:, None], solution.theta.shape)
+        marked = xp.broadcast_to(full._spec.with_level(kept, True)[:, None], solution.theta.shape)
         gone = ~marked.ravel() & (covariance.diagonal() > 0)
         start = theta - dot(covariance, DenseFactorisation.of(covariance, gone).solve(theta))
         own = refitter.run(start.reshape(marked.shape), marked).result
@@ -98,7 +98,7 @@ def _smaller_fits(fitted: Fitted, kept: Array) -> tuple[Any, ...]:
 def _deletion_tests(fitted: Fitted, kept: Array) -> tuple[Any, Array]:
     full, models, statistics, df, right = _smaller_fits(fitted, kept)
     rows = Models(*map(xp.append, Models.of(full, right), models))
-    if fitted.result.spec.robust:
+    if fitted.result._spec.robust:
         return (_wald_tests(fitted.result, ~kept, xp.zeros_like(kept), df, right), rows), right
     return (refer(statistics, df, model_df(full)), rows), right
 
@@ -107,7 +107,7 @@ def _sequential_tests(fitted: Fitted, kept: Array) -> tuple[Any, Array]:
     full, models, *against_full, right = _smaller_fits(fitted, kept)
     statistics, df = (own - xp.pad(own[1:], 0, 1) for own in against_full)
     rows = Models(*map(xp.append, models, Models.of(full, right)))
-    if fitted.result.spec.robust:
+    if fitted.result._spec.robust:
         later = xp.pad(~kept[1:], 0, 1, False)
         return (_wald_tests(fitted.result, ~kept & ~later, later, df, right), rows), right
     return (refer(xp.maximum(statistics, 0), df, model_df(full)), rows), right

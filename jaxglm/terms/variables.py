@@ -16,7 +16,7 @@ from jaxglm.inference.wald import Contrast, labelled, propagate
 
 def column_of(result: FitRecord, variable: Any) -> tuple[str, int]:
     """The name and place of an array's column."""
-    names = result.layout.names
+    names = result._layout.names
     return (name := find_label(variable, names, "variable")), names.index(name)
 
 

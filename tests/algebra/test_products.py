@@ -6,7 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from jaxglm.algebra.designs import Categorical, Dense, Sparse, compact, for_host
+from jaxglm.algebra.designs import Bordered, Categorical, Dense, Sparse, compact, for_host
+from jaxglm.algebra.designs.host_dense import Selected
 from jaxglm.backend.platforms import ACCELERATOR, CPU, on_platform
 from jaxglm.backend.threads import host_scope
 
@@ -45,6 +46,11 @@ def skewed(rng):
     return Sparse.of(sparse.csc_matrix(X)), X
 
 
+def bordered(rng):
+    X = np.c_[rng.normal(5, 2, (N, 11)), rng.integers(0, 3, N)]
+    return Bordered(Dense(X[:, :-1]), X[:, -1].astype(np.int8)), X
+
+
 DESIGNS = {
     "factors": lambda rng: categorical(rng, valued=False),
     "interactions": categorical,
@@ -54,6 +60,7 @@ DESIGNS = {
     "joined factors": joined,
     "sparse": skewed,
     "dense": lambda rng: (Dense(X := rng.normal(rng.normal(0, 20, 22), 1, (N, 22))), X),
+    "bordered": bordered,
 }
 
 
@@ -92,6 +99,7 @@ def test_products_equal_those_of_the_dense_twin(kind, intercept, platform, monke
             "squares": (own.cached(3).squares(V), own.cached(3).rmatvec(V), own.cached(3).matvec(B)),
             "moments": (own.squares(w), *own.moments(w)),
             "norms": (own.squared_norms(B.repeat(40, 1)),),
+            "row squares": (own.row_squares(B[:, 0]), own.cached().row_squares(B[:, 0])),
             "rows": (own.map_rows(lambda array: array[rows]).expand(),),
             "columns": (taken.gram(w), taken.matvec(B[:9]), taken.rmatvec(V)),
         }
@@ -109,6 +117,7 @@ def test_products_equal_those_of_the_dense_twin(kind, intercept, platform, monke
         "squares": (Z.T**2 @ V, Z.T @ V, Z @ B),
         "moments": (w @ Z**2, w @ Z, w @ (Z - w @ Z) ** 2),
         "norms": (40 * ((Z @ B) ** 2).sum(1),),
+        "row squares": (Z**2 @ B[:, 0],) * 2,
         "rows": (Z[rows],),
         "columns": (part.T * w @ part, part @ B[:9], part.T @ V),
     }
@@ -116,6 +125,27 @@ def test_products_equal_those_of_the_dense_twin(kind, intercept, platform, monke
         for array, own in zip(arrays, found[name], strict=True):
             assert_allclose(own, array, rtol=1e-10, atol=1e-12, err_msg=name)
     assert np.linalg.norm(Z, axis=1).max() <= scaling.row_norm * (1 + 1e-12)
+
+
+@pytest.mark.parametrize("n", [N, 150_000], ids=["one block", "many blocks"])
+@pytest.mark.parametrize("first", [0, 1], ids=["with the intercept", "without it"])
+def test_columns_that_are_too_many_to_copy_give_the_same_products(n, first):
+    rng = np.random.default_rng(0)
+    X, index = rng.normal(rng.normal(0, 200, 22), 1, (n, 22)), np.array([first, 2, 3, 7, 22])
+    B, V = rng.standard_normal((5, 3)), rng.standard_normal((n, 3))
+    with host_scope():
+        whole, scaling, _ = for_host(Dense(X)).standardised(np.ones(n, bool), True)
+        own, Z = Selected(whole, index), ((np.c_[np.ones(n), X] - scaling.centre.sum(0)) * scaling.scale)[:, index]
+        for found, expected in [
+            (own.matvec(B), Z @ B),
+            (own.matvec(B[:, 0]), Z @ B[:, 0]),
+            (own.rmatvec(V), Z.T @ V),
+            (own.gram(V[:, 0]), Z.T * V[:, 0] @ Z),
+            (own.gram(V), Z.T * V.T[:, None] @ Z),
+            (own.squares(V), Z.T**2 @ V),
+            (own.unpacked().expand(), Z),
+        ]:
+            assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
 
 
 def test_a_batch_of_dense_designs_has_one_models_sizes():

@@ -181,7 +181,7 @@ def test_columns_named_like_the_intercept_or_a_term_are_neither():
 def test_a_formula_means_what_it_does_in_r_on_repeated_rows(right):
     result, expected = jaxglm.fit_formula(f"y ~ {right}", R["table"], POISSON, freq_weights="k"), R["formulas"][right]
     assert_allclose(result.params, expected["params"], rtol=1e-7, atol=1e-9)
-    levels = [level for variable in result.encoding.predictors.values() for level in variable.levels or ()]
+    levels = [level for variable in result._encoding.predictors.values() for level in variable.levels or ()]
     assert levels == list(np.ravel(expected["levels"])[1:])
     if not np.isnan(expected["new"]).all():
         assert_allclose(result.predict(R["new"], kind="linear", extrapolate="extend"), expected["new"], rtol=1e-7)

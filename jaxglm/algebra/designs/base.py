@@ -29,7 +29,7 @@ class Scaling(Node):
         rank_tolerance: The relative size below which what is left of a column is its own rounding error.
     """
 
-    static = ("intercept", "rank_tolerance")
+    _static = ("intercept", "rank_tolerance")
 
     def __init__(
         self, centre: Array, scale: Array, centre_size: Array, row_norm: Array, intercept: bool, stored: Any

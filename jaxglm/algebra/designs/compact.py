@@ -81,7 +81,7 @@ class Compact(Design):
         shift: (P + 1,), what `centred` subtracts from the other columns.
     """
 
-    static = ("size",)
+    _static = ("size",)
     costly_gram = False
     owners: Any
 

@@ -39,7 +39,7 @@ class Dense(Design):
         centres: Whether to centre them beside an intercept.
     """
 
-    static: ClassVar[tuple[str, ...]] = ("intercept", "widened", "centres")
+    _static: ClassVar[tuple[str, ...]] = ("intercept", "widened", "centres")
     widened, centres = False, True
 
     def __init__(self, rows: Any, origin: Any = None) -> None:

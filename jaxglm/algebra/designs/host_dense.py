@@ -72,7 +72,7 @@ class HostDense(HostRows, Dense):
         tame: Whether no entry needs to be read as zero, and the scale can be applied afterwards.
     """
 
-    static = ("intercept", "centres", "tame")
+    _static = ("intercept", "centres", "tame")
     tame = True
 
     @property

@@ -62,8 +62,6 @@ class Formula(Model):
     """A table with formulaic's terms, R's `offset(...)`, and perhaps the response `cbind(successes, failures)`."""
 
     def __init__(self, text: str, data: Any, taken: Collection[str], caller: Mapping[str, Any]) -> None:
-        if not isinstance(text, str):
-            raise TypeError(f"The formula comes first, as text such as 'y ~ x', not a {type(text).__name__}.")
         super().__init__(Table(data), taken, False)
         sentence = syntax.read(text)
 
