@@ -44,7 +44,7 @@ def every(stride: int, rows: Any) -> Any:
 def take_by_slab(array: Array, chosen: Array) -> Array:
     """The rows with these numbers within each slab, (devices, m)."""
     if on_host(array):
-        return array[chosen[0]]
+        return array.take(chosen[0], 0) if array.flags.c_contiguous else array[chosen[0]]
     return _joined(jax.vmap(lambda slab, rows: slab[rows])(slabs(array), chosen))
 
 

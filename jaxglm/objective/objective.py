@@ -50,7 +50,7 @@ class Objective(NamedTuple):
     barrier: Any = None
     """The weight of the family's barrier in each row's loss."""
     linear_term: Array | None = None
-    """(P, K): the gradient of a linear term, such as an ℓ₁ penalty whose signs are fixed. `expansion` lacks it."""
+    """(P, K): the gradient of a linear term, such as an ℓ₁ penalty whose signs are fixed."""
     region: Region | None = None
     """Where θ must lie. Only a scalar η has one."""
     fitted: Array | None = None
@@ -140,9 +140,15 @@ class Objective(NamedTuple):
     def penalty_gradient(self, theta: Array) -> Array:
         return xp.zeros_like(theta) if self.penalty is None else self.penalty.times(theta)
 
+    def _penalised(self, theta: Array, gradient: Array) -> Array:
+        """The gradient, from that of the rows' losses."""
+        gradient = gradient.reshape(theta.shape)
+        gradient = gradient if self.penalty is None else gradient + self.penalty.times(theta)
+        return gradient if self.linear_term is None else gradient + self.linear_term
+
     def contract(self, theta: Array, slopes: Array) -> Array:
         """The gradient, (P, K), from the rows' slopes."""
-        return self.design.rmatvec(self.weighted(slopes)).reshape(theta.shape) + self.penalty_gradient(theta)
+        return self._penalised(theta, self.design.rmatvec(self.weighted(slopes)))
 
     def _one_pass(self, function: Callable[["Objective", Array], Any], theta: Array) -> Any:
         """The sum of `function(block, θ)` over the objectives of blocks of rows, each expanded once."""
@@ -163,8 +169,7 @@ class Objective(NamedTuple):
             return block.design.rmatvec(block.weighted(block.slopes(block.predictor(theta))))
 
         gradient = of_block(self, theta) if self.design.fused else self._one_pass(of_block, theta)
-        gradient = gradient.reshape(theta.shape) + self.penalty_gradient(theta)
-        return gradient if self.linear_term is None else gradient + self.linear_term
+        return self._penalised(theta, gradient)
 
     def predictor_and_gradient(self, theta: Array) -> tuple[Array, Array, Array]:
         """η, the rows' slopes times their weights, and the gradient of the loss alone."""
@@ -194,11 +199,7 @@ class Objective(NamedTuple):
         gradient, hessian, concavity = (
             self._one_pass(of_block, theta) if self.design.blockwise_gram else of_block(self, theta)
         )
-        return (
-            gradient.reshape(theta.shape) + self.penalty_gradient(theta),
-            with_penalty(hessian, self.penalty),
-            concavity < 0,
-        )
+        return self._penalised(theta, gradient), with_penalty(hessian, self.penalty), concavity < 0
 
     def curvature(self, per_row: Array) -> Curvature:
         return Curvature(self.design, self.weighted(per_row), self.penalty)

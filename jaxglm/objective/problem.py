@@ -8,7 +8,7 @@ from jaxglm.backend import arrays as xp
 from jaxglm.backend.arrays import Array
 from jaxglm.backend.autodiff import ratio, stop_gradient
 from jaxglm.backend.control import may_be_true, select
-from jaxglm.backend.rowwise import everywhere, opaque, where_rows
+from jaxglm.backend.rowwise import everywhere, opaque, weighted_sum, where_rows
 from jaxglm.basics.estimate import is_inside
 from jaxglm.data.arguments import Data
 from jaxglm.data.validity import faultless, finite_rows, holds, present_rows, takes_weights, valid_weights
@@ -99,7 +99,7 @@ def pose(
     objective = objective._replace(region=None if constraints is None else constraints.region(scaling))
     valid = valid & holds(family) & holds(penalty) & holds(constraints)
     intact = None if unweighted else intact & exposed & finite_X
-    total, n_obs = (weights * counts).sum(), where_rows(weights > 0, counts, 0).sum()
+    total, n_obs = weighted_sum(weights, counts), where_rows(weights > 0, counts, 0).sum()
     return Problem(objective, valid, weights, counts, total, n_obs, intact, shrinkage, auxiliary=auxiliary)
 
 

@@ -78,7 +78,10 @@ class Line(NamedTuple):
         return (pull * self.theta + linear).sum(), (pull * self.step).sum()
 
     def search(self, slope: Array, first: Array, noise: Array, wanted: Array | bool = True) -> Search:
-        """Halve `first` until the loss falls enough. `slope` is the derivative at zero, and `noise` the loss's."""
+        """Halve `first` until the loss falls enough. `slope` is the derivative at zero, and `noise` the loss's.
+
+        Unless a search is `wanted`, `first` is taken as it is.
+        """
         objective, (penalty_slope, penalty_curvature) = self.objective, self.penalty()
 
         def rejected(state: _Trial) -> Array:
@@ -86,7 +89,7 @@ class Line(NamedTuple):
 
         def trial(state: _Trial) -> _Trial:
             count, _, length, _, blocked, _ = state
-            here, length = tied(self.eta, length / 2)
+            here, length = tied(self.eta, xp.where(count == 0, length, length / 2))
             eta = here + length * self.delta
             start, slopes = objective.losses(here), self.slopes(objective.slopes(eta))
             # Subtracting row by row keeps the change in a few small rows from drowning in the large ones.
@@ -102,9 +105,9 @@ class Line(NamedTuple):
 
         no = np.False_
         _, good, length, remaining, blocked, error = while_loop(
-            rejected, trial, _Trial(0, no, 2 * first, first, no, noise)
+            rejected, trial, _Trial(0, no, first, 0 * first, no, noise)
         )
         # A step cut until its gain is noise, while the slope still says to go on, has found no way down.
         futile = (length < first) & (-length * slope <= error) & (remaining > 0.9)
-        good = good & (slope < 0) & ~futile
+        good = (good & (slope < 0) & ~futile) | xp.logical_not(wanted)
         return Search(xp.where(good, length, 0), remaining, ~good, blocked)

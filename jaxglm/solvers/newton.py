@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.backend import arrays as xp
-from jaxglm.backend.control import may_be_true, select, when
+from jaxglm.backend.control import when
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.line_search import Search
 from jaxglm.solvers.newton_model import SAFE_CHANGE, NewtonModel
@@ -45,9 +45,7 @@ class Newton(Solver):
                 concordance is not None
                 and (concordance * xp.abs(line.delta).max() <= SAFE_CHANGE) & (state.pace == 1) & ~late
             )
-            wanted = unsure & xp.logical_not(safe)
-            found = line.search(-model.decrement, state.pace, model.noise, wanted) if may_be_true(wanted) else full
-            return select(wanted, found, full)
+            return line.search(-model.decrement, state.pace, model.noise, unsure & xp.logical_not(safe))
 
         search = searched() if concordance is None else when(unsure, searched, full)
         # Down an exponential slope a Newton step gains only a factor of e, however far there is to go.

@@ -22,6 +22,8 @@ TAME_SCALE = 2.0**50
 NEAR_ZERO = 4
 #: From this many columns, a Gram matrix takes BLAS several times as long as a gradient.
 DEAR_COLUMNS = 24
+#: A temporary of so many numbers stays in a core's own cache.
+CACHED = 2**17
 #: From this many columns the cores share one Gram matrix, and BLAS divides the work.
 WIDE = 1_024
 #: Some columns are copied out of X if they are at most this share of it, and so many numbers; or if they are few.
@@ -85,9 +87,10 @@ class HostDense(HostRows, Dense):
 
     def _squared_lengths(self, centre: Array, scale: Array) -> Array:
         def of_block(_: None, block: HostDense) -> Array:
-            if _is_tame(scale):
-                return np.square(block._centred()) @ scale**2
-            return np.square(block._centred() * scale).sum(1)
+            if not _is_tame(scale):
+                return np.square(block._centred() * scale).sum(1)
+            parts = np.array_split(block._centred(), block.rows.size // CACHED + 1)
+            return np.concatenate([np.square(part) @ scale**2 for part in parts])
 
         return self._replace(centre=centre if centre.any() else None).each_block(of_block, None)
 

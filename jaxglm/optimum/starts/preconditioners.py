@@ -1,27 +1,30 @@
 """The approximate Hessians with which a start is improved: from the Gram matrix, a sample, or a neighbouring model."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from jaxglm.algebra.factorisation import DenseFactorisation, Factorisation
 from jaxglm.algebra.quadratic_form import QuadraticForm
 from jaxglm.backend import arrays as xp
 from jaxglm.backend.arrays import Array
 from jaxglm.backend.autodiff import ratio
-from jaxglm.backend.control import fori_loop, may_be_true, when
+from jaxglm.backend.control import may_be_true, when
 from jaxglm.objective.objective import Objective, Units
-from jaxglm.optimum.starts.iteration import MAX_STEPS, SLOW, Preconditioner, approach, bounded, capped, searched
+from jaxglm.optimum.starts.iteration import MAX_STEPS, Preconditioner, State, approach, bounded, capped, searched
 
 
-def _gradients(objective: Objective, slopes: Array | None) -> Callable[[Array, Array], Array]:
-    """The objective's gradient, for `approach`. The rows' `slopes` at the start may be known."""
+def _fixed(objective: Objective, hessian: Factorisation, slopes: Array | None) -> Preconditioner:
+    """One Hessian for all steps. The rows' `slopes` at the start may be known."""
 
-    def gradient_at(theta: Array, first: Array) -> Array:
-        if slopes is None or not may_be_true(first):
-            return objective.gradient(theta)
-        return when(~first, lambda: objective.gradient(theta), objective.contract(theta, slopes))
+    def local(state: State) -> tuple[Array, Factorisation, Array]:
+        gradient = partial(objective.gradient, state.theta)
+        if slopes is None or not may_be_true(state.steps == 0):
+            return gradient(), hessian, np.False_
+        return when(state.steps > 0, gradient, objective.contract(state.theta, slopes)), hessian, np.False_
 
-    return gradient_at
+    return Preconditioner(hessian, local)
 
 
 def with_gram(objective: Objective, theta: Array, gram: Factorisation, slopes: Array, units: Units, tol: Any) -> Array:
@@ -30,11 +33,13 @@ def with_gram(objective: Objective, theta: Array, gram: Factorisation, slopes: A
     Where a Hessian is cheap it takes one step, which spares about two of Newton's. Otherwise a dozen spare three
     factorisations. It needs a self-concordant family with a scalar η, whose `slopes` at the baseline are given.
     """
-    at_baseline = objective.scaling.intercept and objective.rows.offset is None
-    steps = MAX_STEPS if objective.design.dear_hessian else 1
-    preconditioner = Preconditioner(gram.scaled(units.curvature), capped, steps, slow=1 / 4, rescaled=True)
+    known = slopes if objective.scaling.intercept and objective.rows.offset is None else None
+    own, steps = (
+        _fixed(objective, gram.scaled(units.curvature), known),
+        MAX_STEPS if objective.design.dear_hessian else 1,
+    )
     theta = approach(
-        objective, theta, preconditioner, units, tol, _gradients(objective, slopes if at_baseline else None)
+        objective, theta, own._replace(shorten=capped, max_steps=steps, slow=1 / 4, rescaled=True), units, tol
     )
     if not objective.scaling.intercept or steps > 1:
         return theta
@@ -50,32 +55,27 @@ def with_sample(
 
     The solver then forms only one Hessian of all the rows. `matrix` is the design's Gram matrix.
     """
-    rows, start = sample.design.n_rows, theta
+    rows = sample.design.n_rows
+    # The weight of a few rows pulls towards the start, so that a sample that is separated still has an optimum.
+    pull = QuadraticForm.of_block(4 / rows * units.curvature * matrix)
+    sample = sample._replace(penalty=sample.penalty + pull if sample.penalty else pull, linear_term=pull.times(-theta))
 
-    # A loop, so that a compiled program holds the iteration once.
-    def stage(number: Array, theta: Array) -> Array:
-        exact = xp.asarray(number, theta) > 0
-        # The weight of a few rows pulls towards the start, so that a sample that is separated still has an optimum.
-        pull = QuadraticForm.of_block(xp.where(exact, 0.004, 4) / rows * units.curvature * matrix)
-        own = sample._replace(penalty=sample.penalty + pull if sample.penalty else pull, linear_term=-pull.times(start))
+    def local(state: State) -> tuple[Array, Factorisation, Array]:
+        def of_sample() -> tuple[Array, Factorisation]:
+            gradient, hessian, _ = sample.expansion(state.theta)
+            return gradient, DenseFactorisation.of(hessian, free)
 
-        def gradient_at(theta: Array, first: Array) -> Array:
-            rough = own.gradient(theta) if may_be_true(~exact) else theta
-            return when(exact, lambda: objective.gradient(theta), rough)
+        stale = (state.stages > 1) | (state.decrement == xp.inf)
+        gradient, hessian = when(stale, of_sample, (state.theta, state.hessian))
+        return when(state.stages == 1, lambda: objective.gradient(state.theta), gradient), hessian, stale
 
-        def shorten(_: Objective, *step: Array) -> Array:
-            return when(~exact, lambda: searched(own, *step), bounded(own, *step))
+    def shorten(_: Objective, state: State, *step: Array) -> Array:
+        return when(state.stages > 1, lambda: searched(sample, state, *step), bounded(sample, state, *step))
 
-        preconditioner = Preconditioner(
-            hessian=lambda theta: DenseFactorisation.of(own.expansion(theta)[1], free),
-            shorten=shorten,
-            slow=xp.where(exact, SLOW, 1),
-            # The sample's optimum is near enough once the step is within its sampling error.
-            enough=xp.where(exact, 0, 30 * len(free) / rows * units.spread),
-        )
-        return approach(objective, theta, preconditioner, units, tol, gradient_at)
-
-    return fori_loop(0, 2, stage, theta)
+    # The sample's optimum is near enough once the step is within its sampling error.
+    error = 30 * len(free) / rows * units.spread
+    preconditioner = Preconditioner(DenseFactorisation.empty(theta), local, shorten, enough=error)
+    return approach(objective, theta, preconditioner, units, tol)
 
 
 def with_neighbour(objective: Objective, theta: Array, eta: Array, free: Array, units: Units, tol: Any) -> Array:
@@ -84,5 +84,5 @@ def with_neighbour(objective: Objective, theta: Array, eta: Array, free: Array, 
     The Hessian there costs little, since models that share that η share most of it. It needs a self-concordant family.
     """
     slopes, curvatures, *_ = objective.derivatives(objective.where_live(eta, objective.baseline))
-    preconditioner = Preconditioner(DenseFactorisation.of(objective.curvature(curvatures).matrix(), free), slow=1)
-    return approach(objective, theta, preconditioner, units, tol, _gradients(objective, slopes))
+    hessian = DenseFactorisation.of(objective.curvature(curvatures).matrix(), free)
+    return approach(objective, theta, _fixed(objective, hessian, slopes)._replace(slow=1), units, tol)
