@@ -118,7 +118,7 @@ def whiten(gram: Array, gram_in: Callable[[Array], Array] | None, free: Array, r
     diagonal = xp.diagonal(gram)
     nonzero = free & (diagonal != 0)
     plain, trusted = whiten_once(gram, nonzero, rounding)
-    if len(gram) == 1:
+    if len(gram) == 1 or not may_be_true(~trusted):
         return Whitening(plain.vectors, nonzero & trusted)
 
     def next_pass(first: Array, vectors: Array) -> tuple[Array, Array, Array]:

@@ -44,7 +44,7 @@ def over_rows(
     leading = [array.shape[: array.ndim - rank] for array, rank in zip(arrays, ranks)]
     rows = max(leading) if len({*leading, ()}) <= 2 else np.broadcast_shapes(*leading)
     leaves, structure = jax.tree.flatten(shared)
-    if not (on_host(arrays) and on_host(leaves)):
+    if not on_host([*arrays, *leaves]):
         return _inlined(shared, arrays, function=function, rows=rows, shapes=shapes, static=static)
     leaves, count = list(map(np.asarray, leaves)), math.prod(rows)
     arrays = [

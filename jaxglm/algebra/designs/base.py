@@ -66,8 +66,8 @@ class Design(Node):
     rows: Any
     #: Whether a Gram matrix costs a product for every pair of columns in every row.
     costly_gram: ClassVar[bool] = True
-    #: Whether its products with a vector copy nothing, so that a pass gains nothing from blocks.
-    fused: ClassVar[bool] = False
+    #: Whether a pass with one vector gains nothing from blocks, since it copies nothing or all stays in cache.
+    fused: Any = False
 
     @property
     def n_rows(self) -> int:

@@ -22,8 +22,6 @@ TAME_SCALE = 2.0**50
 NEAR_ZERO = 4
 #: From this many columns, a Gram matrix takes BLAS several times as long as a gradient.
 DEAR_COLUMNS = 24
-#: A temporary of so many numbers stays in a core's own cache.
-CACHED = 2**17
 #: From this many columns the cores share one Gram matrix, and BLAS divides the work.
 WIDE = 1_024
 #: Some columns are copied out of X if they are at most this share of it, and so many numbers; or if they are few.
@@ -55,7 +53,7 @@ class HostRows(Design, HostOnly):
         return total
 
     @property
-    def _in_cache(self) -> bool:
+    def fused(self) -> bool:
         """Whether it all stays in cache, where one core multiplies it by a vector sooner than another would wake."""
         return self.rows.size <= 2 * HOST_BLOCK
 
@@ -64,7 +62,7 @@ class HostRows(Design, HostOnly):
             return function(self._replace(rows=block[0]).unpacked(), block[1])
 
         both = self.rows, rows
-        return of_block(both) if self._in_cache else map_and_sum(of_block, both, self.rows.shape[1])
+        return of_block(both) if self.fused else map_and_sum(of_block, both, self.rows.shape[1])
 
 
 class HostDense(HostRows, Dense):
@@ -87,10 +85,9 @@ class HostDense(HostRows, Dense):
 
     def _squared_lengths(self, centre: Array, scale: Array) -> Array:
         def of_block(_: None, block: HostDense) -> Array:
-            if not _is_tame(scale):
-                return np.square(block._centred() * scale).sum(1)
-            parts = np.array_split(block._centred(), block.rows.size // CACHED + 1)
-            return np.concatenate([np.square(part) @ scale**2 for part in parts])
+            if _is_tame(scale):
+                return np.square(block._centred()) @ scale**2
+            return np.square(block._centred() * scale).sum(1)
 
         return self._replace(centre=centre if centre.any() else None).each_block(of_block, None)
 
@@ -131,7 +128,7 @@ class HostDense(HostRows, Dense):
     def cached(self, width: int = 1) -> Design:
         if self.rows.size <= HOST_SHARED:
             return Small.of(self)
-        return self.unpacked() if self._in_cache else self
+        return self.unpacked() if self.fused else self
 
     def by_columns(self) -> Design:
         return self
@@ -159,7 +156,7 @@ class HostDense(HostRows, Dense):
             values = block.rows @ (own if block.scale is None else by_row(block.scale, own) * own)
             return values + b[0] if self.intercept else values
 
-        return product(coefficients, self) if self._in_cache else self.each_block(product, coefficients)
+        return product(coefficients, self) if self.fused else self.each_block(product, coefficients)
 
     def _transposed(self, values: Array) -> Array:
         """ZᵀV for an unpacked block."""
@@ -168,7 +165,7 @@ class HostDense(HostRows, Dense):
         return np.concatenate([values.sum(0, keepdims=True), product]) if self.intercept else product
 
     def rmatvec(self, values: Array) -> Array:
-        if self._in_cache:
+        if self.fused:
             return self.unpacked()._transposed(values)
         return self.sum_blocks(lambda _, block, __, v: block.unpacked()._transposed(v), None, None, values)
 

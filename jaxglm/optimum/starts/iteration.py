@@ -33,8 +33,9 @@ class State(NamedTuple):
     hessian: Factorisation
     history: History
     gradient: Array
-    """That from which the last `step` was taken. Both are whitened."""
-    step: Array
+    """That from which the last step was taken, along `direction`. Both are whitened."""
+    direction: Array
+    length: Array
     decrement: Array
     """The last step's. It is infinite at the start of a stage, and after a step that was too long to be safe."""
     earlier: Array
@@ -50,6 +51,8 @@ def bounded(objective: Objective, state: State, step: Array, slope: Array, bound
 
 def capped(objective: Objective, state: State, step: Array, slope: Array, bound: Array) -> Array:
     """The length that keeps a step within `MAX_CHANGE`. It needs a self-concordant family."""
+    if not may_be_true(bound > MAX_CHANGE):
+        return 1
     return xp.minimum(1, MAX_CHANGE / (objective.family.concordance * xp.abs(objective.move(step)).max()))
 
 
@@ -85,7 +88,7 @@ def approach(objective: Objective, theta: Array, preconditioner: Preconditioner,
         gradient = hessian.whiten(gradient.ravel())
         history, direction = empty, -gradient
         if may_be_true(last.steps > 0):
-            history = select(renewed, empty, last.history.added(last.step, gradient - last.gradient))
+            history = select(renewed, empty, last.history.added(last.length * last.direction, gradient - last.gradient))
             direction = history.solve(direction, history.scale() if rescaled else 1)
         move, decrement = hessian.unwhiten(direction).reshape(theta.shape), -dot(gradient, direction)
         bound = objective.largest_move(move) / unit
@@ -102,7 +105,8 @@ def approach(objective: Objective, theta: Array, preconditioner: Preconditioner,
             hessian=hessian,
             history=history,
             gradient=gradient,
-            step=length * direction,
+            direction=direction,
+            length=length,
             decrement=xp.where(long | done, xp.inf, decrement),
             earlier=xp.where(done, xp.inf, last.decrement),
             stages=last.stages - done,
@@ -110,7 +114,16 @@ def approach(objective: Objective, theta: Array, preconditioner: Preconditioner,
 
     empty, zeros, unknown = History.empty(theta), xp.zeros(theta.size, theta), xp.asarray(xp.inf, theta)
     start = State(
-        np.int32(0), theta, first, empty, zeros, zeros, unknown, unknown, np.int32(1 if enough is None else 2)
+        np.int32(0),
+        theta,
+        first,
+        empty,
+        zeros,
+        zeros,
+        xp.ones_like(unknown),
+        unknown,
+        unknown,
+        np.int32(1 if enough is None else 2),
     )
     return (
         step(start) if max_steps == 1 else while_loop(lambda s: (s.steps < max_steps) & (s.stages > 0), step, start)

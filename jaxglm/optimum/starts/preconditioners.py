@@ -11,6 +11,7 @@ from jaxglm.backend import arrays as xp
 from jaxglm.backend.arrays import Array
 from jaxglm.backend.autodiff import ratio
 from jaxglm.backend.control import may_be_true, when
+from jaxglm.backend.precision import dot
 from jaxglm.objective.objective import Objective, Units
 from jaxglm.optimum.starts.iteration import MAX_STEPS, Preconditioner, State, approach, bounded, capped, searched
 
@@ -57,8 +58,11 @@ def with_sample(
     """
     rows = sample.design.n_rows
     # The weight of a few rows pulls towards the start, so that a sample that is separated still has an optimum.
-    pull = QuadraticForm.of_block(4 / rows * units.curvature * matrix)
-    sample = sample._replace(penalty=sample.penalty + pull if sample.penalty else pull, linear_term=pull.times(-theta))
+    pull = 4 / rows * units.curvature * matrix
+    penalty = QuadraticForm.of_block(pull)
+    sample = sample._replace(
+        penalty=sample.penalty + penalty if sample.penalty else penalty, linear_term=dot(pull, -theta)
+    )
 
     def local(state: State) -> tuple[Array, Factorisation, Array]:
         def of_sample() -> tuple[Array, Factorisation]:

@@ -8,9 +8,9 @@ import numpy as np
 from jaxglm.backend import arrays as xp
 from jaxglm.backend.arrays import Array
 from jaxglm.backend.autodiff import ratio
-from jaxglm.backend.control import may_be_true, when
+from jaxglm.backend.control import when
 from jaxglm.backend.precision import dot
-from jaxglm.backend.row_blocks import slabs, take_by_slab
+from jaxglm.backend.row_blocks import every, slabs, take_by_slab
 from jaxglm.backend.rowwise import row_sums
 from jaxglm.objective.objective import Objective
 
@@ -44,16 +44,14 @@ def draw_sample(objective: Objective, slopes: Array, stride: int) -> Objective:
     """
     surprise = row_sums(xp.abs(slopes))
     scores = objective.weighted(1 + ratio(surprise, 2 * objective.mean(surprise)))
-    chosen = _pick(scores, stride)
-    design = objective.design.map_rows(partial(take_by_slab, chosen=chosen[0]))
-    mass = design.squares(xp.full(design.n_rows, 1, scores))
-    if may_be_true((mass < RARE).any()):
-        boost = xp.where(mass < RARE, RARE * stride / (1 + mass), 0)
-        scores = when((mass < RARE).any(), lambda: scores * (1 + objective.design.row_squares(boost)), scores)
-        chosen = _pick(scores, stride)
-        design = objective.design.map_rows(partial(take_by_slab, chosen=chosen[0]))
-    rows, own = jax.tree.map(partial(take_by_slab, chosen=chosen[0]), (objective.rows, scores))
-    return objective._replace(design=design, rows=rows._replace(weights=rows.weights * ratio(chosen[1], own)))
+    survey = objective.design.map_rows(partial(every, stride))
+    mass = survey.squares(xp.full(survey.n_rows, 1, scores))
+    boost = xp.where(mass < RARE, RARE * stride / (1 + mass), 0)
+    scores = when((mass < RARE).any(), lambda: scores * (1 + objective.design.row_squares(boost)), scores)
+    chosen, totals = _pick(scores, stride)
+    take = partial(take_by_slab, chosen=chosen)
+    design, (rows, own) = objective.design.map_rows(take), jax.tree.map(take, (objective.rows, scores))
+    return objective._replace(design=design, rows=rows._replace(weights=rows.weights * ratio(totals, own)))
 
 
 def _pick(scores: Array, stride: int) -> tuple[Array, Array]:
