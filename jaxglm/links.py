@@ -10,12 +10,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, epsilon, while_loop, xp
 from jaxglm.backend.autodiff import derivative, times
-from jaxglm.backend.control import while_loop
 from jaxglm.backend.kernels import over_rows
-from jaxglm.backend.precision import epsilon
 from jaxglm.basics import special
 from jaxglm.basics.pytree import Function, Node
 

@@ -16,10 +16,8 @@ from scipy.linalg import lapack
 
 from jaxglm.algebra.cholesky import cholesky
 from jaxglm.algebra.region import Face, Region
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array, on_host
-from jaxglm.backend.control import for_any_model, when, while_loop
-from jaxglm.backend.precision import dot, epsilon
+from jaxglm.backend import Array, dot, epsilon, for_any_model, when, while_loop, xp
+from jaxglm.backend.arrays import on_host
 
 MAX_STEPS = 200
 #: The multiples of a step that are tried at once, besides the one that ends at the first kink.

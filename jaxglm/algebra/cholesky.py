@@ -11,12 +11,10 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from scipy.linalg import lapack
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array, on_host
+from jaxglm.backend import Array, dot, epsilon, fori_loop, may_be_true, scan, when, xp
+from jaxglm.backend.arrays import on_host
 from jaxglm.backend.autodiff import ratio, stop_gradient, with_value
-from jaxglm.backend.control import fori_loop, may_be_true, scan, when
 from jaxglm.backend.platforms import platform
-from jaxglm.backend.precision import dot, epsilon
 from jaxglm.backend.threads import blas_on_all_cores
 
 #: Up to this size, elimination in plain array operations beats LAPACK, which loops over a batch.

@@ -8,12 +8,9 @@ from jaxglm.algebra.factorisation import DenseFactorisation, Factorisation
 from jaxglm.algebra.quadratic_form import QuadraticForm, with_penalty
 from jaxglm.algebra.region import Face
 from jaxglm.algebra.whitening import Whitening, accurate
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, dot, einsum, epsilon, when, xp
 from jaxglm.backend.autodiff import stop_gradient, with_value
-from jaxglm.backend.control import when
 from jaxglm.backend.model_chunks import in_chunks
-from jaxglm.backend.precision import dot, einsum, epsilon
 
 #: With more vectors than this, their products with the rows would outgrow all else in a chunk of models.
 MANY_VECTORS = 16

@@ -5,11 +5,8 @@ from typing import Any, NamedTuple, Protocol, Self
 import jax
 
 from jaxglm.algebra.cholesky import inverse_cholesky, only, times_transpose
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, all_finite, dot, select, xp
 from jaxglm.backend.autodiff import custom_jvp, partial_jvp
-from jaxglm.backend.control import all_finite, select
-from jaxglm.backend.precision import dot
 
 
 class Factorisation(Protocol):

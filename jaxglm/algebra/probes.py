@@ -6,10 +6,8 @@ They are arbitrary mixtures of the subspace's own vectors, so a result needs 2P 
 import numpy as np
 
 from jaxglm.algebra.designs import Scaling
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, dot, epsilon, xp
 from jaxglm.backend.autodiff import ratio
-from jaxglm.backend.precision import dot, epsilon
 
 COUNT = 2
 

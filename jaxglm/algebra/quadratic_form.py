@@ -2,10 +2,7 @@
 
 from typing import Self
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.precision import dot
-from jaxglm.backend.rowwise import by_row
+from jaxglm.backend import Array, by_row, dot, xp
 from jaxglm.basics.pytree import Node
 
 

@@ -6,11 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxglm.algebra.whitening import Whitening, whiten
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, dot, epsilon, may_be_true, xp
 from jaxglm.backend.autodiff import ratio
-from jaxglm.backend.control import may_be_true
-from jaxglm.backend.precision import dot, epsilon
 
 
 class Face(NamedTuple):

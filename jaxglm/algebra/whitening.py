@@ -12,11 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxglm.algebra.cholesky import eliminate, inverse_cholesky, only
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array, on_host
-from jaxglm.backend.control import fori_loop, may_be_true, select, while_any
+from jaxglm.backend import Array, dot, epsilon, fori_loop, may_be_true, select, while_any, xp
+from jaxglm.backend.arrays import on_host
 from jaxglm.backend.platforms import platform
-from jaxglm.backend.precision import dot, epsilon
 
 #: The columns that the rank-revealing elimination takes at a time.
 PANEL = 32

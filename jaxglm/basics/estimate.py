@@ -4,8 +4,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array, on_host
+from jaxglm.backend import Array, xp
+from jaxglm.backend.arrays import on_host
 from jaxglm.basics.pytree import Node, number
 
 

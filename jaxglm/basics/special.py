@@ -13,11 +13,8 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from numpy.polynomial import Polynomial
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, epsilon, map_first, traced_once, when, xp
 from jaxglm.backend.autodiff import custom_jvp, derivative, stop_gradient, with_value
-from jaxglm.backend.control import map_first, traced_once, when
-from jaxglm.backend.precision import epsilon
 
 LOG_2PI = math.log(2 * math.pi)
 

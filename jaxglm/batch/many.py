@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxglm.backend import n_rows
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.programs import FITS
 from jaxglm.backend.progress import Progress, showing
 from jaxglm.backend.row_blocks import map_blocks
-from jaxglm.backend.rowwise import n_rows
 from jaxglm.basics.wording import warn
 from jaxglm.batch.axes import Batch, cast_own, merge
 from jaxglm.batch.groups import Groups

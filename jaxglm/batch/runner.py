@@ -14,9 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, stacked
 from jaxglm.backend.block_sizes import footprint
-from jaxglm.backend.control import stacked
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.model_chunks import chunk_size
 from jaxglm.backend.platforms import platform

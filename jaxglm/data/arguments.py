@@ -7,12 +7,10 @@ import numpy as np
 import scipy.sparse
 
 from jaxglm.algebra.designs import Bordered, Dense, Design, Sparse, for_host
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, row_sums, xp
 from jaxglm.backend.autodiff import stop_gradient
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.placement import settings_to_host
-from jaxglm.backend.rowwise import row_sums
 from jaxglm.basics.by_name import by_name
 from jaxglm.basics.reading import as_array
 from jaxglm.data.labels import Crossed, check_indexes, read_labels

@@ -6,10 +6,8 @@ from functools import reduce
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, everywhere, xp
 from jaxglm.backend.placement import settings_to_host
-from jaxglm.backend.rowwise import everywhere
 from jaxglm.basics.pytree import Setting
 from jaxglm.data.arguments import Data
 from jaxglm.data.encoding import Encoding

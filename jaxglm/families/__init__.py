@@ -13,21 +13,3 @@ from jaxglm.families.negative_binomial import NegativeBinomial
 from jaxglm.families.ordinal import Ordinal
 from jaxglm.families.poisson import Poisson, QuasiPoisson
 from jaxglm.families.tweedie import Tweedie
-
-__all__ = [
-    "Beta",
-    "Binomial",
-    "CustomFamily",
-    "ExponentialFamily",
-    "Family",
-    "Gamma",
-    "Gaussian",
-    "InverseGaussian",
-    "Multinomial",
-    "NegativeBinomial",
-    "Ordinal",
-    "Poisson",
-    "QuasiBinomial",
-    "QuasiPoisson",
-    "Tweedie",
-]

@@ -7,10 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, epsilon, xp
 from jaxglm.backend.kernels import over_rows
-from jaxglm.backend.precision import epsilon
 from jaxglm.basics.estimate import Estimate
 
 

@@ -5,10 +5,8 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, may_be_true, xp
 from jaxglm.backend.autodiff import hold_unless, stop_gradient, with_value
-from jaxglm.backend.control import may_be_true
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.placement import settings_to_host
 from jaxglm.backend.programs import USES, Program

@@ -3,8 +3,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.basics.estimate import known_or
 from jaxglm.basics.special import exp_excess, stirling
 from jaxglm.families.abilities import Estimable, Sampler

@@ -3,9 +3,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import may_be_true, zero_unless
+from jaxglm.backend import Array, may_be_true, xp, zero_unless
 from jaxglm.basics.special import poisson_divergence, stirling
 from jaxglm.families.abilities import BiasReduction, Proportions
 from jaxglm.families.linked import LinkedFamily

@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.precision import dot
+from jaxglm.backend import Array, dot, xp
 
 
 class Coding:

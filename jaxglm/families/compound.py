@@ -11,11 +11,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, epsilon, may_be_true, scan, static_size, when, while_loop, xp
 from jaxglm.backend.autodiff import stop_gradient, with_value
-from jaxglm.backend.control import may_be_true, scan, static_size, when, while_loop
-from jaxglm.backend.precision import epsilon
 from jaxglm.basics.special import LOG_2PI, TABLE_SIZE, stirling
 
 #: The terms on each side of the largest. At the stride chosen they span 11 deviations.

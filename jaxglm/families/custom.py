@@ -1,8 +1,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.families.user import UserFamily, of_one_row
 
 

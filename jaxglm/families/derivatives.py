@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.backend.autodiff import derivative
 from jaxglm.backend.block_sizes import LONG_KERNEL, SHORT_KERNEL
 from jaxglm.backend.kernels import over_rows

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.backend.block_sizes import KERNEL_ROWS, kernel_rows
 from jaxglm.backend.kernels import over_rows
 from jaxglm.basics.estimate import Estimate

@@ -6,9 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.precision import dot
+from jaxglm.backend import Array, dot, xp
 from jaxglm.families.abilities import Cumulants
 from jaxglm.families.derivatives import mean_slopes
 from jaxglm.families.user import UserFamily, of_one_row

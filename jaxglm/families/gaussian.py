@@ -2,8 +2,7 @@ from typing import Any
 
 import jax
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.basics.special import LOG_2PI
 from jaxglm.families.linked import LinkedFamily
 

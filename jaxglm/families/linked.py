@@ -4,9 +4,7 @@ from typing import Any, ClassVar, Self
 
 import jax
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import may_be_true
+from jaxglm.backend import Array, may_be_true, xp
 from jaxglm.basics.estimate import estimable
 from jaxglm.basics.wording import listed
 from jaxglm.families.abilities import Barrier, Cumulants, LocalOptima, NullModel, Sampler, Separable

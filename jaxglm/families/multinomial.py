@@ -2,8 +2,7 @@ from typing import Any
 
 import jax
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.backend.autodiff import stop_gradient
 from jaxglm.basics.pytree import whole_number
 from jaxglm.basics.special import safe_log, softplus

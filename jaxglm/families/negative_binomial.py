@@ -3,9 +3,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.rowwise import weighted_sum, where_rows
+from jaxglm.backend import Array, weighted_sum, where_rows, xp
 from jaxglm.basics.estimate import known_or
 from jaxglm.basics.pytree import number
 from jaxglm.basics.special import exp_excess, log1p_over, safe_log, scaled_softplus_pair, stirling, stirling_error

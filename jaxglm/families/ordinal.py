@@ -3,8 +3,7 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.basics.estimate import Estimate, known_or
 from jaxglm.basics.pytree import number, whole_number
 from jaxglm.basics.special import log1mexp

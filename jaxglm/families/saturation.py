@@ -6,12 +6,9 @@ import jax
 import numpy as np
 
 from jaxglm.algebra.cholesky import inverse_cholesky
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, dot, epsilon, select, while_loop, xp
 from jaxglm.backend.autodiff import stop_gradient
-from jaxglm.backend.control import select, while_loop
 from jaxglm.backend.kernels import over_rows
-from jaxglm.backend.precision import dot, epsilon
 from jaxglm.families.base import Family
 
 #: A loss that is still falling after this many Newton steps on its own row has no least value that can be found.

@@ -4,11 +4,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, epsilon, map_first, may_be_true, select, xp
 from jaxglm.backend.autodiff import stop_gradient, times
-from jaxglm.backend.control import map_first, may_be_true, select
-from jaxglm.backend.precision import epsilon
 from jaxglm.basics.estimate import known_or
 from jaxglm.basics.special import safe_log, slopes_in_logarithm, stirling
 from jaxglm.families.abilities import Estimable, LikeliestDispersion

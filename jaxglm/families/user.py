@@ -8,11 +8,8 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import map_first, scan
+from jaxglm.backend import Array, dot, epsilon, map_first, scan, xp
 from jaxglm.backend.kernels import over_rows
-from jaxglm.backend.precision import dot, epsilon
 from jaxglm.basics.estimate import Estimate
 from jaxglm.basics.pytree import Function
 from jaxglm.basics.reading import as_array

@@ -3,14 +3,10 @@
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, all_finite, in_double, may_be_true, row_sums, select, where_rows, xp
 from jaxglm.backend.autodiff import hold_unless, ratio, stop_gradient
-from jaxglm.backend.control import all_finite, may_be_true, select
 from jaxglm.backend.platforms import platform
-from jaxglm.backend.precision import in_double
 from jaxglm.backend.row_blocks import sum_in_cache
-from jaxglm.backend.rowwise import row_sums, where_rows
 from jaxglm.basics.status import Status, has_optimum
 from jaxglm.families.abilities import LikeliestDispersion, NullModel, Proportions
 from jaxglm.families.estimated import is_joint

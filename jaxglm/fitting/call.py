@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, may_be_true, xp
 from jaxglm.backend.autodiff import stop_gradient
-from jaxglm.backend.control import may_be_true
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.programs import Program
 from jaxglm.basics.status import Status

@@ -8,13 +8,9 @@ import jax
 import numpy as np
 
 from jaxglm.algebra.designs import Design
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import vmap
-from jaxglm.backend.precision import dot
+from jaxglm.backend import Array, dot, vmap, where_rows, xp
 from jaxglm.backend.programs import USES
 from jaxglm.backend.progress import Progress, showing
-from jaxglm.backend.rowwise import where_rows
 from jaxglm.basics.status import has_optimum
 from jaxglm.basics.wording import listed, warn
 from jaxglm.data.arguments import Data, is_table

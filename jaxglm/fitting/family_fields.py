@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.backend.autodiff import hold_unless
 from jaxglm.families.estimated import parameters_of, with_parameters
 from jaxglm.inference.covariance import family_root, standard_error

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.backend.autodiff import stop_gradient
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.placement import settings_to_host

@@ -6,10 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, scan, xp
 from jaxglm.backend.autodiff import stop_gradient
-from jaxglm.backend.control import scan
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.placement import settings_to_host
 from jaxglm.backend.programs import FITS

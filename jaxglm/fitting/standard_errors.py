@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 from jaxglm.algebra import probes
 from jaxglm.algebra.factorisation import Factorisation
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.backend.autodiff import norm, ratio, safe_sqrt, stop_gradient
 from jaxglm.basics.status import Status
 from jaxglm.inference.covariance import standard_error

@@ -6,9 +6,7 @@ makes up for their having been fitted.
 
 from typing import Any
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import scan
+from jaxglm.backend import Array, scan, xp
 from jaxglm.basics.status import Status
 from jaxglm.objective.objective import Units
 from jaxglm.objective.problem import Problem

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array
 from jaxglm.backend.block_sizes import footprint
 from jaxglm.backend.model_chunks import chunk_size
 from jaxglm.backend.programs import FITS

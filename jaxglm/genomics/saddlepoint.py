@@ -8,12 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, dot, epsilon, may_be_true, static_size, where_rows, while_loop, xp
 from jaxglm.backend.autodiff import ratio, stop_gradient, with_value
-from jaxglm.backend.control import may_be_true, static_size, while_loop
-from jaxglm.backend.precision import dot, epsilon
-from jaxglm.backend.rowwise import where_rows
 from jaxglm.families import Family
 from jaxglm.families.derivatives import differentiate, mean_slopes
 from jaxglm.inference.fitted import Fitted

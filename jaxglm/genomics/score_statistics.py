@@ -3,13 +3,9 @@
 import numpy as np
 
 from jaxglm.algebra.cholesky import inverse_cholesky
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import vmap
+from jaxglm.backend import Array, contract, dot, einsum, epsilon, vmap, where_rows, xp
 from jaxglm.backend.platforms import platform
-from jaxglm.backend.precision import contract, dot, einsum, epsilon
 from jaxglm.backend.row_blocks import map_blocks
-from jaxglm.backend.rowwise import where_rows
 from jaxglm.basics.status import has_interior_optimum
 from jaxglm.genomics.saddlepoint import log_two_tails
 from jaxglm.inference.fitted import Fitted

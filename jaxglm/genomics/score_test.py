@@ -6,10 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, vmap, xp
 from jaxglm.backend.block_sizes import footprint
-from jaxglm.backend.control import vmap
 from jaxglm.backend.mode import MAX_HOST_FITS
 from jaxglm.backend.model_chunks import in_chunks
 from jaxglm.backend.platforms import platform

@@ -7,18 +7,3 @@ from jaxglm.inference.multiple import adjust_pvalues
 from jaxglm.inference.predicting import design_matrix
 from jaxglm.inference.tests import Test
 from jaxglm.inference.wald import Contrast, contrast, wald_test
-
-__all__ = [
-    "Contrast",
-    "Test",
-    "adjust_pvalues",
-    "contrast",
-    "cooks_distance",
-    "delta_method",
-    "design_matrix",
-    "deviance",
-    "leverage",
-    "likelihood_ratio_test",
-    "residuals",
-    "wald_test",
-]

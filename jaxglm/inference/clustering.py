@@ -10,12 +10,8 @@ from jaxglm.algebra.cholesky import inverse_cholesky, only, psd_root
 from jaxglm.algebra.curvature import Curvature
 from jaxglm.algebra.designs import Design
 from jaxglm.algebra.quadratic_form import with_penalty
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, by_row, dot, epsilon, scan, static_size, xp
 from jaxglm.backend.autodiff import ratio, stop_gradient, with_value
-from jaxglm.backend.control import scan, static_size
-from jaxglm.backend.precision import dot, epsilon
-from jaxglm.backend.rowwise import by_row
 from jaxglm.objective.objective import Objective
 from jaxglm.objective.problem import Problem
 

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, dot, xp
 from jaxglm.backend.autodiff import norm, ratio, safe_sqrt
-from jaxglm.backend.precision import dot
 from jaxglm.inference.determined import uncentred
 from jaxglm.inference.per_model import per_model
 from jaxglm.inference.record import FitRecord, Spec

@@ -8,11 +8,9 @@ import numpy as np
 
 from jaxglm.algebra import probes
 from jaxglm.algebra.designs import Design
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array, on_host
+from jaxglm.backend import Array, dot, einsum, epsilon, when, xp
+from jaxglm.backend.arrays import on_host
 from jaxglm.backend.autodiff import stop_gradient, with_value
-from jaxglm.backend.control import when
-from jaxglm.backend.precision import dot, einsum, epsilon
 from jaxglm.basics.reading import NO_OPTION
 from jaxglm.basics.wording import first_of
 from jaxglm.inference.record import FitRecord

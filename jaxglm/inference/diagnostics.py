@@ -7,10 +7,8 @@ offset in it if the fit did. `unseen` and `extrapolate` are as for `FitResult.pr
 
 from typing import Any
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, dot, epsilon, xp
 from jaxglm.backend.autodiff import ratio, safe_sqrt
-from jaxglm.backend.precision import dot, epsilon
 from jaxglm.basics.reading import check_choice
 from jaxglm.inference.fitted import Fitted, on_rows
 from jaxglm.inference.predicting import read_rows

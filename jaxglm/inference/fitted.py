@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, by_row, where_rows, xp
 from jaxglm.backend.autodiff import stop_gradient
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.row_blocks import map_in_cache
-from jaxglm.backend.rowwise import by_row, where_rows
 from jaxglm.basics.reading import NO_OPTION
 from jaxglm.data import validity
 from jaxglm.data.arguments import Data

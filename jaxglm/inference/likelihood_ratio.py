@@ -3,8 +3,7 @@
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.basics.status import Status, has_interior_optimum
 from jaxglm.families.user import UserFamily
 from jaxglm.inference.per_model import per_model

@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import vmap
+from jaxglm.backend import Array, vmap, xp
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.programs import USES
 from jaxglm.basics.reading import as_array, check_choice

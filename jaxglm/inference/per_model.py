@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from jaxglm.algebra.designs import Design
-from jaxglm.backend.control import vmap
+from jaxglm.backend import vmap
 from jaxglm.backend.mode import MAX_HOST_FITS, Mode
 from jaxglm.backend.programs import USES
 from jaxglm.data.arguments import Data

@@ -8,13 +8,10 @@ import jax
 import numpy as np
 
 from jaxglm.algebra.designs import Dense, Design, for_host
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array, on_host
-from jaxglm.backend.control import may_be_true
+from jaxglm.backend import Array, dot, may_be_true, row_sums, where_rows, xp
+from jaxglm.backend.arrays import on_host
 from jaxglm.backend.placement import settings_to_host
-from jaxglm.backend.precision import dot
 from jaxglm.backend.row_blocks import map_blocks
-from jaxglm.backend.rowwise import row_sums, where_rows
 from jaxglm.basics.reading import NO_OPTION, check_choice, check_option, read_key
 from jaxglm.basics.wording import listed
 from jaxglm.data.arguments import Data, is_table

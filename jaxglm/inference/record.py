@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jaxglm.backend import arrays as xp
+from jaxglm.backend import xp
 from jaxglm.basics.pytree import Node
 from jaxglm.basics.status import Status
 from jaxglm.basics.term_layout import Terms, find_label

@@ -6,10 +6,8 @@ import numpy as np
 
 from jaxglm.algebra.cholesky import psd_root
 from jaxglm.algebra.curvature import Curvature, Joint
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, dot, epsilon, xp
 from jaxglm.backend.autodiff import ratio
-from jaxglm.backend.precision import dot, epsilon
 from jaxglm.families.abilities import LikeliestDispersion
 from jaxglm.families.estimated import RowTerms, row_terms
 from jaxglm.inference.clustering import Prior, clustered

@@ -6,11 +6,8 @@ JAX's `betainc` underflows in the tail, and in float32 has no digits left at the
 import math
 from typing import Any
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, epsilon, fori_loop, may_be_true, while_loop, xp
 from jaxglm.backend.autodiff import custom_jvp, stop_gradient
-from jaxglm.backend.control import fori_loop, may_be_true, while_loop
-from jaxglm.backend.precision import epsilon
 from jaxglm.backend.row_blocks import map_in_cache
 from jaxglm.basics.special import exp_excess, log1mexp, log_ndtr, stirling
 

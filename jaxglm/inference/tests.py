@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.inference.record import FitRecord
 from jaxglm.inference.tails import log_tail
 

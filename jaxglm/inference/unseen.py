@@ -8,10 +8,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array, on_host
+from jaxglm.backend import Array, dot, epsilon, xp
+from jaxglm.backend.arrays import on_host
 from jaxglm.backend.autodiff import stop_gradient
-from jaxglm.backend.precision import dot, epsilon
 from jaxglm.data.encoding import Encoding, block_size
 from jaxglm.inference.record import FitRecord
 

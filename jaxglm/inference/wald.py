@@ -7,15 +7,11 @@ import jax
 import numpy as np
 
 from jaxglm.algebra.cholesky import inverse_cholesky, only
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, by_row, dot, epsilon, may_be_true, static_size, xp
 from jaxglm.backend.autodiff import norm, ratio
-from jaxglm.backend.control import may_be_true, static_size
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.placement import settings_to_host
-from jaxglm.backend.precision import dot, epsilon
 from jaxglm.backend.programs import USES, Program
-from jaxglm.backend.rowwise import by_row
 from jaxglm.basics.by_name import by_name
 from jaxglm.basics.dataframes import as_frame
 from jaxglm.basics.reading import as_array

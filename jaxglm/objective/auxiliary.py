@@ -5,8 +5,7 @@ from operator import add
 from typing import Any
 
 from jaxglm.algebra.quadratic_form import QuadraticForm
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.backend.autodiff import stop_gradient
 from jaxglm.basics.pytree import Node
 from jaxglm.families.estimated import Places, is_joint, with_parameters

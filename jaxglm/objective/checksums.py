@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, row_sums, weighted_sum, where_rows, xp
 from jaxglm.backend.autodiff import stop_gradient
 from jaxglm.backend.row_blocks import running_sum, sum_in_cache
-from jaxglm.backend.rowwise import row_sums, weighted_sum, where_rows
 from jaxglm.objective.problem import Problem
 
 

@@ -9,11 +9,8 @@ from jaxglm.algebra.curvature import Curvature
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.algebra.quadratic_form import QuadraticForm, with_penalty
 from jaxglm.algebra.region import Face, Region
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import may_be_true
+from jaxglm.backend import Array, by_row, may_be_true, weighted_sum, weighted_sums, where_rows, xp
 from jaxglm.backend.row_blocks import map_and_sum, map_in_cache
-from jaxglm.backend.rowwise import by_row, weighted_sum, weighted_sums, where_rows
 from jaxglm.families.derivatives import Derivatives, differentiate
 
 

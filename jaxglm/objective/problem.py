@@ -4,11 +4,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, everywhere, may_be_true, opaque, select, weighted_sum, where_rows, xp
 from jaxglm.backend.autodiff import ratio, stop_gradient
-from jaxglm.backend.control import may_be_true, select
-from jaxglm.backend.rowwise import everywhere, opaque, weighted_sum, where_rows
 from jaxglm.basics.estimate import is_inside
 from jaxglm.data.arguments import Data
 from jaxglm.data.validity import faultless, finite_rows, holds, present_rows, takes_weights, valid_weights

@@ -4,10 +4,7 @@ from jaxglm.algebra import probes
 from jaxglm.algebra.curvature import Curvature
 from jaxglm.algebra.region import Region
 from jaxglm.algebra.whitening import Whitening, whiten_once
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import when
-from jaxglm.backend.precision import epsilon
+from jaxglm.backend import Array, epsilon, when, xp
 from jaxglm.basics.status import has_optimum
 from jaxglm.objective.objective import Objective, Units
 from jaxglm.optimum.driver import Run

@@ -8,10 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import select, while_loop
-from jaxglm.backend.precision import epsilon
+from jaxglm.backend import Array, epsilon, select, while_loop, xp
 from jaxglm.basics.status import Status
 from jaxglm.families.derivatives import differentiate
 from jaxglm.objective.objective import Objective

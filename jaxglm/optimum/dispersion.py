@@ -9,13 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, epsilon, fori_loop, select, where_rows, while_loop, xp
 from jaxglm.backend.autodiff import custom_jvp, partial_jvp, stop_gradient
-from jaxglm.backend.control import fori_loop, select, while_loop
-from jaxglm.backend.precision import epsilon
 from jaxglm.backend.row_blocks import map_in_cache
-from jaxglm.backend.rowwise import where_rows
 from jaxglm.basics.special import slopes_in_logarithm
 from jaxglm.families.abilities import LikeliestDispersion
 from jaxglm.objective.problem import Problem

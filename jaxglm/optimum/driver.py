@@ -5,10 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxglm.algebra.factorisation import DenseFactorisation, Factorisation
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import first_true, may_be_true, select, when, while_any, while_loop
-from jaxglm.backend.precision import epsilon
+from jaxglm.backend import Array, epsilon, first_true, may_be_true, select, when, while_any, while_loop, xp
 from jaxglm.basics.status import Status
 from jaxglm.families.abilities import Barrier
 from jaxglm.objective.objective import Objective, Units

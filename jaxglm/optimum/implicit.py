@@ -7,7 +7,7 @@ itself, so derivatives of every order are exact, in forward and reverse mode.
 from typing import Any
 
 from jaxglm.algebra.factorisation import Factorisation
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array
 from jaxglm.backend.autodiff import custom_jvp, partial_jvp
 from jaxglm.objective.objective import Objective
 

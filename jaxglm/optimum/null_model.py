@@ -6,11 +6,9 @@ import numpy as np
 
 from jaxglm.algebra.designs import no_columns
 from jaxglm.algebra.factorisation import DenseFactorisation, Factorisation
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, select, while_loop, xp
 from jaxglm.backend.autodiff import stop_gradient, with_value
 from jaxglm.backend.block_sizes import footprint
-from jaxglm.backend.control import select, while_loop
 from jaxglm.backend.model_chunks import in_chunks
 from jaxglm.basics.status import Status
 from jaxglm.families.abilities import Separable

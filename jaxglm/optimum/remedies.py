@@ -2,10 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import may_be_true, select, when, while_any
-from jaxglm.backend.precision import dot
+from jaxglm.backend import Array, dot, may_be_true, select, when, while_any, xp
 from jaxglm.basics.status import Status, has_optimum
 from jaxglm.families.abilities import Separable
 from jaxglm.objective.objective import Objective

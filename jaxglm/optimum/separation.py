@@ -15,11 +15,7 @@ import numpy as np
 from jaxglm.algebra.curvature import Curvature
 from jaxglm.algebra.quadratic_form import QuadraticForm
 from jaxglm.algebra.whitening import Whitening, whiten_from_rows
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import fori_loop, may_be_true, select, while_loop
-from jaxglm.backend.precision import dot, epsilon
-from jaxglm.backend.rowwise import everywhere
+from jaxglm.backend import Array, dot, epsilon, everywhere, fori_loop, may_be_true, select, while_loop, xp
 from jaxglm.families.abilities import Separable
 from jaxglm.objective.objective import Objective
 

@@ -7,16 +7,7 @@ import numpy as np
 
 from jaxglm.algebra import probes
 from jaxglm.algebra.factorisation import DenseFactorisation
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import (
-    all_finite,
-    initial_output,
-    may_be_true,
-    traced_once,
-    when,
-)
-from jaxglm.backend.precision import epsilon
+from jaxglm.backend import Array, all_finite, epsilon, initial_output, may_be_true, traced_once, when, xp
 from jaxglm.basics.status import Status, has_optimum
 from jaxglm.objective.objective import Objective, at_baseline
 from jaxglm.optimum.aliasing import movable, undetermined, whiten_design

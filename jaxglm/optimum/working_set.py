@@ -13,11 +13,8 @@ from jaxglm.algebra.active_set import excess, minimise_model
 from jaxglm.algebra.designs import Design
 from jaxglm.algebra.designs.focused import Focused, focused
 from jaxglm.algebra.quadratic_form import with_penalty
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, dot, epsilon, fori_loop, may_be_true, select, static_size, when, while_loop, xp
 from jaxglm.backend.autodiff import ratio
-from jaxglm.backend.control import fori_loop, may_be_true, select, static_size, when, while_loop
-from jaxglm.backend.precision import dot, epsilon
 from jaxglm.basics.status import Status
 from jaxglm.objective.objective import Objective, Units
 from jaxglm.optimum.driver import CROWDED, RUNNING, first_status

@@ -9,17 +9,3 @@ from jaxglm.penalties.firth import Firth
 from jaxglm.penalties.lasso import Lasso
 from jaxglm.penalties.quadratic import Quadratic, difference_matrix
 from jaxglm.penalties.ridge import Ridge
-
-__all__ = [
-    "Constraints",
-    "Differences",
-    "ElasticNet",
-    "Firth",
-    "Lasso",
-    "Penalty",
-    "Quadratic",
-    "Ridge",
-    "Shrinkage",
-    "difference_matrix",
-    "read_penalty",
-]

@@ -7,10 +7,8 @@ import numpy as np
 
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.algebra.quadratic_form import QuadraticForm
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, epsilon, xp
 from jaxglm.backend.autodiff import safe_sqrt
-from jaxglm.backend.precision import epsilon
 from jaxglm.basics.by_name import keys_of, places
 from jaxglm.basics.estimate import Estimate, estimable, known_or
 from jaxglm.basics.pytree import Setting, number, unlabelled

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.algebra.quadratic_form import QuadraticForm
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array
 from jaxglm.basics.term_layout import Terms, find_labels
 from jaxglm.penalties.base import Penalty, Shrinkage
 

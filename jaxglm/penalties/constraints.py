@@ -8,8 +8,7 @@ import numpy as np
 
 from jaxglm.algebra.designs import Scaling
 from jaxglm.algebra.region import Chains, Region
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.basics.by_name import places
 from jaxglm.basics.pytree import Setting
 from jaxglm.basics.reading import as_array, check_choice

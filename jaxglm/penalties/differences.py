@@ -1,7 +1,7 @@
 from typing import Any, Self
 
 from jaxglm.algebra.quadratic_form import QuadraticForm
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array
 from jaxglm.basics.pytree import whole_number
 from jaxglm.basics.size_limits import check_size
 from jaxglm.basics.term_layout import Term, Terms

@@ -2,7 +2,7 @@ from typing import Any
 
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.algebra.quadratic_form import QuadraticForm
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array
 from jaxglm.basics.pytree import number
 from jaxglm.penalties.base import ColumnPenalty, Shrinkage
 

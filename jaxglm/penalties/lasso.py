@@ -1,5 +1,5 @@
 from jaxglm.algebra.designs import Design, Scaling
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array
 from jaxglm.penalties.base import ColumnPenalty, Shrinkage
 
 

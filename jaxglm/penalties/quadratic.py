@@ -5,9 +5,7 @@ import numpy as np
 
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.algebra.quadratic_form import QuadraticForm
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.precision import dot, epsilon
+from jaxglm.backend import Array, dot, epsilon, xp
 from jaxglm.basics.by_name import keys_of, places
 from jaxglm.basics.estimate import known_or
 from jaxglm.basics.pytree import number

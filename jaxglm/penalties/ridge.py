@@ -1,6 +1,6 @@
 from jaxglm.algebra.designs import Design, Scaling
 from jaxglm.algebra.quadratic_form import QuadraticForm
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array
 from jaxglm.penalties.base import ColumnPenalty
 
 

@@ -5,9 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
+from jaxglm.backend import epsilon, xp
 from jaxglm.backend.arrays import on_host
-from jaxglm.backend.precision import epsilon
 from jaxglm.basics.status import Status
 from jaxglm.basics.wording import listed
 from jaxglm.families import Family

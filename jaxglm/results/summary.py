@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.backend.rowwise import by_row
+from jaxglm.backend import by_row
 from jaxglm.basics.status import Status, has_interior_optimum, has_optimum
 from jaxglm.families.estimated import parameters_of
 from jaxglm.inference import wald

@@ -5,5 +5,3 @@ from jaxglm.solvers.gradient_descent import GradientDescent
 from jaxglm.solvers.lbfgs import LBFGS
 from jaxglm.solvers.newton import Newton
 from jaxglm.solvers.stochastic_gradient import StochasticGradient
-
-__all__ = ["LBFGS", "GradientDescent", "Newton", "Solver", "StochasticGradient"]

@@ -5,9 +5,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.precision import epsilon
+from jaxglm.backend import Array, epsilon, xp
 from jaxglm.basics.pytree import Setting, number
 from jaxglm.basics.reading import as_array
 from jaxglm.solvers.line_search import Search

@@ -1,7 +1,6 @@
 """What the first-order solvers share."""
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.solvers.base import Iterate
 from jaxglm.solvers.line_search import Line
 from jaxglm.solvers.newton_model import NewtonModel

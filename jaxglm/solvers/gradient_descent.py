@@ -2,9 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.precision import dot
+from jaxglm.backend import Array, dot, xp
 from jaxglm.basics.pytree import number
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.first_order import checked, descend, unwhitened, user_coordinates, whitened

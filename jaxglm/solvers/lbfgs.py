@@ -1,7 +1,7 @@
 from typing import Any
 
 from jaxglm.algebra.bfgs import History
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.first_order import descend, unwhitened, whitened
 from jaxglm.solvers.line_search import Line

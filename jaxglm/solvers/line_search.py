@@ -4,11 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import while_loop
-from jaxglm.backend.precision import epsilon
-from jaxglm.backend.rowwise import row_sums, tied
+from jaxglm.backend import Array, epsilon, row_sums, tied, while_loop, xp
 from jaxglm.objective.objective import Objective
 
 #: The share of the predicted decrease that a step must achieve. A step that has been cut must achieve more, or it

@@ -2,8 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.control import when
+from jaxglm.backend import when, xp
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.line_search import Search
 from jaxglm.solvers.newton_model import SAFE_CHANGE, NewtonModel

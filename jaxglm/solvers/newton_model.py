@@ -11,12 +11,8 @@ from jaxglm.algebra.cholesky import inverse_cholesky
 from jaxglm.algebra.factorisation import DenseFactorisation, Factorisation
 from jaxglm.algebra.region import Region
 from jaxglm.algebra.whitening import whiten
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, dot, epsilon, fori_loop, select, tied, when, xp
 from jaxglm.backend.autodiff import ratio
-from jaxglm.backend.control import fori_loop, select, when
-from jaxglm.backend.precision import dot, epsilon
-from jaxglm.backend.rowwise import tied
 from jaxglm.objective.objective import Objective, Units, traces
 from jaxglm.solvers.line_search import Line
 

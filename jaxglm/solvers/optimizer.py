@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array
 from jaxglm.backend.kernels import through_jax
 from jaxglm.basics.pytree import Function
 

@@ -3,12 +3,8 @@ from typing import Any, Self
 
 import jax
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import fori_loop
+from jaxglm.backend import Array, dot, fori_loop, where_rows, xp
 from jaxglm.backend.kernels import permutation
-from jaxglm.backend.precision import dot
-from jaxglm.backend.rowwise import where_rows
 from jaxglm.basics.pytree import Function, whole_number
 from jaxglm.objective.objective import Objective
 from jaxglm.solvers.base import Iterate, Solver

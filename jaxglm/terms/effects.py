@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.algebra.designs import for_host
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.precision import dot
+from jaxglm.backend import Array, dot, xp
 from jaxglm.data.arguments import is_table
 from jaxglm.data.validity import ON_WEIGHTS, valid_weights
 from jaxglm.inference.per_model import check_columns, per_model

@@ -6,12 +6,9 @@ import jax
 import numpy as np
 
 from jaxglm.algebra.designs import Design
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, by_row, epsilon, where_rows, xp
 from jaxglm.backend.autodiff import ratio
 from jaxglm.backend.kernels import over_rows
-from jaxglm.backend.precision import epsilon
-from jaxglm.backend.rowwise import by_row, where_rows
 from jaxglm.data.arguments import Data, is_table
 from jaxglm.data.encoding import class_names
 from jaxglm.families import Family

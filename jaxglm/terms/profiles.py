@@ -7,12 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, epsilon, map_first, while_loop, xp
 from jaxglm.backend.autodiff import custom_jvp, ratio
-from jaxglm.backend.control import map_first, while_loop
 from jaxglm.backend.placement import settings_to_host
-from jaxglm.backend.precision import epsilon
 from jaxglm.basics.status import has_optimum
 from jaxglm.inference.fitted import Fitted
 from jaxglm.inference.likelihood_ratio import chi_squared, gain

@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, epsilon, xp
 from jaxglm.backend.autodiff import stop_gradient
-from jaxglm.backend.precision import epsilon
 from jaxglm.basics.status import has_interior_optimum
 from jaxglm.data.arguments import Data
 from jaxglm.families.estimated import parameters_of

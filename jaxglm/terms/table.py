@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
+from jaxglm.backend import xp
 from jaxglm.basics.dataframes import as_frame
 from jaxglm.basics.pytree import Node
 from jaxglm.data.labels import model_column, take_models

@@ -5,10 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.algebra.factorisation import DenseFactorisation
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import map_first
-from jaxglm.backend.precision import dot
+from jaxglm.backend import Array, dot, map_first, xp
 from jaxglm.basics.status import has_interior_optimum
 from jaxglm.inference.fitted import Fitted
 from jaxglm.inference.likelihood_ratio import chi_squared, extra_parameters, gain

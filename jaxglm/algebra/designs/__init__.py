@@ -8,10 +8,8 @@ from jaxglm.algebra.designs.dense import Dense
 from jaxglm.algebra.designs.host_compact import HostCategorical, HostSparse
 from jaxglm.algebra.designs.host_dense import HostDense
 from jaxglm.algebra.designs.sparse import Sparse
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array, on_host
-
-__all__ = ["Bordered", "Categorical", "Dense", "Design", "Scaling", "Sparse", "for_host", "no_columns"]
+from jaxglm.backend import Array, xp
+from jaxglm.backend.arrays import on_host
 
 
 def for_host(design: Design) -> Design:

@@ -7,13 +7,10 @@ import jax
 import numpy as np
 
 from jaxglm.algebra.designs.grams import weighted_grams
-from jaxglm.backend import arrays as xp
-from jaxglm.backend import row_blocks
-from jaxglm.backend.arrays import Array, native, on_host
+from jaxglm.backend import Array, by_row, contract, dot, n_rows, row_blocks, xp
+from jaxglm.backend.arrays import native, on_host
 from jaxglm.backend.block_sizes import block_rows, host_block_rows
 from jaxglm.backend.mode import Mode
-from jaxglm.backend.precision import contract, dot
-from jaxglm.backend.rowwise import by_row, n_rows
 from jaxglm.basics.pytree import Node
 
 

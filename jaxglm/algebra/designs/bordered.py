@@ -8,12 +8,9 @@ import jax.numpy as jnp
 from jaxglm.algebra.designs.base import Design, Scaling
 from jaxglm.algebra.designs.dense import Dense
 from jaxglm.algebra.designs.host_dense import HostDense
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array, on_host
-from jaxglm.backend.control import map_first
+from jaxglm.backend import Array, by_row, dot, map_first, weighted_sum, xp
+from jaxglm.backend.arrays import on_host
 from jaxglm.backend.mode import Mode
-from jaxglm.backend.precision import dot
-from jaxglm.backend.rowwise import by_row, weighted_sum
 
 
 class Bordered(Design):

@@ -11,10 +11,7 @@ import numpy as np
 
 from jaxglm.algebra.designs.base import Design
 from jaxglm.algebra.designs.compact import Compact, Tables, transposed
-from jaxglm.backend import arrays as xp
-from jaxglm.backend import row_blocks as blocks
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import fori_loop
+from jaxglm.backend import Array, fori_loop, row_blocks, xp
 
 #: Factors share one code while they have at most this many combinations of levels.
 MAX_COMBINATIONS = 64
@@ -82,4 +79,4 @@ class Categorical(Compact):
             return tables.total(fori_loop(0, len(pairs), cross_tabulate, tables.empty(weights))).reshape(size, size)
 
         strips = transposed((self.columns, self.values))
-        return blocks.sum_rows(of_block, None, strips, weights, tables.rows)
+        return row_blocks.sum_rows(of_block, None, strips, weights, tables.rows)

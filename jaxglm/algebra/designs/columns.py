@@ -12,12 +12,10 @@ from jax import lax
 
 from jaxglm.algebra.designs.base import Design
 from jaxglm.algebra.designs.grams import grams, triangle_index, unless_shared
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, by_row, contract, dot, opaque, sums_down_rows
 from jaxglm.backend.placement import device_count
 from jaxglm.backend.platforms import platform
-from jaxglm.backend.precision import contract, dot
 from jaxglm.backend.row_blocks import block_loop
-from jaxglm.backend.rowwise import by_row, opaque, sums_down_rows
 
 #: On a CPU, a design of at most this many columns is worth a copy.
 NARROW = 16

@@ -10,14 +10,10 @@ import numpy as np
 from jaxglm.algebra.designs.base import Design, Scaling
 from jaxglm.algebra.designs.columns import is_narrow
 from jaxglm.algebra.designs.dense import LARGEST_ENTRY, power_of_two_below_reciprocal, rows_in_use
-from jaxglm.backend import arrays as xp
-from jaxglm.backend import row_blocks as blocks
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, by_row, fori_loop, map_first, row_blocks, static_size, xp
 from jaxglm.backend.block_sizes import MIN_BLOCK_ROWS
-from jaxglm.backend.control import fori_loop, map_first, static_size
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.platforms import platform
-from jaxglm.backend.rowwise import by_row
 
 #: Every index is in range, which spares a check on each.
 IN_RANGE: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
@@ -198,7 +194,7 @@ class Compact(Design):
 
         if not width:
             return function(shared, self)
-        return blocks.map_rows(apply, (shared, self), xp.arange(self.n_rows, self.like), self.block_size(width))
+        return row_blocks.map_rows(apply, (shared, self), xp.arange(self.n_rows, self.like), self.block_size(width))
 
     def sum_blocks(self, function: Callable[..., Any], shared: Any, rows: Any, weights: Array, width: int = 0) -> Any:
         def apply(fixed: Any, block: Any, weights: Array) -> Any:
@@ -206,7 +202,7 @@ class Compact(Design):
 
         if not width:
             return function(shared, self, rows, weights)
-        return blocks.sum_rows(
+        return row_blocks.sum_rows(
             apply, (shared, self), (xp.arange(self.n_rows, self.like), rows), weights, self.block_size(width)
         )
 
@@ -250,7 +246,9 @@ class Compact(Design):
         tables = Tables.of(self.n_codes, min(len(self.owners), most := platform().transfer // width), 1, self.dtype)
         strips = transposed((self.owners, self.columns, values))
         ones = xp.full(len(self.owners), 1, weights)
-        return blocks.sum_rows(of_block, (weights, across), strips, ones, max(min(tables.rows, most), MIN_BLOCK_ROWS))
+        return row_blocks.sum_rows(
+            of_block, (weights, across), strips, ones, max(min(tables.rows, most), MIN_BLOCK_ROWS)
+        )
 
     def _column_sums(self, weights: Array, values: Array | None) -> Array:
         return self._by_column(self._code_sums(weights, values))

@@ -10,16 +10,13 @@ from jaxglm.algebra.designs.base import Design, Scaling
 from jaxglm.algebra.designs.columns import by_columns, is_narrow
 from jaxglm.algebra.designs.grams import unless_shared
 from jaxglm.algebra.designs.ranges import column_ranges
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array, on_host
+from jaxglm.backend import Array, by_row, contract, dot, may_be_true, opaque, tied, when, where_rows, xp
+from jaxglm.backend.arrays import on_host
 from jaxglm.backend.autodiff import stop_gradient
-from jaxglm.backend.control import may_be_true, when
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.placement import to_device
 from jaxglm.backend.platforms import platform
-from jaxglm.backend.precision import contract, dot
 from jaxglm.backend.row_blocks import every
-from jaxglm.backend.rowwise import by_row, opaque, tied, where_rows
 
 #: No standardised row that counts is longer than `FAR_ROW`. An entry above `LARGEST_ENTRY` could overflow a product.
 FAR_ROW, LARGEST_ENTRY = 2.0**10, 2.0**40

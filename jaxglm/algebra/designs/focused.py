@@ -10,9 +10,8 @@ from jax.custom_batching import custom_vmap
 
 from jaxglm.algebra.designs.base import Design
 from jaxglm.algebra.designs.columns import Columns
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, contract, dot
 from jaxglm.backend.platforms import platform
-from jaxglm.backend.precision import contract, dot
 
 #: The columns are taken so many at a time.
 GROUP = 8

@@ -8,10 +8,9 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, contract, dot
 from jaxglm.backend.autodiff import with_value
 from jaxglm.backend.block_sizes import block_rows
-from jaxglm.backend.precision import contract, dot
 from jaxglm.backend.row_blocks import block_loop
 
 #: Pairwise products of columns take n·P²/2 numbers, and pay once this many weight vectors share them.

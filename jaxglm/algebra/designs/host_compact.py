@@ -12,7 +12,8 @@ from jaxglm.algebra.designs.categorical import Categorical
 from jaxglm.algebra.designs.columns import NARROW
 from jaxglm.algebra.designs.compact import Compact
 from jaxglm.algebra.designs.host_dense import HostDense, Small
-from jaxglm.backend.arrays import Array, HostOnly
+from jaxglm.backend import Array
+from jaxglm.backend.arrays import HostOnly
 from jaxglm.backend.block_sizes import HOST_SHARED
 from jaxglm.backend.threads import in_parallel
 

@@ -8,12 +8,11 @@ import numpy as np
 from jaxglm.algebra.designs.base import Design, Scaling
 from jaxglm.algebra.designs.blas import MIN_GRAM_ROWS, block_gram, block_grams, down_rows
 from jaxglm.algebra.designs.dense import LARGEST_ENTRY, Dense
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array, HostOnly
+from jaxglm.backend import Array, by_row, xp
+from jaxglm.backend.arrays import HostOnly
 from jaxglm.backend.block_sizes import HOST_BLOCK, HOST_SHARED, host_block_rows
 from jaxglm.backend.progress import report
 from jaxglm.backend.row_blocks import map_and_sum
-from jaxglm.backend.rowwise import by_row
 from jaxglm.backend.threads import blas_on_all_cores
 
 #: Within these limits a scale can be applied to a product, in place of its factors, and nothing overflows.

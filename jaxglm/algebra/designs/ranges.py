@@ -6,11 +6,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxglm.backend.arrays import Array, on_host
+from jaxglm.backend import Array, n_rows, opaque
+from jaxglm.backend.arrays import on_host
 from jaxglm.backend.block_sizes import even_size, host_block_rows
 from jaxglm.backend.platforms import platform
 from jaxglm.backend.row_blocks import block_loop, each_slab, fold_blocks
-from jaxglm.backend.rowwise import n_rows, opaque
 
 #: NumPy is slow to reduce many short rows, so this many are taken as one long row first.
 FOLDED_ROWS = 64

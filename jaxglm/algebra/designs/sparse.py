@@ -12,9 +12,7 @@ from jax import lax
 from jaxglm.algebra.designs.base import Design
 from jaxglm.algebra.designs.compact import IN_RANGE, Compact, Tables
 from jaxglm.algebra.designs.dense import Dense
-from jaxglm.backend import row_blocks as blocks
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import fori_loop
+from jaxglm.backend import Array, fori_loop, row_blocks
 from jaxglm.backend.platforms import platform
 from jaxglm.basics.reading import as_array
 
@@ -112,7 +110,7 @@ class Sparse(Compact):
             groups = tuple(jnp.pad(x[order], (0, -len(x) % count)).reshape(-1, count) for x in (*bounds, weights))
             return tables.total(lax.scan(add_group, tables.empty(weights), groups)[0]).reshape(size, size)
 
-        return blocks.sum_rows(of_block, None, (self.starts[:-1], self.starts[1:]), weights, tables.rows)
+        return row_blocks.sum_rows(of_block, None, (self.starts[:-1], self.starts[1:]), weights, tables.rows)
 
 
 def _tiles(starts: Array, ends: Array) -> Array:

@@ -9,5 +9,3 @@ with extra("dataframes"):
     from jaxglm.data.tables.models import Formula, as_model, named_columns
     from jaxglm.data.tables.table import Table
     from jaxglm.data.tables.varying import Subject, Varied
-
-__all__ = ["Formula", "Subject", "Table", "Varied", "apply", "as_model", "learn", "named_columns", "ordinal_codes"]

@@ -13,11 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm.algebra.factorisation import Factorisation, zeroed_unless_finite
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, dot, map_first, while_loop, xp
 from jaxglm.backend.autodiff import custom_jvp, partial_jvp, ratio, stop_gradient
-from jaxglm.backend.control import map_first, while_loop
-from jaxglm.backend.precision import dot
 from jaxglm.basics.size_limits import check_size
 from jaxglm.basics.status import Status
 from jaxglm.families import Family

@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 from jaxglm.algebra.active_set import excess
 from jaxglm.algebra.factorisation import zeroed_unless_finite
 from jaxglm.algebra.region import Face
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, may_be_true, static_size, when, xp
 from jaxglm.backend.autodiff import custom_jvp, partial_jvp, ratio, stop_gradient, with_value
-from jaxglm.backend.control import may_be_true, static_size, when
 from jaxglm.basics.status import Status
 from jaxglm.families import Family
 from jaxglm.families.coding import coded

@@ -8,10 +8,8 @@ import jax.numpy as jnp
 from jaxglm.algebra.cholesky import only
 from jaxglm.algebra.curvature import Joint
 from jaxglm.algebra.factorisation import DenseFactorisation, Factorisation
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, dot, xp
 from jaxglm.backend.autodiff import custom_jvp, hold_unless, partial_jvp, with_value
-from jaxglm.backend.precision import dot
 from jaxglm.families.abilities import LikeliestDispersion
 from jaxglm.objective.problem import Problem
 from jaxglm.optimum import implicit

@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 
 from jaxglm.algebra.factorisation import Factorisation
 from jaxglm.algebra.quadratic_form import QuadraticForm
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, epsilon, xp
 from jaxglm.backend.autodiff import hold_unless, ratio, stop_gradient, with_value
-from jaxglm.backend.precision import epsilon
 from jaxglm.families import Family
 from jaxglm.objective.objective import Objective, at_baseline
 from jaxglm.objective.problem import Problem

@@ -10,10 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxglm.algebra.factorisation import DenseFactorisation
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import may_be_true, select, when, while_loop
-from jaxglm.backend.precision import epsilon
+from jaxglm.backend import Array, epsilon, may_be_true, select, when, while_loop, xp
 from jaxglm.basics.status import Status, has_optimum
 from jaxglm.objective.objective import Objective
 from jaxglm.objective.problem import Problem

@@ -10,10 +10,7 @@ import jax
 
 from jaxglm.algebra.designs import Design
 from jaxglm.algebra.factorisation import Factorisation
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.precision import dot, epsilon
-from jaxglm.backend.rowwise import weighted_sum, where_rows
+from jaxglm.backend import Array, dot, epsilon, weighted_sum, where_rows, xp
 from jaxglm.families.estimated import Places, row_terms
 from jaxglm.objective.objective import Objective
 from jaxglm.objective.problem import Problem

@@ -4,10 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import may_be_true, select
-from jaxglm.backend.precision import dot
+from jaxglm.backend import Array, dot, may_be_true, select, xp
 from jaxglm.basics.status import Status
 from jaxglm.objective.objective import Objective
 from jaxglm.optimum.outer.state import OuterState

@@ -10,11 +10,8 @@ gradient is exact. The Hessian leaves that change out, and the search makes up f
 
 from jaxglm.algebra.curvature import Curvature
 from jaxglm.algebra.factorisation import Factorisation
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, epsilon, map_first, xp, zero_unless
 from jaxglm.backend.autodiff import ratio
-from jaxglm.backend.control import map_first, zero_unless
-from jaxglm.backend.precision import epsilon
 from jaxglm.families.estimated import curvature_changes
 from jaxglm.objective.objective import at_baseline
 from jaxglm.objective.problem import Problem

@@ -6,10 +6,7 @@ import numpy as np
 
 from jaxglm.algebra import probes
 from jaxglm.algebra.factorisation import Factorisation
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import may_be_true, select, when, while_loop
-from jaxglm.backend.precision import epsilon
+from jaxglm.backend import Array, epsilon, may_be_true, select, when, while_loop, xp
 from jaxglm.basics.status import Status, has_interior_optimum, has_optimum
 from jaxglm.families.abilities import LikeliestDispersion, SeveralPeaks
 from jaxglm.objective.auxiliary import Auxiliary

@@ -8,11 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, dot, epsilon, select, xp
 from jaxglm.backend.autodiff import ratio
-from jaxglm.backend.control import select
-from jaxglm.backend.precision import dot, epsilon
 from jaxglm.basics.status import Status
 from jaxglm.optimum.driver import RUNNING, first_status
 from jaxglm.optimum.outer.concentrated import Local

@@ -7,10 +7,8 @@ coordinate u. The others, and the logarithms of strengths, are their own.
 from typing import NamedTuple
 
 from jaxglm.algebra.cholesky import eliminate
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, dot, epsilon, xp
 from jaxglm.backend.autodiff import ratio
-from jaxglm.backend.precision import dot, epsilon
 from jaxglm.optimum.outer.concentrated import Local
 
 #: A step changes no logarithm or logit by more than this, and no other parameter by more than this or its own size.

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, epsilon, xp
 from jaxglm.backend.autodiff import ratio
-from jaxglm.backend.precision import epsilon
 from jaxglm.families.abilities import LikeliestDispersion
 from jaxglm.families.estimated import RowTerms
 from jaxglm.objective.problem import Problem

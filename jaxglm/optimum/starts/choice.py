@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from jaxglm.algebra.factorisation import Factorisation
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.objective.objective import Objective
 from jaxglm.optimum.driver import Setup, has_barrier
 from jaxglm.optimum.starts.default import default_start, unless_far_off

@@ -1,8 +1,7 @@
 """The default start, at which every row has the baseline's η, and when a user's start gives way to it."""
 
 from jaxglm.algebra.factorisation import Factorisation
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, xp
 from jaxglm.objective.objective import Objective, traces
 
 #: A user's start is far off if some row's curvature there differs from the default start's by this factor.

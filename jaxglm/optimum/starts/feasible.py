@@ -6,11 +6,7 @@ import numpy as np
 
 from jaxglm.algebra.active_set import minimise_model
 from jaxglm.algebra.factorisation import Factorisation
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import may_be_true, while_loop
-from jaxglm.backend.precision import dot, epsilon
-from jaxglm.backend.rowwise import by_row, row_sums
+from jaxglm.backend import Array, by_row, dot, epsilon, may_be_true, row_sums, while_loop, xp
 from jaxglm.objective.objective import Objective
 from jaxglm.optimum.starts.default import regress
 

@@ -11,10 +11,7 @@ import numpy as np
 
 from jaxglm.algebra.bfgs import History
 from jaxglm.algebra.factorisation import Factorisation
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
-from jaxglm.backend.control import may_be_true, select, while_loop
-from jaxglm.backend.precision import dot
+from jaxglm.backend import Array, dot, may_be_true, select, while_loop, xp
 from jaxglm.objective.objective import Objective, Units
 from jaxglm.solvers.line_search import Line
 from jaxglm.solvers.newton_model import SAFE_CHANGE

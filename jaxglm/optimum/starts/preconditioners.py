@@ -7,11 +7,8 @@ import numpy as np
 
 from jaxglm.algebra.factorisation import DenseFactorisation, Factorisation
 from jaxglm.algebra.quadratic_form import QuadraticForm
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, dot, may_be_true, when, xp
 from jaxglm.backend.autodiff import ratio
-from jaxglm.backend.control import may_be_true, when
-from jaxglm.backend.precision import dot
 from jaxglm.objective.objective import Objective, Units
 from jaxglm.optimum.starts.iteration import MAX_STEPS, Preconditioner, State, approach, bounded, capped, searched
 

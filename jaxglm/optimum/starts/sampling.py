@@ -5,13 +5,9 @@ from functools import partial
 import jax
 import numpy as np
 
-from jaxglm.backend import arrays as xp
-from jaxglm.backend.arrays import Array
+from jaxglm.backend import Array, dot, row_sums, when, xp
 from jaxglm.backend.autodiff import ratio
-from jaxglm.backend.control import when
-from jaxglm.backend.precision import dot
 from jaxglm.backend.row_blocks import every, slabs, take_by_slab
-from jaxglm.backend.rowwise import row_sums
 from jaxglm.objective.objective import Objective
 
 #: The sample has about this many rows for each column, but is a copy, so it takes at most one row in `MIN_STRIDE`.
