@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jaxglm.backend import Array, epsilon, while_loop, xp
+from jaxglm.backend import Array, epsilon, until_done, xp
 from jaxglm.backend.autodiff import derivative, times
 from jaxglm.backend.kernels import over_rows
 from jaxglm.basics import special
@@ -264,13 +264,12 @@ class Link(BaseLink):
             misses = xp.abs(self.mean(etas) - mean)
             return etas[xp.where(xp.isnan(misses), xp.inf, misses).argmin()]
 
-        def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            count, eta, _ = state
+        def improve(_: Array, eta: Array) -> tuple[Array, Array]:
             step = (mean - self.mean(eta)) / over_rows(_mean_slope, self.inverse, (eta,), (0,))
             better = best(xp.append(eta, eta + fractions * step))
-            return count + 1, better, better != eta
+            return better, better == eta
 
-        return while_loop(lambda state: (state[0] < 40) & state[2], improve, (0, best(grid), np.True_))[1]
+        return until_done(improve, best(grid), 40)
 
     def limits(self, like: Array) -> tuple[Any, Any]:
         # The farthest point at which the user's formula still gives a number.

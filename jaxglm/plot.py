@@ -82,9 +82,8 @@ def diagnostics(
     ]
     figure, axes = plt.subplots(2, 2, figsize=(9, 7), layout="constrained")
     for ax, (title, horizontal, xlabel, vertical, ylabel) in zip(axes.flat, panels):
-        ax.plot(
-            horizontal, vertical, ".", markersize=4, alpha=np.clip(30 / len(shown) ** 0.5, 0.1, 0.8), rasterized=True
-        )
+        opacity = np.clip(30 / len(shown) ** 0.5, 0.1, 0.8)
+        ax.plot(horizontal, vertical, ".", markersize=4, alpha=opacity, rasterized=True)
         ax.margins(0.08)
         ax.set(title=title, xlabel=xlabel, ylabel=ylabel)
         if horizontal is eta:
@@ -109,12 +108,10 @@ def coefficients(result: FitResult, *, level: float = 0.95, intercept: bool = Fa
     if result._spec.cov is not None:
         ax.hlines(heights, *result.conf_int(level).reshape(-1, 2)[places].T)
     ax.plot(estimates, heights, "o", markersize=5)
-    ax.set_yticks(
-        heights, [f"{label} ({note})" if note else label for label, note in zip(labels, remarks)], parse_math=False
-    )
-    ax.set(
-        ylim=(len(places) - 0.5, -0.5), xlabel="estimate" + f" with {100 * level:g}% interval" * bool(result._spec.cov)
-    )
+    noted = [f"{label} ({note})" if note else label for label, note in zip(labels, remarks)]
+    ax.set_yticks(heights, noted, parse_math=False)
+    interval = f" with {100 * level:g}% interval" * bool(result._spec.cov)
+    ax.set(ylim=(len(places) - 0.5, -0.5), xlabel="estimate" + interval)
     return ax.figure
 
 
@@ -156,16 +153,14 @@ def effect(
     if not numeric:
         shown = order[:: -(-len(order) // NAMED_LEVELS)]
         labels = [str(values[i]) for i in shown]
-        ax.set_xticks(
-            x[shown], labels, parse_math=False, rotation=90 * (len(labels) * (1 + max(map(len, labels))) > 50)
-        )
+        crowded = len(labels) * (1 + max(map(len, labels))) > 50
+        ax.set_xticks(x[shown], labels, parse_math=False, rotation=90 * crowded)
     if width > 1:
         ax.legend()
     reference = f"{values[0]:.6g}" if numeric else values[0]
     ax.set_xlabel(curve.labels.variable, parse_math=False)
-    ax.set_ylabel(
-        f"{'ratio to' if exponentiate else 'change in η from'} {curve.labels.variable} = {reference}", parse_math=False
-    )
+    measure = "ratio to" if exponentiate else "change in η from"
+    ax.set_ylabel(f"{measure} {curve.labels.variable} = {reference}", parse_math=False)
     return ax.figure
 
 
@@ -187,11 +182,8 @@ def path(result: FitResult, *, ax: Any = None) -> Any:
     values = result.params.reshape(len(order), -1)[order][:, places]
     largest = [j for j in np.argsort(-np.abs(values).max(0)) if values[:, j].any()]
     for rank, j in enumerate(largest):
-        style = (
-            {"label": labels[j].replace("$", r"\$")}
-            if rank < NAMED_LINES
-            else {"color": "0.75", "linewidth": 0.6, "zorder": 1}
-        )
+        grey = {"color": "0.75", "linewidth": 0.6, "zorder": 1}
+        style = {"label": labels[j].replace("$", r"\$")} if rank < NAMED_LINES else grey
         ax.plot(result.alphas[order], values[:, j], **style)
     ax.axhline(0, color="grey", linewidth=0.8)
     ax.set(xscale="log", xlabel="alpha", ylabel="coefficient")
@@ -208,13 +200,8 @@ def cross_validation(result: CrossValidation, *, ax: Any = None) -> Any:
     ax.plot(alphas, mean)
     ax.fill_between(alphas, mean - se, mean + se, alpha=0.25, linewidth=0)
     for name, style in ("alpha_min", "--"), ("alpha_1se", ":"):
-        ax.axvline(
-            getattr(result, name),
-            color="black",
-            linestyle=style,
-            linewidth=1,
-            label=f"{name} = {getattr(result, name):.3g}",
-        )
+        alpha = getattr(result, name)
+        ax.axvline(alpha, color="black", linestyle=style, linewidth=1, label=f"{name} = {alpha:.3g}")
     ax.set(xscale="log", xlabel="alpha", ylabel="mean held-out deviance")
     ax.legend()
     return ax.figure

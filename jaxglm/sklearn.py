@@ -20,7 +20,7 @@ from jaxglm.fitting.build_result import null_deviance
 from jaxglm.fitting.single import fit
 from jaxglm.inference import deviance
 from jaxglm.inference.predicting import read_rows
-from jaxglm.objective.problem import pose
+from jaxglm.objective import pose
 from jaxglm.penalties import Penalty
 from jaxglm.results.result import FitResult
 from jaxglm.solvers import Solver
@@ -143,7 +143,7 @@ class _Estimator(BaseEstimator):
         """The result. Unless NaN is asked for, it predicts outside the span of its rows, as scikit-learn's do."""
         if self.unseen == "nan":
             return self.result_
-        return self.result_._replace(span_probes=0 * self.result_._span_probes)
+        return self.result_._replace(_span_probes=0 * self.result_._span_probes)
 
 
 def _arguments(setting: Any) -> dict[str, Any]:
@@ -185,12 +185,8 @@ class GLMRegressor(RegressorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """`sample_weight` are `fit`'s `weights`."""
-        self._fit(
-            *self._read(X, y, sample_weight, offset),
-            Gaussian() if self.family is None else self.family,
-            sample_weight,
-            offset,
-        )
+        family = Gaussian() if self.family is None else self.family
+        self._fit(*self._read(X, y, sample_weight, offset), family, sample_weight, offset)
         self.coef_, self.intercept_ = self.result_.coef, self.result_.intercept[()]
         return self
 
@@ -260,9 +256,8 @@ class GLMClassifier(ClassifierMixin, _Estimator):
     def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """The log-probability of each class, (n, classes)."""
         eta = self._predict(X, offset, "linear")
-        return self.result_.family._replace(dispersion=1.0).log_prob(
-            eta[:, None], getattr(self, "codes_", np.arange(len(self.classes_)))
-        )
+        codes = getattr(self, "codes_", np.arange(len(self.classes_)))
+        return self.result_.family._replace(dispersion=1.0).log_prob(eta[:, None], codes)
 
     def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """The probability of each class, (n, classes)."""

@@ -16,7 +16,7 @@ from scipy.linalg import lapack
 
 from jaxglm.algebra.cholesky import cholesky
 from jaxglm.algebra.region import Face, Region
-from jaxglm.backend import Array, dot, epsilon, for_any_model, when, while_loop, xp
+from jaxglm.backend import Array, dot, epsilon, for_any_model, until_done, when, xp
 from jaxglm.backend.arrays import on_host
 
 MAX_STEPS = 200
@@ -83,8 +83,8 @@ def minimise_model(
     def violations(x: Array, gradient: Array) -> Array:
         return xp.where(allowed, excess(x, gradient, l1, region, diagonal), 0)
 
-    def step(state: Any) -> Any:
-        count, x, gradient, pull, damping = state
+    def step(number: Array, state: Any) -> Any:
+        x, gradient, pull, damping = state
         urgent, kinked = xp.abs(pull) > slack, (x == 0) & (l1 != 0)
         if region is None:
             face = Face(allowed & (~kinked | urgent))
@@ -111,19 +111,18 @@ def minimise_model(
             best = xp.where(xp.isfinite(gains), gains, xp.inf).argmin()
             return gains[best], lengths[best, 0], points[best], shifts[best]
 
-        full = best_of(1)
-        gain, length, trial, shift = when(~(full[0] < (slope * move).sum() / 8), lambda: best_of(len(lengths)), full)
+        full_gain, *_ = full = best_of(1)
+        gain, length, trial, shift = when(~(full_gain < (slope * move).sum() / 8), lambda: best_of(len(lengths)), full)
         better = gain < 0
         length = xp.where(better, length, 0)
         damping = xp.select([length < 0.1, length >= 0.5], [xp.maximum(10 * damping, 1e-4), damping / 100], damping)
         x, gradient = xp.where(better, trial, x), xp.where(better, gradient + shift, gradient)
-        return count + 1, x, gradient, violations(x, gradient), xp.maximum(damping, least)
-
-    def unfinished(state: Any) -> Array:
-        return (state[0] < MAX_STEPS) & (state[4] < 1e6) & (xp.abs(state[3]) > slack).any()
+        pull = violations(x, gradient)
+        return (x, gradient, pull, xp.maximum(damping, least)), ~((damping < 1e6) & (xp.abs(pull) > slack).any())
 
     shift = dot(guess - x, hessian) + (guess - x) * l2
     better = ((guess - x) * (gradient + shift / 2) + l1 * (xp.abs(guess) - xp.abs(x))).sum() < 0
     x, gradient = xp.where(better, guess, x), xp.where(better, gradient + shift, gradient)
-    _, x, _, pull, _ = while_loop(unfinished, step, (0, x, gradient, violations(x, gradient), xp.asarray(least, x)))
+    first = x, gradient, (pull := violations(x, gradient)), xp.asarray(least, x)
+    x, _, pull, _ = until_done(step, first, MAX_STEPS, ~(xp.abs(pull) > slack).any())
     return x, pull

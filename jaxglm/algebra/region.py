@@ -44,9 +44,8 @@ class Face(NamedTuple):
     def whiten(self, gram: Array, gram_in: Callable[[Array], Array] | None, rounding: Array | None) -> Whitening:
         """`whiten`, within the face."""
         within = gram_in and (lambda vectors: gram_in(self.extend(vectors)))
-        vectors, kept = whiten(
-            self.restrict(gram), within, self.free, None if rounding is None else self.fold(rounding)
-        )
+        folded = None if rounding is None else self.fold(rounding)
+        vectors, kept = whiten(self.restrict(gram), within, self.free, folded)
         return Whitening(self.extend(vectors), kept)
 
 
@@ -108,9 +107,8 @@ class Region(NamedTuple):
         floor = xp.where(together & earlier, xp.where(rising, low, high), -xp.inf).max(1) / chains.units
         ceiling = xp.where(together & earlier.T, xp.where(rising, high, low), xp.inf).min(1) / chains.units
         low, high = xp.where(rising, floor, ceiling), xp.where(rising, ceiling, floor)
-        return self._replace(
-            low=xp.set_at(self.low, chains.columns, low), high=xp.set_at(self.high, chains.columns, high)
-        )
+        low, high = xp.set_at(self.low, chains.columns, low), xp.set_at(self.high, chains.columns, high)
+        return self._replace(low=low, high=high)
 
     def holding(self, marked: Array, x: Array) -> "Region":
         """The part in which the marked coefficients have their values in x."""
@@ -181,9 +179,8 @@ class Region(NamedTuple):
     def walls(self) -> tuple[Array, Array]:
         """Three constraints aᵀx ≥ b for each coefficient, (3Q, Q) and (3Q,). Those that it lacks have b = −∞."""
         chains, identity = self.chains, xp.eye(len(self.low), self.low)
-        links = xp.set_at(
-            xp.zeros_like(identity), chains.columns, chains.gaps(identity).T / xp.abs(chains.units)[:, None]
-        )
+        gaps = chains.gaps(identity).T / xp.abs(chains.units)[:, None]
+        links = xp.set_at(xp.zeros_like(identity), chains.columns, gaps)
         zeros = xp.set_at(xp.full_like(self.low, -xp.inf), chains.columns, xp.where(chains.linked, 0, -xp.inf))
         normals, levels = xp.stack([identity, -identity, links], 1), xp.stack([self.low, -self.high, zeros], 1)
         return normals.reshape(-1, len(identity)), levels.ravel()

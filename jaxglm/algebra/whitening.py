@@ -13,11 +13,8 @@ import numpy as np
 
 from jaxglm.algebra.cholesky import eliminate, inverse_cholesky, only
 from jaxglm.backend import Array, dot, epsilon, fori_loop, may_be_true, select, while_any, xp
-from jaxglm.backend.arrays import on_host
-from jaxglm.backend.platforms import platform
+from jaxglm.backend.block_sizes import PANEL, most_unpanelled
 
-#: The columns that the rank-revealing elimination takes at a time.
-PANEL = 32
 #: Each pass gains at least half the digits of the dtype, so this many are never all needed.
 MAX_PASSES = 8
 #: The share of the dtype's digits that a factorisation may lose to cancellation.
@@ -48,7 +45,7 @@ def _resolve(gram: Array, free: Array, floor: Callable[[Array], Array]) -> tuple
     def accept(j: Array, pivot: Array, vector: Array) -> Array:
         return free[j] & (pivot > xp.maximum(dot(noise, vector**2), floor(vector) ** 2))
 
-    if size <= (PANEL if on_host(gram) else platform().unpanelled):
+    if size <= most_unpanelled(gram):
         return eliminate(gram, accept)
     padding = -size % PANEL
     gram, free = xp.pad(xp.pad(gram, 0, padding), 0, padding, axis=1), xp.pad(free, 0, padding)
@@ -135,10 +132,16 @@ def whiten_from_rows(gram_in: Callable[[Array], Array], free: Array, rounding: A
     return _refine(lambda first, vectors: (vectors, gram_in(vectors), rounding), free, identity, ~free.any())
 
 
+class _Pass(NamedTuple):
+    number: Array
+    whitening: Whitening
+    done: Array
+
+
 def _refine(next_pass: Callable[..., Any], free: Array, known: Whitening, done: Array) -> Whitening:
     """Cholesky-QR, unless the `known` whitening will do. `next_pass(first, vectors)` gives V, VᵀGV and the rounding."""
 
-    def refine(state: tuple[Array, Whitening, Array]) -> tuple[Array, Whitening, Array]:
+    def refine(state: _Pass) -> _Pass:
         passes, last, done = state
         start, current, rounding = next_pass(passes == 0, last.vectors)
         errors = dot(rounding, xp.abs(start))
@@ -153,6 +156,6 @@ def _refine(next_pass: Callable[..., Any], free: Array, known: Whitening, done: 
         settled = xp.where(kept, accurate(mixtures, pivots, diagonal), null).all() | ~xp.isfinite(pivots.sum())
         # Both are triangular, and the mixtures have ones on their diagonal.
         vectors = dot(start, mixtures) * xp.where(kept, xp.rsqrt(pivots), 1 / xp.diagonal(start))
-        return passes + 1, select(done, last, Whitening(vectors, kept)), done | settled
+        return _Pass(passes + 1, select(done, last, Whitening(vectors, kept)), done | settled)
 
-    return while_any(lambda state: (state[0] < MAX_PASSES) & ~state[2], refine, (np.int32(0), known, done))[1]
+    return while_any(lambda s: (s.number < MAX_PASSES) & ~s.done, refine, _Pass(np.int32(0), known, done)).whitening

@@ -19,6 +19,7 @@ from jaxglm.backend.control import (
     stacked,
     static_size,
     traced_once,
+    until_done,
     vmap,
     when,
     while_any,

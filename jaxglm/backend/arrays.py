@@ -168,9 +168,8 @@ def pad(array: Array, before: int, after: int, value: Any = 0, axis: int = 0) ->
     """The array with copies of `value` added at the ends of one axis."""
     shape = array.shape
     if not _HOST[type(array)]:
-        return jnp.pad(
-            array, [(before, after) if i == axis else (0, 0) for i in range(len(shape))], constant_values=value
-        )
+        widths = [(before, after) if i == axis else (0, 0) for i in range(len(shape))]
+        return jnp.pad(array, widths, constant_values=value)
     padded = np.full((*shape[:axis], before + shape[axis] + after, *shape[axis + 1 :]), value, array.dtype)
     padded[(slice(None),) * axis + (slice(before, before + shape[axis]),)] = array
     return padded

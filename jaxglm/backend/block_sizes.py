@@ -2,6 +2,7 @@
 
 import math
 
+from jaxglm.backend.arrays import Array, on_host
 from jaxglm.backend.platforms import platform
 from jaxglm.backend.threads import in_worker, workers
 
@@ -15,6 +16,13 @@ KERNEL_ROWS, SHORT_KERNEL, LONG_KERNEL = 2**11, 2**10, 2**14
 HOST_BLOCK, HOST_ROWS = 2**20, 2**16
 #: Work on fewer numbers than this takes less time than waking the other cores.
 HOST_SHARED = 2**18
+#: The columns that a rank-revealing elimination takes at a time.
+PANEL = 32
+
+
+def most_unpanelled(like: Array) -> int:
+    """The most columns that are eliminated one by one, with no matrix products."""
+    return PANEL if on_host(like) else platform().unpanelled
 
 
 def kernel_rows(length: int, width: int) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,21 @@ def while_loop(unfinished: Callable[[Any], Array], step: Callable[[Any], Any], s
     while unfinished(state):
         state = step(state)
     return state
+
+
+def until_done(step: Callable[[Any, Any], tuple[Any, Array]], state: Any, limit: Any, done: Any = np.False_) -> Any:
+    """Repeat `state, done = step(number, state)` at most `limit` times, and return the state."""
+
+    def round_(last: _Counted) -> _Counted:
+        return _Counted(last.number + 1, *step(last.number, last.state))
+
+    return while_loop(lambda last: (last.number < limit) & ~last.done, round_, _Counted(np.int32(0), state, done)).state
+
+
+class _Counted(NamedTuple):
+    number: Array
+    state: Any
+    done: Array
 
 
 def fori_loop(first: Any, end: Any, step: Callable[[Any, Any], Any], state: Any) -> Any:

@@ -5,8 +5,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jaxglm.backend import Array, xp
-from jaxglm.backend.arrays import on_host
-from jaxglm.basics.pytree import Node, number
+from jaxglm.basics.pytree import Node, concrete, number
 
 
 class Estimate(Node):
@@ -35,12 +34,11 @@ class Estimate(Node):
             raise ValueError(f"bounds must be (low, high), with None for an open side, not {bounds!r}.")
         low, high = (None, None) if bounds is None else bounds
         self.start = number(start, "start")
-        self.low, self.high = (
-            number(far if x is None else x, "bounds") for x, far in zip((low, high), (-np.inf, np.inf))
-        )
-        if on_host(self) and not np.all(self.low < self.high):
+        self.low = number(-np.inf if low is None else low, "bounds")
+        self.high = number(np.inf if high is None else high, "bounds")
+        if concrete(self) and not np.all(self.low < self.high):
             raise ValueError(f"{self!r}: the low bound must be below the high one. For a known number, pass it itself.")
-        if on_host(self) and start is not None and not is_inside(self.limits()).all():
+        if concrete(self) and start is not None and not is_inside(self.limits()).all():
             raise ValueError(f"{self!r}: start must be finite and within the bounds.")
 
     def limits(self) -> Array:
@@ -55,7 +53,7 @@ class Estimate(Node):
         )
 
     def __repr__(self) -> str:
-        bounded = not on_host(self) or np.isfinite(self.low).any() or np.isfinite(self.high).any()
+        bounded = not concrete(self) or np.isfinite(self.low).any() or np.isfinite(self.high).any()
         given = [f"{self.start}"] * (self.start is not None) + [f"bounds=({self.low}, {self.high})"] * bool(bounded)
         return f"Estimate({', '.join(given)})"
 

@@ -85,7 +85,7 @@ class Setting(Node):
 
     def check(self) -> None:
         """Raise for a broken rule, unless the numbers are traced or batched, when it marks only their model."""
-        if any(isinstance(x, jax.core.Tracer) for x in vars(self).values()) or any(self.extra_axes().values()):
+        if not concrete(self) or any(self.extra_axes().values()):
             return
         for rule, holds in self.rules().items():
             if not np.all(holds):
@@ -95,6 +95,11 @@ class Setting(Node):
         own = dict.fromkeys(inspect.signature(type(self)).parameters) | vars(self)
         shown = {name: value for name, value in own.items() if value is not None and name != "labels"}
         return f"{type(self).__name__}({', '.join(f'{name}={_brief(value)}' for name, value in shown.items())})"
+
+
+def concrete(node: Node) -> bool:
+    """Whether its own numbers have values that can be looked at, as they don't under a transformation."""
+    return not any(isinstance(value, jax.core.Tracer) for value in vars(node).values())
 
 
 def _brief(value: Any) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxglm.algebra.designs import Bordered
+from jaxglm.algebra import Bordered
 from jaxglm.backend.mode import MAX_HOST_FITS, Mode
 from jaxglm.backend.placement import settings_to_host
 from jaxglm.backend.platforms import platform
@@ -88,7 +88,7 @@ class Batch:
     def whole(self) -> Request:
         return merge(self.shared, self.own)
 
-    def on_host(self) -> Self:
+    def fetched(self) -> Self:
         return replace(self, own=settings_to_host((), self.own))
 
     def requests(self, models: np.ndarray) -> list[Request]:
@@ -142,9 +142,8 @@ def _bind(request: Request, spec: Spec) -> tuple[Request, Mode, dict[tuple[str, 
     y_shape = request.data.y.shape[2:]
     if isinstance(request.family, UserFamily):
         pairs = jax.tree.leaves_with_path(request.family.args, is_leaf=lambda leaf: leaf is None)
-        given = (
-            (i, x) for i, (path, x) in enumerate(pairs) if f"args{jax.tree_util.keystr(path)}" not in spec.estimated
-        )
+        named = [(f"args{jax.tree_util.keystr(path)}", x) for path, x in pairs]
+        given = ((i, x) for i, (place, x) in enumerate(named) if place not in spec.estimated)
         args: dict[tuple[str, ...], Any] = {("family", "args", str(i)): x for i, x in given if np.ndim(x)}
         with suppress(TypeError, ValueError, IndexError):
             bound, mode = merge(request, {path: x[0] for path, x in args.items()}).bound(spec, y_shape)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.algebra.designs import Dense, for_host
+from jaxglm.algebra import Dense, for_host
 from jaxglm.batch.axes import Batch
 from jaxglm.data.arguments import Data
 from jaxglm.data.grouping import Grouping

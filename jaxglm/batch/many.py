@@ -19,8 +19,7 @@ from jaxglm.data.arguments import is_table
 from jaxglm.data.grouping import Grouping, grouping_columns
 from jaxglm.data.labels import ModelLabels, check_indexes, index_of
 from jaxglm.families import Family
-from jaxglm.fitting.formulas import read_model
-from jaxglm.fitting.request import Options, read_call
+from jaxglm.fitting.request import Options, read_call, read_model
 from jaxglm.fitting.single import fit_one
 from jaxglm.inference.record import Spec
 from jaxglm.optimum.compile_options import CompileOptions
@@ -88,13 +87,8 @@ def fit_many(
     labels = index_of(y) if grouping is None else grouping.labels
     request, spec, metadata = read_call(X, y, family, options, labels=labels)
     batch, mode = Batch.of(request, spec, None if grouping is None else len(grouping.labels))
-    if (
-        batch.size == 2
-        and spec.two_way
-        and isinstance(clusters, list | tuple)
-        and not isinstance(clusters[0], str)
-        and by is None
-    ):
+    two_lists = spec.two_way and isinstance(clusters, list | tuple) and not isinstance(clusters[0], str)
+    if batch.size == 2 and two_lists and by is None:
         raise ValueError(
             "clusters could be two ways to cluster the rows, or one for each of the two models. Pass an array: (n, 2) "
             "for the first, or (2, n) for the second."
@@ -129,9 +123,8 @@ def fit_batch(
                 runner.fit(part, places, bar)
             output, statuses, flags = runner.output, runner.statuses, runner.flags
     if not mode.traced:
-        warn(
-            messages.describe_batch(statuses, flags, spec, batch.shared.family, None if named is None else named.values)
-        )
+        names = None if named is None else named.values
+        warn(messages.describe_batch(statuses, flags, spec, batch.shared.family, names))
     return output._replace(_model_labels=named) if isinstance(output, FitResult) else output
 
 

@@ -125,7 +125,7 @@ class BatchRunner:
     def fit(self, batch: Batch, places: np.ndarray, bar: Progress) -> None:
         """Fit a part, whose models have these places in the whole."""
         # To slice a JAX array compiles for its length.
-        batch, spec = batch if self.on_device else batch.on_host(), self.spec
+        batch, spec = batch if self.on_device else batch.fetched(), self.spec
         compiled = self.mode.compiled or not batch.suits_host(spec, batch.size)
         mode = self.mode.compiled_for() if compiled and not self.mode.compiled else self.mode
         with mode.scope():
@@ -155,9 +155,8 @@ class BatchRunner:
     def _by_host(self, batch: Batch, pending: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, Any]]:
         for first in range(0, len(pending), step := min(HOST_CHUNK, size)):
             models = pending[first : first + step]
-            results = _rounded(
-                stacked([fit_alone(request, self.spec) for request in batch.requests(models)]), self.mode
-            )
+            fits = [fit_alone(request, self.spec) for request in batch.requests(models)]
+            results = _rounded(stacked(fits), self.mode)
             if self.kept.keep is not None or self.on_device:
                 # The shape for which their programs have been compiled.
                 results = jax.tree.map(partial(_padded, size=size), results)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from jaxglm.algebra.designs import Bordered, Dense, Design, Sparse, for_host
+from jaxglm.algebra import Bordered, Dense, Design, Sparse, for_host
 from jaxglm.backend import Array, row_sums, xp
 from jaxglm.backend.autodiff import stop_gradient
 from jaxglm.backend.mode import Mode
@@ -102,7 +102,7 @@ def read_design(X: Any) -> Design:
     if isinstance(X, Design):
         return X
     if isinstance(X, str):
-        raise ValueError("X must be an array or a table. For a formula, call fit_formula.")
+        raise ValueError("X must be an array or a table. Only the functions that fit take a formula.")
     if scipy.sparse.issparse(X):
         return Sparse.of(X)
     X = as_array(X, "X")

@@ -31,9 +31,8 @@ class Derivatives(NamedTuple):
 
 def differentiate(family: Any, eta: Array, y: Array, curvature: bool = True) -> Derivatives:
     ranks = len(family.eta_shape), len(family.y_shape)
-    return over_rows(
-        _derivatives, family, (eta, y), ranks, curvature or not family.eta_shape, lengths=(SHORT_KERNEL, LONG_KERNEL)
-    )
+    curvature = curvature or not family.eta_shape
+    return over_rows(_derivatives, family, (eta, y), ranks, curvature, lengths=(SHORT_KERNEL, LONG_KERNEL))
 
 
 def _derivatives(family: Any, eta: Array, y: Array, curvature: bool) -> Derivatives:

@@ -56,9 +56,7 @@ class NegativeBinomial(LinkedFamily, Estimable, SeveralPeaks):
     def rules(self) -> dict[str, Any]:
         a = known_or(self.overdispersion, 0)
         rules = super().rules() | {"overdispersion must be finite and not negative": (a >= 0) & (a < np.inf)}
-        return (
-            rules if self.dispersion_df is None else rules | {"dispersion_df must be positive": self.dispersion_df > 0}
-        )
+        return rules | {"dispersion_df must be positive": self.dispersion_df is None or self.dispersion_df > 0}
 
     def off_bound(self, eta: Array, y: Array, weights: Array) -> Array:
         # The moment estimate.

@@ -112,11 +112,8 @@ class Tweedie(LinkedFamily, Estimable, LikeliestDispersion):
             return at_its_mean(y, dispersion, xp.where(compound, power, 1.5))
 
         def closed_form(dispersion: Array) -> Array:
-            choices = [
-                -stirling(y / dispersion),
-                gamma_at_its_mean(positive, 1 / dispersion),
-                inverse_gaussian_at_its_mean(positive, dispersion),
-            ]
+            gamma = gamma_at_its_mean(positive, 1 / dispersion)
+            choices = [-stirling(y / dispersion), gamma, inverse_gaussian_at_its_mean(positive, dispersion)]
             return xp.select([power == 1, power == 2, power == 3], choices, xp.nan)
 
         def others() -> Array:

@@ -14,9 +14,8 @@ from jaxglm.fitting.family_fields import FIELDS, with_family_parameters
 from jaxglm.fitting.request import Request
 from jaxglm.fitting.standard_errors import errors_of
 from jaxglm.inference.record import Spec
+from jaxglm.objective import Objective, Problem
 from jaxglm.objective.checksums import checksum
-from jaxglm.objective.objective import Objective
-from jaxglm.objective.problem import Problem
 from jaxglm.optimum.dispersion import Saturated
 from jaxglm.optimum.driver import UNFINISHED
 from jaxglm.optimum.methods import Method
@@ -44,9 +43,8 @@ def build_result(
         problem, solution = problem.at(found.values), solution._replace(found=select(healthy, found, blank))
     problem = _differentiable(problem, solution, healthy)
     limit = problem.objective.at_limit(solution.gone, solution.freed)
-    family, theta, information, rank, held, strengths = method.attach(
-        problem._replace(objective=limit._replace(barrier=solution.barrier)), solution
-    )
+    solved = problem._replace(objective=limit._replace(barrier=solution.barrier))
+    family, theta, information, rank, held, strengths = method.attach(solved, solution)
     whole, limit, scaling = problem.objective._replace(family=family), limit._replace(family=family), limit.scaling
     problem, inner = problem._replace(objective=whole), predictor_at(limit, theta, solution)
     eta = where_rows(limit.rows.live | ~whole.rows.live, inner, solution.eta)
@@ -57,9 +55,8 @@ def build_result(
     deviance = _total(problem, deviances)
     dispersion, likelihood_dispersion = family.dispersion, family.dispersion
     if family.estimates_dispersion:
-        dispersion = xp.where(
-            df_resid > 0, ratio(_total(problem, whole.per_row(family.row_pearson, eta)), df_resid), xp.nan
-        )
+        pearson = _total(problem, whole.per_row(family.row_pearson, eta))
+        dispersion = xp.where(df_resid > 0, ratio(pearson, df_resid), xp.nan)
         likelihood_dispersion = _likelihood_dispersion(problem, deviance)
     quasi = family.estimates_dispersion and not family.scalable
     log_likelihood = (
@@ -69,9 +66,8 @@ def build_result(
     if _needs_double(problem, spec):
         rows = problem._replace(objective=whole._replace(design=None, scaling=None))  # type: ignore[arg-type]
         if spec.estimated:
-            log_likelihood, remainder = in_double(
-                _log_likelihood, log_likelihood, rows, eta, None, likelihood_dispersion
-            )
+            arguments = rows, eta, None, likelihood_dispersion
+            log_likelihood, remainder = in_double(_log_likelihood, log_likelihood, *arguments)
         else:
             deviance, remainder = in_double(_deviance, deviance, rows, eta)
     ml_dispersion = None
@@ -99,17 +95,8 @@ def build_result(
         biased = spec.penalty is not None and not spec.shrunk
         null = null_deviance(problem, None if biased else xp.where(has_optimum(solution.status), deviance, xp.nan))
     unknown = aliased | at_bound | solution.diverging
-    errors = errors_of(
-        problem._replace(objective=limit),
-        solution,
-        unknown,
-        spec,
-        inner,
-        information,
-        dispersion,
-        df_resid,
-        request.data.clusters,
-    )
+    at_limit, clusters = problem._replace(objective=limit), request.data.clusters
+    errors = errors_of(at_limit, solution, unknown, spec, inner, information, dispersion, df_resid, clusters)
     result = FitResult(
         _spec=spec,
         _encoding=None,
@@ -185,9 +172,8 @@ def _differentiable(problem: Problem, solution: Solution, healthy: Array) -> Pro
     varying = objective.family, rows, objective.penalty, objective.region, rest
     family, rows, penalty, region, rest = hold_unless(healthy, varying)
     baseline = xp.where(healthy, objective.baseline, 0)
-    objective = objective._replace(
-        family=family, rows=rows._replace(live=live & healthy), penalty=penalty, region=region, baseline=baseline
-    )
+    rows = rows._replace(live=live & healthy)
+    objective = objective._replace(family=family, rows=rows, penalty=penalty, region=region, baseline=baseline)
     return rest._replace(objective=objective, valid=healthy)
 
 
@@ -215,9 +201,8 @@ def _log_likelihood(problem: Problem, eta: Array, deviances: Array | None, dispe
         return _weighted_sum(counts, objective.family.row_log_likelihood(eta, y, weights, dispersion, deviances), live)
 
     weights, live = where_rows(present, problem.weights, 1), objective.rows.live & present
-    return xp.where(
-        exact, xp.inf, sum_in_cache(of_rows, (eta, objective.rows.y, weights, problem.counts, deviances, live))
-    )
+    total = sum_in_cache(of_rows, (eta, objective.rows.y, weights, problem.counts, deviances, live))
+    return xp.where(exact, xp.inf, total)
 
 
 def null_deviance(problem: Problem, deviance: Array | None = None) -> Array:

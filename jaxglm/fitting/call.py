@@ -14,7 +14,7 @@ from jaxglm.data import validity
 from jaxglm.families.abilities import Estimable
 from jaxglm.fitting.request import Metadata, Request
 from jaxglm.inference.record import Spec
-from jaxglm.objective.problem import Problem
+from jaxglm.objective import Problem
 from jaxglm.optimum.compile_options import CompileOptions
 from jaxglm.optimum.driver import CROWDED
 from jaxglm.results.result import FitResult

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.algebra.designs import Design
+from jaxglm.algebra import Design
 from jaxglm.backend import Array, dot, vmap, where_rows, xp
 from jaxglm.backend.programs import USES
 from jaxglm.backend.progress import Progress, showing
@@ -19,9 +19,8 @@ from jaxglm.data.validity import present_rows
 from jaxglm.families import Family
 from jaxglm.families.estimated import is_joint
 from jaxglm.fitting.folds import split
-from jaxglm.fitting.formulas import read_model
 from jaxglm.fitting.path import DEFAULT_PENALTY, Path
-from jaxglm.fitting.request import Options, read_call
+from jaxglm.fitting.request import Options, read_call, read_model
 from jaxglm.inference.determined import apply_to_rows
 from jaxglm.inference.predicting import linear_predictor
 from jaxglm.penalties import Penalty

@@ -18,7 +18,7 @@ from jaxglm.data.encoding import column_names
 from jaxglm.data.responses import read_response
 from jaxglm.families import Family
 from jaxglm.families.abilities import Estimable
-from jaxglm.objective.problem import pose
+from jaxglm.objective import pose
 from jaxglm.optimum.compile_options import CompileOptions
 from jaxglm.optimum.methods import METHODS
 from jaxglm.penalties import Penalty, read_penalty

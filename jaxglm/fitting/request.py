@@ -1,6 +1,7 @@
 """The arguments of a fit, read and checked. Every way to fit starts here."""
 
 import math
+from collections import ChainMap
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from jaxglm.basics.by_name import by_name, keys_of
 from jaxglm.basics.pytree import Setting
 from jaxglm.basics.reading import as_array, check_choice
 from jaxglm.basics.size_limits import MAX_PARAMETERS, check_parameters, check_size
-from jaxglm.basics.wording import listed
+from jaxglm.basics.wording import callers_frame, listed
 from jaxglm.data.arguments import Data, bind, is_table
 from jaxglm.data.encoding import Encoding, class_names, terms_of
 from jaxglm.data.labels import Crossed, match_models, split_clusters
@@ -25,8 +26,7 @@ from jaxglm.families.estimated import split_estimates
 from jaxglm.inference.record import Spec
 from jaxglm.inference.sandwich import KINDS
 from jaxglm.inference.unseen import Result, with_encoding
-from jaxglm.objective.auxiliary import Auxiliary
-from jaxglm.objective.problem import Problem, pose
+from jaxglm.objective import Auxiliary, Problem, pose
 from jaxglm.optimum.compile_options import CompileOptions
 from jaxglm.optimum.methods import METHODS, Method, method_for
 from jaxglm.penalties import Constraints, Penalty, read_penalty
@@ -173,16 +173,12 @@ class Request(NamedTuple):
     def sizes(self, spec: Spec) -> tuple[int, int, int]:
         """One model's rows, and the shape of its θ. The family must be bound."""
         n, p = self.data.X.n_rows, self.data.X.n_columns
-        return (
-            n,
-            p + spec.fits_intercept,
-            math.prod(self.family.eta_shape) - (self.family.redundant and not self.selects),
-        )
+        width = math.prod(self.family.eta_shape) - (self.family.redundant and not self.selects)
+        return n, p + spec.fits_intercept, width
 
     def cast(self, mode: Mode) -> "Request":
-        return self._replace(
-            data=self.data.cast(mode), start=mode.cast(self.start), start_eta=mode.cast(self.start_eta)
-        )
+        start, start_eta = mode.cast((self.start, self.start_eta))
+        return self._replace(data=self.data.cast(mode), start=start, start_eta=start_eta)
 
     def arranged(self, spec: Spec) -> "Request":
         """One model's request with every array in its proper shape, or an error that names the misfit."""
@@ -207,6 +203,26 @@ class Request(NamedTuple):
         """By their paths in the request."""
         own = {(name,): x for name, x in zip(self._fields, self) if isinstance(x, Setting)}
         return own | {(*path, name): part for path, setting in own.items() for name, part in setting.parts.items()}
+
+
+def read_model(X: Any, y: Any, options: Options, taken: dict[str, str]) -> tuple[Any, Any, Options]:
+    """X, y and the options, where a formula and its table may stand for the first two, and then decide the intercept.
+
+    `taken` are the columns that arguments other than the row-wise ones name. With any, a table becomes a `Model` too.
+    """
+    if isinstance(X, str):
+        from jaxglm.data.tables import Formula, named_columns
+
+        caller = callers_frame()[0]
+        model = Formula(X, y, named_columns(options.rows | taken), ChainMap(caller.f_locals, caller.f_globals))
+        if model.intercept and not options.intercept:
+            raise ValueError(f"intercept is False, but {X!r} has one. To remove it, begin the right side with 0 +.")
+        return model, model.response, options._replace(intercept=model.intercept)
+    if taken and is_table(X):
+        from jaxglm.data.tables import as_model
+
+        X = as_model(X, options.rows | taken | {"y": y}, options.intercept)
+    return X, y, options
 
 
 def read_call(

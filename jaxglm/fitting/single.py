@@ -11,8 +11,7 @@ from jaxglm.basics.wording import warn
 from jaxglm.families import Family
 from jaxglm.fitting.build_result import build_result
 from jaxglm.fitting.call import Call, prepare
-from jaxglm.fitting.formulas import read_model
-from jaxglm.fitting.request import Options, Request, read_call
+from jaxglm.fitting.request import Options, Request, read_call, read_model
 from jaxglm.inference.record import Spec
 from jaxglm.optimum.compile_options import CompileOptions
 from jaxglm.penalties import Penalty

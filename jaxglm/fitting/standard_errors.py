@@ -2,15 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from jaxglm.algebra import probes
-from jaxglm.algebra.factorisation import Factorisation
+from jaxglm.algebra import Factorisation, probes
 from jaxglm.backend import Array, xp
 from jaxglm.backend.autodiff import norm, ratio, safe_sqrt, stop_gradient
 from jaxglm.basics.status import Status
 from jaxglm.inference.covariance import standard_error
 from jaxglm.inference.record import Spec
 from jaxglm.inference.sandwich import sandwich
-from jaxglm.objective.problem import Problem
+from jaxglm.objective import Problem
 from jaxglm.optimum.solution import Solution
 
 
@@ -47,9 +46,8 @@ def errors_of(
 
     def decoded(vectors: Array) -> Array:
         """Vectors (Q, R) in θ's coordinates as (P, K′, R)."""
-        return objective.family.coding.decode(vectors[:size].reshape(*objective.shape, -1).swapaxes(1, 2)).swapaxes(
-            1, 2
-        )
+        by_class = vectors[:size].reshape(*objective.shape, -1).swapaxes(1, 2)
+        return objective.family.coding.decode(by_class).swapaxes(1, 2)
 
     def of_family(vectors: Array) -> Array | None:
         return vectors[size:] if spec.estimated else None
@@ -69,9 +67,8 @@ def errors_of(
     else:
         robust = sandwich(spec.cov, problem, eta, root, dispersion, df_resid, clusters)
         known, spread = robust.known, decoded(own := xp.where(robust.known, robust.root, 0))
-        errors = errors._replace(
-            sandwich_root=spread * units, df_clusters=robust.df_clusters, family_sandwich_root=of_family(own)
-        )
+        errors = errors._replace(sandwich_root=spread * units, family_sandwich_root=of_family(own))
+        errors = errors._replace(df_clusters=robust.df_clusters)
         if robust.collapsed is not None:
             missed, whole = (norm(scaling.to_params(decoded(x))) for x in stop_gradient((robust.collapsed, root)))
             unknown = unknown | (missed > probes.slack(whole) * whole)

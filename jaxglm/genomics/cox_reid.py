@@ -8,8 +8,7 @@ from typing import Any
 
 from jaxglm.backend import Array, scan, xp
 from jaxglm.basics.status import Status
-from jaxglm.objective.objective import Units
-from jaxglm.objective.problem import Problem
+from jaxglm.objective import Problem, Units
 from jaxglm.optimum.driver import RUNNING, Run, Setup, first_status, minimise
 from jaxglm.solvers import Newton
 

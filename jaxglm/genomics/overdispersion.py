@@ -22,7 +22,7 @@ from jaxglm.genomics.cox_reid import adjusted_likelihoods
 from jaxglm.genomics.empirical_bayes import interpolate, shrink
 from jaxglm.genomics.quasi_dispersions import moderate
 from jaxglm.inference.record import Spec
-from jaxglm.objective.problem import pose
+from jaxglm.objective import pose
 
 #: The logarithms of the overdispersions at which each gene's likelihood is found.
 GRID = np.linspace(np.log(1e-5), np.log(1e2), 21)
@@ -105,7 +105,7 @@ def estimate_overdispersion(
         bar.update(batch.size - len(usable))
         # The root has no column for a coefficient that is aliased, or that is pinned under separation.
         free = pilot._information_root[:, :, 0].any(1)
-        own = batch.on_host().own | {("start",): pilot.params[..., None], ("free",): free}
+        own = batch.fetched().own | {("start",): pilot.params[..., None], ("free",): free}
 
         def likelihoods(*arguments: Any) -> Any:
             return jax.device_get(_likelihoods(*arguments, spec=spec))
@@ -152,9 +152,8 @@ def _likelihoods(shared: Request, own: Any, count: Array, *, spec: Spec) -> tupl
         grid = jax.numpy.asarray(np.exp(GRID), start.dtype)
         objective = problem.objective
         theta = objective.scaling.from_params(start)
-        left = objective.rows.live & (
-            objective.family.row_mean(objective.predictor(theta)) + objective.rows.y > EXACT_FIT
-        )
+        means = objective.family.row_mean(objective.predictor(theta))
+        left = objective.rows.live & (means + objective.rows.y > EXACT_FIT)
         return *adjusted_likelihoods(problem, theta, free, grid), left.sum() - free.sum()
 
     sizes = merge(shared, {path: own[path] for path in own if len(path) > 1}).sizes(spec)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.backend import Array, dot, epsilon, may_be_true, static_size, where_rows, while_loop, xp
+from jaxglm.backend import Array, dot, epsilon, may_be_true, static_size, until_done, where_rows, xp
 from jaxglm.backend.autodiff import ratio, stop_gradient, with_value
 from jaxglm.families import Family
 from jaxglm.families.derivatives import differentiate, mean_slopes
@@ -47,8 +47,8 @@ class _Cumulants(NamedTuple):
         """The t at which K′ = z, for columns whose scores have variance 1. It is huge where z can't be reached."""
         tolerance = epsilon(z) ** 0.3
 
-        def step(state: Any) -> Any:
-            count, t, low, high, pending = state
+        def step(_: Array, state: Any) -> Any:
+            t, low, high, pending = state
             own = xp.largest(pending, static_size(pending.sum(), len(z)))
             slope, curvature = (xp.set_at(xp.ones_like(t), own, x) for x in self.derivatives(columns[own], t[own]))
             low, high = xp.where(slope < z, t, low), xp.where(slope < z, high, t)
@@ -56,10 +56,10 @@ class _Cumulants(NamedTuple):
             newton = xp.minimum(t + slope * xp.log(z / slope) / curvature, MAX_GROWTH * t)
             moved = xp.where((newton >= low) & (newton <= high), newton, xp.minimum((low + high) / 2, MAX_GROWTH * t))
             near, exhausted = xp.abs(moved - t) <= tolerance * t, (slope < z) & (curvature * t**2 < tolerance**2)
-            return count + 1, xp.where(pending, moved, t), low, high, pending & ~near & ~exhausted
+            t, pending = xp.where(pending, moved, t), pending & ~near & ~exhausted
+            return (t, low, high, pending), ~pending.any()
 
-        initial = np.int32(0), z / 2, xp.zeros_like(z), xp.full_like(z, xp.inf), z > 0
-        return while_loop(lambda state: (state[0] < MAX_STEPS) & state[4].any(), step, initial)[1]
+        return until_done(step, (z / 2, xp.zeros_like(z), xp.full_like(z, xp.inf), z > 0), MAX_STEPS)[0]
 
 
 def log_two_tails(fitted: Fitted, columns: Array, z: Array) -> Array:
@@ -75,9 +75,8 @@ def log_two_tails(fitted: Fitted, columns: Array, z: Array) -> Array:
     slopes, curvatures, *_ = differentiate(family, natural, y)
     cumulants = _Cumulants(family, natural, y, weights, slopes)
     # Under another link, a column moves the natural parameter by so much for each unit of η.
-    columns = columns[own] * (
-        1 if natural is eta else ratio(mean_slopes(result.family, eta), mean_slopes(family, natural))
-    )
+    rates = 1 if natural is eta else ratio(mean_slopes(result.family, eta), mean_slopes(family, natural))
+    columns = columns[own] * rates
     columns, reach = xp.where(far[own, None], columns, 1), xp.where(far, z, CENTRE)[own]
     columns = columns * xp.rsqrt(dot(columns**2, weights * curvatures))[:, None]
     tails = xp.logaddexp(*(_log_upper_tail(cumulants, sign * columns, reach, df_resid) for sign in (1, -1)))

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.algebra.designs import for_host
+from jaxglm.algebra import for_host
 from jaxglm.backend.placement import settings_to_host
 from jaxglm.batch.axes import Batch, merge
 from jaxglm.batch.many import fit_batch
 from jaxglm.batch.runner import OutputSelector, fit_alone
 from jaxglm.data.arguments import read_candidates
 from jaxglm.families import Family
-from jaxglm.fitting.formulas import read_model
-from jaxglm.fitting.request import Options, read_call
+from jaxglm.fitting.request import Options, read_call, read_model
 from jaxglm.inference.record import Spec
 from jaxglm.penalties import Penalty
 from jaxglm.results.result import FitResult

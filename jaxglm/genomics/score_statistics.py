@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxglm.algebra.cholesky import inverse_cholesky
+from jaxglm.algebra import inverse_cholesky
 from jaxglm.backend import Array, contract, dot, einsum, epsilon, vmap, where_rows, xp
 from jaxglm.backend.platforms import platform
 from jaxglm.backend.row_blocks import map_blocks

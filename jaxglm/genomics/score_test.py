@@ -80,9 +80,8 @@ def score_test(
     eager = not isinstance(own_rows, jax.core.Tracer)
     if drops and not eager:
         own = on_rows(_on_their_own_rows, smaller, data, (extra, batched), saddlepoint=bool(saddlepoint))
-        return Test(
-            *(xp.where(own_rows.reshape(*smaller.batch_shape, *[1] * (extra.ndim > 1)), x, xp.nan) for x in own)
-        )
+        own_rows = own_rows.reshape(*smaller.batch_shape, *[1] * (extra.ndim > 1))
+        return Test(*(xp.where(own_rows, x, xp.nan) for x in own))
     if eager and (gaps := np.flatnonzero(~np.asarray(finite).reshape(-1, count).all(0))).size:
         if drops:
             return _with_gaps(test, smaller, data, extra, batched, gaps, bool(saddlepoint), progress)

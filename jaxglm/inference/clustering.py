@@ -6,14 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxglm.algebra.cholesky import inverse_cholesky, only, psd_root
-from jaxglm.algebra.curvature import Curvature
-from jaxglm.algebra.designs import Design
-from jaxglm.algebra.quadratic_form import with_penalty
+from jaxglm.algebra import Curvature, Design, inverse_cholesky, only, psd_root, with_penalty
 from jaxglm.backend import Array, by_row, dot, epsilon, scan, static_size, xp
 from jaxglm.backend.autodiff import ratio, stop_gradient, with_value
-from jaxglm.objective.objective import Objective
-from jaxglm.objective.problem import Problem
+from jaxglm.objective import Objective, Problem
 
 #: Its multiples lie as far apart on the circle as any sequence can.
 GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
@@ -93,9 +89,8 @@ def _within_one_cluster(information: Curvature, root: Array, labels: Array) -> A
     its own point on the unit circle: only such a direction's rows average to a point that is still on the circle.
     """
     angles, weights = labels.astype(root.dtype) * GOLDEN_ANGLE, information.weights
-    means = [
-        Curvature(information.design, by_row(f(angles), weights) * weights).between(root) for f in (xp.cos, xp.sin)
-    ]
+    turned = (by_row(f(angles), weights) * weights for f in (xp.cos, xp.sin))
+    means = [Curvature(information.design, own).between(root) for own in turned]
     lengths, vectors = xp.eigh(xp.nan_to_num(sum(dot(mean, mean) for mean in means), posinf=0, neginf=0))
     return dot(root, xp.where(xp.abs(1 - lengths) < epsilon(root) ** 0.6, vectors, 0))
 

@@ -6,10 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.algebra import probes
-from jaxglm.algebra.designs import Design
-from jaxglm.backend import Array, dot, einsum, epsilon, when, xp
-from jaxglm.backend.arrays import on_host
+from jaxglm.algebra import Design, probes
+from jaxglm.backend import Array, dot, einsum, epsilon, may_be_true, when, xp
 from jaxglm.backend.autodiff import stop_gradient, with_value
 from jaxglm.basics.reading import NO_OPTION
 from jaxglm.basics.wording import first_of
@@ -30,7 +28,7 @@ def centred_params(result: FitRecord) -> Array:
     """
     stored, centre = result._centred_params, stop_gradient(result._centre.sum(0))
     params = xp.where(xp.isnan(result.params), 0, result.params).reshape(stored.shape)
-    if not on_host(stored):
+    if may_be_true(result.diverging.any()):
         # Parameters that diverge have no derivatives, but their finite combinations do.
         own = uncentred(result, stored[:, :, None])[:, :, 0] if result._spec.intercept else stored
         params = params + xp.where(result.diverging.reshape(stored.shape), own - stop_gradient(own), 0)
@@ -80,9 +78,8 @@ def row_drifts(result: FitRecord, X: Design, kind: str) -> Array:
     own, shape = result._error_probes, (X.n_rows, *result._error_probes.shape[1:])
     # The mean can stand still while η runs off together with a level in the family.
     own = own[1:] if result._spec.level and kind == "linear" else own
-    return when(
-        own.any(), lambda: apply_to_rows(result, X, own.reshape(len(own), -1)).reshape(shape), xp.zeros(shape, X.like)
-    )
+    flat = own.reshape(len(own), -1)
+    return when(own.any(), lambda: apply_to_rows(result, X, flat).reshape(shape), xp.zeros(shape, X.like))
 
 
 def _cancels(weights: Array, subscripts: str, own: Array) -> Array:
@@ -97,9 +94,8 @@ def _uses(weights: Array, marks: Array) -> Array:
 
 def _stacked(result: FitRecord, weights: Array) -> tuple[FitRecord, Array]:
     size = len(result.params)
-    return stop_gradient(
-        (result, weights.reshape(math.prod(weights.shape[:-1]), size, math.prod(result.family.eta_shape)))
-    )
+    shape = math.prod(weights.shape[:-1]), size, math.prod(result.family.eta_shape)
+    return stop_gradient((result, weights.reshape(shape)))
 
 
 def beyond_span(result: FitRecord, weights: Array) -> Array:

@@ -40,13 +40,8 @@ def residuals(
     check_choice("kind", kind, ("deviance", "pearson", "response", "working"))
     if kind == "working" and result.family.eta_shape:
         raise ValueError('Working residuals need a single η for each row. Use kind="response" or "pearson".')
-    return on_rows(
-        _residuals,
-        result,
-        _rows(result, X, y, weights, freq_weights, offset, unseen, extrapolate),
-        unseen=unseen,
-        kind=kind,
-    )
+    data = _rows(result, X, y, weights, freq_weights, offset, unseen, extrapolate)
+    return on_rows(_residuals, result, data, unseen=unseen, kind=kind)
 
 
 def _residuals(fitted: Fitted, kind: str) -> Array:
@@ -58,16 +53,10 @@ def _residuals(fitted: Fitted, kind: str) -> Array:
         return -ratio(slopes, fitted.each(family.row_information))
     if kind == "pearson":
         variance = fitted.each(lambda eta, y: family.row_variance(eta))
-        return fitted.weighted(
-            ratio(response, safe_sqrt(variance.diagonal(0, 1, 2) if family.mean_shape else variance)), 0.5
-        )
-    sign = (
-        1
-        if family.eta_shape
-        else xp.sign(
-            -slopes if family.y_shape or family.mean_shape else xp.where(xp.isnan(response), -slopes, response)
-        )
-    )
+        deviations = safe_sqrt(variance.diagonal(0, 1, 2) if family.mean_shape else variance)
+        return fitted.weighted(ratio(response, deviations), 0.5)
+    direction = -slopes if family.y_shape or family.mean_shape else xp.where(xp.isnan(response), -slopes, response)
+    sign = 1 if family.eta_shape else xp.sign(direction)
     return fitted.weighted(sign * safe_sqrt(xp.maximum(fitted.each(family.row_deviance), 0)), 0.5)
 
 
@@ -107,9 +96,8 @@ def leverage(
     For a vector η, or beside estimated numbers of the family, it is the trace of each row's block.
     """
     result._require_information()
-    return on_rows(
-        _leverage, result, _rows(result, X, y, weights, freq_weights, offset, unseen, extrapolate), unseen=unseen
-    )
+    data = _rows(result, X, y, weights, freq_weights, offset, unseen, extrapolate)
+    return on_rows(_leverage, result, data, unseen=unseen)
 
 
 def _covariances(fitted: Fitted) -> Array:
@@ -135,9 +123,8 @@ def cooks_distance(
     result._require_information()
     if result.family.eta_shape:
         raise ValueError("Cook's distance needs a single η for each row. Look at the leverage and residuals instead.")
-    return on_rows(
-        _cooks_distance, result, _rows(result, X, y, weights, freq_weights, offset, unseen, extrapolate), unseen=unseen
-    )
+    data = _rows(result, X, y, weights, freq_weights, offset, unseen, extrapolate)
+    return on_rows(_cooks_distance, result, data, unseen=unseen)
 
 
 def _cooks_distance(fitted: Fitted) -> Array:

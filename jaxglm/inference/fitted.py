@@ -109,8 +109,7 @@ def _checked(
         unknown = present & xp.isnan(stop_gradient(data.X).probe())
         finite, outside = finite | unknown, outside | unknown
     valid, eta = validity.faultless(data, result.family, finite), linear_predictor(result, data)
-    output = inner(
-        Fitted(result, data, where_rows(~outside, eta, xp.nan), present, dropped | outside), *others, **static
-    )
+    fitted = Fitted(result, data, where_rows(~outside, eta, xp.nan), present, dropped | outside)
+    output = inner(fitted, *others, **static)
     usable = valid & ~xp.isnan(result.params).any()
     return jax.tree.map(lambda x: xp.where(usable, x, xp.nan) if x.dtype.kind == "f" else x, output), valid, outside

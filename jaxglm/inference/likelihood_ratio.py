@@ -71,9 +71,8 @@ def lack_of_fit(result: FitRecord, other: FitRecord) -> Array:
 def gain(larger: FitRecord, smaller: FitRecord) -> Array:
     """The fall in the `lack_of_fit`, with the digits that float32 rounded off."""
     scale = {(False, False): 1, (True, True): -2}.get((bool(larger._spec.estimated), bool(smaller._spec.estimated)), 0)
-    return (lack_of_fit(smaller, larger) - lack_of_fit(larger, smaller)) + (
-        smaller._remainder - larger._remainder
-    ) * scale
+    rounded_off = (smaller._remainder - larger._remainder) * scale
+    return lack_of_fit(smaller, larger) - lack_of_fit(larger, smaller) + rounded_off
 
 
 def chi_squared(larger: FitRecord, gained: Array) -> Array:
@@ -112,8 +111,6 @@ def _compare(larger: FitRecord, smaller: FitRecord, dtype: np.dtype) -> tuple[Te
         ~(-gained > eps**0.5 * (xp.abs(worse) + larger.dispersion)),
     ]
     valid = (smaller.status != Status.INVALID_INPUT) & (larger.status != Status.INVALID_INPUT)
-    refused = xp.append(
-        valid & ~xp.asarray(checks, worse, bool),
-        ~(has_interior_optimum(smaller.status) & has_interior_optimum(larger.status)),
-    )
+    interior = has_interior_optimum(smaller.status) & has_interior_optimum(larger.status)
+    refused = xp.append(valid & ~xp.asarray(checks, worse, bool), ~interior)
     return refer(xp.where(refused.any(), xp.nan, chi_squared(larger, gained)), df, df_resid), refused

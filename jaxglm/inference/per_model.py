@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxglm.algebra.designs import Design
+from jaxglm.algebra import Design
 from jaxglm.backend import vmap
 from jaxglm.backend.mode import MAX_HOST_FITS, Mode
 from jaxglm.backend.programs import USES

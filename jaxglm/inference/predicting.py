@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.algebra.designs import Dense, Design, for_host
+from jaxglm.algebra import Dense, Design, for_host
 from jaxglm.backend import Array, dot, may_be_true, row_sums, where_rows, xp
-from jaxglm.backend.arrays import on_host
+from jaxglm.backend.mode import Mode
 from jaxglm.backend.placement import settings_to_host
 from jaxglm.backend.row_blocks import map_blocks
 from jaxglm.basics.reading import NO_OPTION, check_choice, check_option, read_key
@@ -71,7 +71,7 @@ def design_matrix(result: FitRecord, X: Any, *, unseen: str = "raise", extrapola
     design = read_rows(result, X, unseen, extrapolate).X
     check_columns(result, design)
     matrix = design.rows if isinstance(design, Dense) else for_host(design).expand()
-    matrix = matrix.astype(float) if on_host(matrix) else matrix * 1.0
+    matrix = Mode.of(matrix, matrix).cast(matrix) * 1
     return xp.pad(matrix, int(result._spec.intercept), 0, 1, axis=matrix.ndim - 1)
 
 

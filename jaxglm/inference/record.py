@@ -138,6 +138,10 @@ class FitRecord(Node):
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"A result's fields belong together, so {name} can't be changed.")
 
+    def _replace(self, **changes: Any) -> Self:
+        assert changes.keys() <= vars(self).keys(), "A result has no such field."
+        return super()._replace(**changes)
+
     @property
     def batch_shape(self) -> tuple[int, ...]:
         """() for one model, (B,) for a batch."""
@@ -160,11 +164,8 @@ class FitRecord(Node):
     @property
     def intercept(self) -> Any:
         """The intercept, which is zero in a model without one."""
-        return (
-            self._parameters(0)
-            if self._spec.intercept
-            else xp.zeros((*self.batch_shape, *self.family.eta_shape), self.params)
-        )
+        shape = *self.batch_shape, *self.family.eta_shape
+        return self._parameters(0) if self._spec.intercept else xp.zeros(shape, self.params)
 
     @property
     def coef(self) -> Any:
@@ -222,9 +223,7 @@ class FitRecord(Node):
     def family_names(self) -> tuple[str, ...]:
         """A name for each of the family's numbers that was estimated."""
         leaves, depth = leaves_by_place(self.family)[0], len(self.batch_shape)
-        indices = (
-            (place, index) for place in self._spec.estimated for index in np.ndindex(leaves[place].shape[depth:])
-        )
+        indices = ((x, index) for x in self._spec.estimated for index in np.ndindex(leaves[x].shape[depth:]))
         return tuple(place + "".join(f"[{i}]" for i in index) for place, index in indices)
 
     @property

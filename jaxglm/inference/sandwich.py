@@ -4,15 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.algebra.cholesky import psd_root
-from jaxglm.algebra.curvature import Curvature, Joint
+from jaxglm.algebra import Curvature, Joint, psd_root
 from jaxglm.backend import Array, dot, epsilon, xp
 from jaxglm.backend.autodiff import ratio
 from jaxglm.families.abilities import LikeliestDispersion
 from jaxglm.families.estimated import RowTerms, row_terms
 from jaxglm.inference.clustering import Prior, clustered
-from jaxglm.objective.objective import Objective
-from jaxglm.objective.problem import Problem
+from jaxglm.objective import Objective, Problem
 from jaxglm.optimum.outer.with_dispersion import efficient_scores
 
 KINDS = ("model", "HC0", "HC1", "HC2", "HC3", "cluster")
@@ -49,9 +47,8 @@ def sandwich(
     prior, known = None, np.True_
     if objective.penalty is not None:
         known, top = xp.isfinite(dispersion), root[: size * width]
-        prior = Prior(
-            dot(top.T, objective.penalty.times(top)), ratio(xp.where(known, dispersion, 0), problem.total_weight)
-        )
+        variance = ratio(xp.where(known, dispersion, 0), problem.total_weight)
+        prior = Prior(dot(top.T, objective.penalty.times(top)), variance)
     if kind == "cluster":
         own, df, collapsed = clustered(problem, eta, scores * counts[:, None], root, clusters, prior)
         return Sandwich(own, known & (df > 0), df, collapsed)

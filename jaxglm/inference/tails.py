@@ -6,7 +6,7 @@ JAX's `betainc` underflows in the tail, and in float32 has no digits left at the
 import math
 from typing import Any
 
-from jaxglm.backend import Array, epsilon, fori_loop, may_be_true, while_loop, xp
+from jaxglm.backend import Array, epsilon, fori_loop, may_be_true, until_done, xp
 from jaxglm.backend.autodiff import custom_jvp, stop_gradient
 from jaxglm.backend.row_blocks import map_in_cache
 from jaxglm.basics.special import exp_excess, log1mexp, log_ndtr, stirling
@@ -27,17 +27,17 @@ def _fraction(a: Array, b: Array, x: Array, y: Array) -> Array:
     """xᵃyᵇ/B(a, b) over the incomplete beta ratio, by DiDonato and Morris's continued fraction, in Lentz's form."""
     excess = a * y - b * x + 1
 
-    def term(state: Any) -> Any:
-        m, value, c, d, settled = state
+    def term(number: Array, state: Any) -> Any:
+        m, (value, c, d, settled) = xp.asarray(number + 1, x), state
         below, spread = a + 2 * m - 1, m * ((b - m) * x)
         top = (a + m - 1) / below * ((a + b + m - 1) * x / below) * spread
         bottom = m + spread / below + (a + m) / (below + 2) * (excess + m * (1 + y))
         c, d = bottom + top / c, 1 / (bottom + top * d)
-        return m + 1, xp.where(settled, value, value * c * d), c, d, settled | ~(xp.abs(c * d - 1) > epsilon(x))
+        value, settled = xp.where(settled, value, value * c * d), settled | ~(xp.abs(c * d - 1) > epsilon(x))
+        return (value, c, d, settled), settled.all()
 
     first = a / (a + 1) * excess
-    initial = xp.asarray(1, x), first, first, xp.zeros_like(first), xp.zeros(first.shape, first, bool)
-    return while_loop(lambda state: (state[0] < MAX_TERMS) & ~state[4].all(), term, initial)[1]
+    return until_done(term, (first, first, xp.zeros_like(first), xp.zeros(first.shape, first, bool)), MAX_TERMS)[0]
 
 
 @custom_jvp
@@ -54,9 +54,8 @@ def _log_beta_tail(a: Array, b: Array, odds: Array) -> Array:
 def _log_beta_tail_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     value, odds = _log_beta_tail(*primals), primals[2]
     inside = (odds > 0) & (odds < xp.inf)
-    return value, xp.where(inside, -xp.exp(_log_kernel(*primals) - value), 0) * (
-        tangents[2] / xp.where(inside, odds, 1)
-    )
+    slope = xp.where(inside, -xp.exp(_log_kernel(*primals) - value), 0)
+    return value, slope * (tangents[2] / xp.where(inside, odds, 1))
 
 
 def log_tail(chi_squared: Array, df: Any, df_resid: Any = xp.inf) -> Array:

@@ -8,8 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from jaxglm.backend import Array, dot, epsilon, xp
-from jaxglm.backend.arrays import on_host
+from jaxglm.backend import Array, dot, epsilon, may_be_true, xp
 from jaxglm.backend.autodiff import stop_gradient
 from jaxglm.data.encoding import Encoding, block_size
 from jaxglm.inference.record import FitRecord
@@ -23,10 +22,9 @@ def with_encoding(result: Result, encoding: Encoding | None) -> Result:
     if encoding is None or not factors:
         return result._replace(_encoding=encoding)
     marks = xp.zeros_like(result.aliased)
-    if not on_host(marks) or result._span_probes.any():
-        holds = np.array(
-            [[any(part.variable == name for part in block) for block in encoding.blocks] for name in factors]
-        )
+    if may_be_true(result._span_probes.any()):
+        variables = [{part.variable for part in block} for block in encoding.blocks]
+        holds = np.array([[name in own for own in variables] for name in factors])
         columns = np.repeat(holds, [block_size(block) for block in encoding.blocks], 1)
         marks = _undetermined(stop_gradient(result), np.pad(columns, ((0, 0), (int(result._spec.intercept), 0))))
     return result._replace(_encoding=encoding, undetermined=marks)
@@ -50,7 +48,6 @@ def _each_beyond_span(result: FitRecord) -> Array:
     if not result._spec.intercept:
         return beyond
     shifts = (centre := result._centre.sum(-2))[..., None] * probes
-    allowed = xp.maximum(xp.abs(centre * scale).max(-1, keepdims=True), 1) + 16 * epsilon(probes) * xp.abs(shifts).sum(
-        -2
-    )
+    rounding = 16 * epsilon(probes) * xp.abs(shifts).sum(-2)
+    allowed = xp.maximum(xp.abs(centre * scale).max(-1, keepdims=True), 1) + rounding
     return xp.set_at(beyond, (..., 0), (xp.abs(probes[..., 0, :] - shifts.sum(-2)) > allowed).any(-1))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.algebra.cholesky import inverse_cholesky, only
+from jaxglm.algebra import inverse_cholesky, only
 from jaxglm.backend import Array, by_row, dot, epsilon, may_be_true, static_size, xp
 from jaxglm.backend.autodiff import norm, ratio
 from jaxglm.backend.mode import Mode

@@ -4,7 +4,7 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-from jaxglm.algebra.quadratic_form import QuadraticForm
+from jaxglm.algebra import QuadraticForm
 from jaxglm.backend import Array, xp
 from jaxglm.backend.autodiff import stop_gradient
 from jaxglm.basics.pytree import Node

@@ -5,10 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxglm.algebra.curvature import Curvature
-from jaxglm.algebra.designs import Design, Scaling
-from jaxglm.algebra.quadratic_form import QuadraticForm, with_penalty
-from jaxglm.algebra.region import Face, Region
+from jaxglm.algebra import Curvature, Design, Face, QuadraticForm, Region, Scaling, with_penalty
 from jaxglm.backend import Array, by_row, may_be_true, weighted_sum, weighted_sums, where_rows, xp
 from jaxglm.backend.row_blocks import map_and_sum, map_in_cache
 from jaxglm.families.derivatives import Derivatives, differentiate
@@ -193,9 +190,8 @@ class Objective(NamedTuple):
                 return *block.design.normal_equations(block.weighted(slopes), weights), concavity
             return block.design.rmatvec(block.weighted(slopes)), Curvature(block.design, weights).matrix(), concavity
 
-        gradient, hessian, concavity = (
-            self._one_pass(of_block, theta) if self.design.blockwise_gram else of_block(self, theta)
-        )
+        by_blocks = self.design.blockwise_gram
+        gradient, hessian, concavity = self._one_pass(of_block, theta) if by_blocks else of_block(self, theta)
         return self._penalised(theta, gradient), with_penalty(hessian, self.penalty), concavity < 0
 
     def curvature(self, per_row: Array) -> Curvature:
@@ -206,11 +202,8 @@ class Objective(NamedTuple):
 
     def information(self, eta: Array) -> Curvature:
         """The expected Hessian."""
-        return (
-            self.hessian(eta)
-            if self.family.canonical
-            else self.curvature(self.per_row(self.family.row_information, eta))
-        )
+        expected = self.curvatures(eta) if self.family.canonical else self.per_row(self.family.row_information, eta)
+        return self.curvature(expected)
 
     def select(self, function: Callable[[Array], Array]) -> "Objective":
         """The objective on a selection of the rows, whose weights keep their size."""

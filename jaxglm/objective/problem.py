@@ -114,9 +114,8 @@ def _at_start(family: Any, auxiliary: Auxiliary, y: Array, shares: Array) -> tup
 def _weights(data: Data, exposed: Array) -> tuple[Array, Array, Array]:
     """The prior weights, the counts, and each row's share of the total weight."""
     ones = everywhere(len(exposed), 1, data.y)
-    weights, counts = (
-        ones if w is None else where_rows(exposed & valid_weights(w), w, 0) for w in (data.weights, data.freq_weights)
-    )
+    given = data.weights, data.freq_weights
+    weights, counts = (ones if w is None else where_rows(exposed & valid_weights(w), w, 0) for w in given)
     weights = where_rows(exposed, weights, 0)
     # Dividing by the largest first keeps huge and tiny weights from overflowing.
     shares = weights if data.weights is None else ratio(weights, stop_gradient(weights.max()))

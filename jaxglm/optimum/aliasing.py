@@ -1,12 +1,10 @@
 """Aliased columns: those that depend on earlier ones, unless a constraint settles their coefficients."""
 
-from jaxglm.algebra import probes
-from jaxglm.algebra.curvature import Curvature
-from jaxglm.algebra.region import Region
+from jaxglm.algebra import Curvature, Region, probes
 from jaxglm.algebra.whitening import Whitening, whiten_once
 from jaxglm.backend import Array, epsilon, when, xp
 from jaxglm.basics.status import has_optimum
-from jaxglm.objective.objective import Objective, Units
+from jaxglm.objective import Objective, Units
 from jaxglm.optimum.driver import Run
 
 

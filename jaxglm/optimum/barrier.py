@@ -11,7 +11,7 @@ import numpy as np
 from jaxglm.backend import Array, epsilon, select, while_loop, xp
 from jaxglm.basics.status import Status
 from jaxglm.families.derivatives import differentiate
-from jaxglm.objective.objective import Objective
+from jaxglm.objective import Objective
 from jaxglm.optimum.driver import RUNNING, Run, Setup, minimise
 from jaxglm.solvers.base import Solver
 
@@ -42,9 +42,8 @@ def follow_barrier(objective: Objective, solver: Solver, setup: Setup, start: Ru
         i, last, height = state
         plain = i == STAGES
         tol = xp.where(plain, solver.tolerance(baseline), STAGE_TOLERANCE).astype(baseline.dtype)
-        run = minimise(
-            objective._replace(barrier=heights[i]), solver, setup, last._replace(status=np.int32(RUNNING)), tol
-        )
+        guarded = objective._replace(barrier=heights[i])
+        run = minimise(guarded, solver, setup, last._replace(status=np.int32(RUNNING)), tol)
         converged = run.status == Status.CONVERGED
         # Rounding may defeat the last stages, which would only have added digits.
         at_edge = ~converged & (run.status != Status.MAX_ITER) & (i >= STAGES - 2)

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.backend import Array, epsilon, fori_loop, select, where_rows, while_loop, xp
+from jaxglm.backend import Array, epsilon, fori_loop, select, until_done, where_rows, xp
 from jaxglm.backend.autodiff import custom_jvp, partial_jvp, stop_gradient
 from jaxglm.backend.row_blocks import map_in_cache
 from jaxglm.basics.special import slopes_in_logarithm
 from jaxglm.families.abilities import LikeliestDispersion
-from jaxglm.objective.problem import Problem
+from jaxglm.objective import Problem
 
 MAX_STEPS, LONGEST_STEP = 40, 2.0
 #: Other peaks are looked for within this distance in u, in steps of at least this.
@@ -87,39 +87,28 @@ def _search(saturated: Saturated, divergence: Array) -> Array:
 
         # Among peaks the steps are short, or they would leap far from the start, and later off the best peak.
         best = fori_loop(0, i * (2 * steps + 1), compare, (u, u + xp.inf))[0]
-        return _descend(
-            saturated, divergence, best, xp.minimum(xp.where(i > 0, 1, 10) * width, LONGEST_STEP).astype(u.dtype)
-        )
+        longest = xp.minimum(xp.where(i > 0, 1, 10) * width, LONGEST_STEP).astype(u.dtype)
+        return _descend(saturated, divergence, best, longest)
 
     return fori_loop(0, 1 + (steps > 0), attempt, start)
-
-
-class _Descent(NamedTuple):
-    count: Array
-    u: Array
-    step: Array
-    low: Array
-    high: Array
 
 
 def _descend(saturated: Saturated, divergence: Array, u: Array, longest: Any) -> Array:
     """Newton's method for log(D·e⁻ᵘ) = log rest′(u), which is nearly linear in u, with bisection as a safeguard."""
 
-    def improve(last: _Descent) -> _Descent:
-        _, slope, curvature = saturated.rest(last.u)
-        fit, positive = divergence * xp.exp(-last.u), xp.maximum(slope, 1e-6)
+    def improve(_: Array, state: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
+        last, low, high = state
+        _, slope, curvature = saturated.rest(last)
+        fit, positive = divergence * xp.exp(-last), xp.maximum(slope, 1e-6)
         step = xp.log(fit / positive) * positive / xp.maximum(positive + curvature, positive / 10)
         # Between peaks the slope may pass through zero, where its logarithm would all but stop the search.
         step = xp.where(fit > slope, xp.maximum(step, (fit - slope) / xp.maximum(fit + curvature, fit)), step)
-        low, high = xp.where(fit > slope, last.u, last.low), xp.where(fit > slope, last.high, last.u)
-        u = last.u + xp.clip(step, -longest, longest)
+        low, high = xp.where(fit > slope, last, low), xp.where(fit > slope, high, last)
+        u = last + xp.clip(step, -longest, longest)
         u = xp.where((u >= low) & (u <= high), u, (low + high) / 2)
-        return _Descent(last.count + 1, u, u - last.u, low, high)
+        return (u, low, high), ~(xp.abs(u - last) > epsilon(u) ** (1 / 3))
 
-    def unfinished(state: _Descent) -> Array:
-        return (state.count < MAX_STEPS) & (xp.abs(state.step) > epsilon(u) ** (1 / 3))
-
-    return while_loop(unfinished, improve, _Descent(np.int32(0), u, xp.ones_like(u), u - xp.inf, u + xp.inf)).u
+    return until_done(improve, (u, u - xp.inf, u + xp.inf), MAX_STEPS)[0]
 
 
 @custom_jvp

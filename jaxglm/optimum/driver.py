@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.algebra.factorisation import DenseFactorisation, Factorisation
+from jaxglm.algebra import DenseFactorisation, Factorisation
 from jaxglm.backend import Array, epsilon, first_true, may_be_true, select, when, while_any, while_loop, xp
 from jaxglm.basics.status import Status
 from jaxglm.families.abilities import Barrier
-from jaxglm.objective.objective import Objective, Units
+from jaxglm.objective import Objective, Units
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.newton_model import NewtonModel, StepCheck, newton_model
 

@@ -6,10 +6,10 @@ itself, so derivatives of every order are exact, in forward and reverse mode.
 
 from typing import Any
 
-from jaxglm.algebra.factorisation import Factorisation
+from jaxglm.algebra import Factorisation
 from jaxglm.backend import Array
 from jaxglm.backend.autodiff import custom_jvp, partial_jvp
-from jaxglm.objective.objective import Objective
+from jaxglm.objective import Objective
 
 
 @custom_jvp

@@ -4,15 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxglm.algebra.designs import no_columns
-from jaxglm.algebra.factorisation import DenseFactorisation, Factorisation
+from jaxglm.algebra import DenseFactorisation, Factorisation, no_columns
 from jaxglm.backend import Array, select, while_loop, xp
 from jaxglm.backend.autodiff import stop_gradient, with_value
 from jaxglm.backend.block_sizes import footprint
 from jaxglm.backend.model_chunks import in_chunks
 from jaxglm.basics.status import Status
 from jaxglm.families.abilities import Separable
-from jaxglm.objective.objective import Objective, at_baseline
+from jaxglm.objective import Objective, at_baseline
 from jaxglm.optimum import implicit
 from jaxglm.optimum.driver import RUNNING, Run, Setup, first_status, minimise
 from jaxglm.optimum.separation import margins_of

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jaxglm.backend import Array, dot, may_be_true, select, when, while_any, xp
 from jaxglm.basics.status import Status, has_optimum
 from jaxglm.families.abilities import Separable
-from jaxglm.objective.objective import Objective
+from jaxglm.objective import Objective
 from jaxglm.optimum.barrier import follow_barrier
 from jaxglm.optimum.driver import RUNNING, SUSPECT, Run, Setup, first_status, has_barrier, minimise
 from jaxglm.optimum.separation import Separation, find_separation, no_separation, run_off
@@ -33,9 +33,8 @@ def run_with_remedies(objective: Objective, solver: Solver, setup: Setup, start:
     def attempt(last: Outcome) -> Outcome:
         """Run the solver, after settling any separation that it suspected."""
         run, suspect = last.run, last.run.status == SUSPECT
-        separation = when(
-            suspect, lambda: find_separation(objective, setup.free, suspect, last.separation), last.separation
-        )
+        none = last.separation
+        separation = when(suspect, lambda: find_separation(objective, setup.free, suspect, none), none)
         limit = objective.at_limit(separation.gone, separation.freed)
         restart = run.theta
         if may_be_true(separation.pinned.any()):
@@ -62,9 +61,8 @@ def run_with_remedies(objective: Objective, solver: Solver, setup: Setup, start:
         limit, remaining = objective.at_limit(separation.gone, separation.freed), setup.free & ~separation.pinned
         restart = run._replace(theta=_pin(limit, interior, separation), status=xp.where(jammed, RUNNING, run.status))
         unchanged = run, xp.zeros((), escape)
-        run, barrier = when(
-            jammed, lambda: follow_barrier(limit, solver, setup._replace(free=remaining), restart), unchanged
-        )
+        rest = setup._replace(free=remaining)
+        run, barrier = when(jammed, lambda: follow_barrier(limit, solver, rest, restart), unchanged)
     if looks_for_separation(objective, solver):
         way = separation.gone, separation.freed, separation.direction
         escape = when(separated, lambda: run_off(objective, *way, run.theta), escape)

@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.algebra.curvature import Curvature
-from jaxglm.algebra.quadratic_form import QuadraticForm
+from jaxglm.algebra import Curvature, QuadraticForm
 from jaxglm.algebra.whitening import Whitening, whiten_from_rows
 from jaxglm.backend import Array, dot, epsilon, everywhere, fori_loop, may_be_true, select, while_loop, xp
 from jaxglm.families.abilities import Separable
-from jaxglm.objective.objective import Objective
+from jaxglm.objective import Objective
 
 #: At the minimum a margin that can move is at least 1, and some margin that can't is at most 0.
 CLEAR_MARGIN = 0.5

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.algebra import probes
-from jaxglm.algebra.factorisation import DenseFactorisation
+from jaxglm.algebra import DenseFactorisation, probes
 from jaxglm.backend import Array, all_finite, epsilon, initial_output, may_be_true, traced_once, when, xp
 from jaxglm.basics.status import Status, has_optimum
-from jaxglm.objective.objective import Objective, at_baseline
+from jaxglm.objective import Objective, at_baseline
 from jaxglm.optimum.aliasing import movable, undetermined, whiten_design
 from jaxglm.optimum.driver import SUSPECT, UNFINISHED, Run, Setup, first_status, is_flat, minimise
 from jaxglm.optimum.remedies import looks_for_separation, run_with_remedies
@@ -113,9 +112,8 @@ def solve(
     setup = Setup(free if fitted is None else free & fitted.ravel(), units, reference, remedies)
 
     # Run the solver.
-    theta, interior = choose_start(
-        objective, solver, setup, Survey(gram, matrix, sample, slopes), start, near, start_eta
-    )
+    survey = Survey(gram, matrix, sample, slopes)
+    theta, interior = choose_start(objective, solver, setup, survey, start, near, start_eta)
     run = Run.starting(theta, first_status((~valid, Status.INVALID_INPUT)))
     if remedies:
         run, separation, escape, barrier = run_with_remedies(objective, solver, setup, run, interior)

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxglm.algebra import Design, with_penalty
 from jaxglm.algebra.active_set import excess, minimise_model
-from jaxglm.algebra.designs import Design
 from jaxglm.algebra.designs.focused import Focused, focused
-from jaxglm.algebra.quadratic_form import with_penalty
 from jaxglm.backend import Array, dot, epsilon, fori_loop, may_be_true, select, static_size, when, while_loop, xp
 from jaxglm.backend.autodiff import ratio
 from jaxglm.basics.status import Status
-from jaxglm.objective.objective import Objective, Units
+from jaxglm.objective import Objective, Units
 from jaxglm.optimum.driver import CROWDED, RUNNING, first_status
 from jaxglm.penalties import Shrinkage
 from jaxglm.solvers.line_search import Line
@@ -146,9 +145,8 @@ def descend(
 
     def slack(theta: Array, boost: Array | float = 1) -> Array:
         extent = xp.sqrt(((norms * theta) ** 2).sum()) + xp.sqrt(units.curvature) * units.resolution
-        return tol * boost * xp.where(l1 > 0, xp.minimum(l1, natural), weakest * natural) + 8 * epsilon(l1) * (
-            natural + norms * extent
-        )
+        rounding = 8 * epsilon(l1) * (natural + norms * extent)
+        return tol * boost * xp.where(l1 > 0, xp.minimum(l1, natural), weakest * natural) + rounding
 
     def violated(point: Point) -> Array:
         """(P,): the columns that fail the optimality conditions."""
@@ -189,9 +187,8 @@ def descend(
         )
         part = point._replace(theta=point.theta[index], gradient=point.gradient[index])
         budget = xp.where(crowded, 0, max_iter)
-        part, hessian, taken, stuck = _newton(
-            own._replace(design=narrowed or own.design), units, terms, part, working.hessian, budget
-        )
+        own = own._replace(design=narrowed or own.design)
+        part, hessian, taken, stuck = _newton(own, units, terms, part, working.hessian, budget)
         theta = xp.where(crowded, point.theta, xp.set_at(point.theta, index, part.theta))
         whole = len(index) == len(held) and narrowed is None
         gradient = part.gradient if whole else objective.design.rmatvec(part.slopes).reshape(theta.shape)
@@ -207,9 +204,8 @@ def descend(
 
     failing = violated(point)
     status = first_status(((status == RUNNING) & ~failing.any(), Status.CONVERGED), otherwise=status)
-    end = while_loop(
-        lambda state: state.status == RUNNING, round_, _Round(0, point, working, status, np.int32(0), failing)
-    )
+    first = _Round(0, point, working, status, np.int32(0), failing)
+    end = while_loop(lambda state: state.status == RUNNING, round_, first)
     return end.point, end.working, end.status, end.steps
 
 
@@ -279,9 +275,8 @@ def _newton(objective: Objective, units: Units, terms: _Terms, point: Point, hes
         if static_size(xp.zeros((), hessian), len(hessian)) <= max(len(point.eta) // 4, 1):
             changes = trial.theta - point.theta, trial.gradient - point.gradient, allowed
             hessian = _secant_update(hessian, *(array.ravel() for array in changes))
-        return _Step(
-            count + 1, trial, hessian, left, xp.minimum(best, left), ~(left <= patience * current), stuck & stale
-        )
+        slow = ~(left <= patience * current)
+        return _Step(count + 1, trial, hessian, left, xp.minimum(best, left), slow, stuck & stale)
 
     def unfinished(state: _Step) -> Array:
         return (state.steps < budget) & ~(state.violation <= 1) & ~state.stuck

@@ -5,8 +5,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from jaxglm.algebra.designs import Design, Scaling
-from jaxglm.algebra.quadratic_form import QuadraticForm
+from jaxglm.algebra import Design, QuadraticForm, Scaling
 from jaxglm.backend import Array, epsilon, xp
 from jaxglm.backend.autodiff import safe_sqrt
 from jaxglm.basics.by_name import keys_of, places
@@ -164,10 +163,8 @@ class ColumnPenalty(Penalty):
             self.factors = number(list(factors.values()), "factors").T
         else:
             self.factors = unlabelled(number(factors, "factors"))
-        self.alpha, self.standardize = (
-            number(alpha, "alpha") if self.selects else read_strength(alpha),
-            bool(standardize),
-        )
+        self.alpha = number(alpha, "alpha") if self.selects else read_strength(alpha)
+        self.standardize = bool(standardize)
         self.check()
 
     def argument(self, name: str) -> Any:

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any, Self
 
-from jaxglm.algebra.designs import Design, Scaling
-from jaxglm.algebra.quadratic_form import QuadraticForm
+from jaxglm.algebra import Design, QuadraticForm, Scaling
 from jaxglm.backend import Array
 from jaxglm.basics.term_layout import Terms, find_labels
 from jaxglm.penalties.base import Penalty, Shrinkage

@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
-from jaxglm.algebra.designs import Scaling
-from jaxglm.algebra.region import Chains, Region
+from jaxglm.algebra import Chains, Region, Scaling
 from jaxglm.backend import Array, xp
 from jaxglm.basics.by_name import places
 from jaxglm.basics.pytree import Setting
@@ -66,10 +65,8 @@ class Constraints(Setting):
     def region(self, scaling: Scaling) -> Region:
         """The same for the standardised design's coefficients. Invalid bounds give way to none."""
         front, valid, own = int(scaling.intercept), self._is_open().all(), self._unscaled()
-        low, high = (
-            xp.pad(xp.where(valid, ends, far), front, 0, far) / scaling.scale
-            for ends, far in ((own.low, -np.inf), (own.high, np.inf))
-        )
+        sides = (own.low, -np.inf), (own.high, np.inf)
+        low, high = (xp.pad(xp.where(valid, ends, far), front, 0, far) / scaling.scale for ends, far in sides)
         columns, linked = (xp.asarray(array, low, array.dtype) for array in (self.columns + front, self.linked))
         return Region(low, high, Chains(columns, self.signs * scaling.scale[columns], linked))
 

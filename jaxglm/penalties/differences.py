@@ -1,6 +1,6 @@
 from typing import Any, Self
 
-from jaxglm.algebra.quadratic_form import QuadraticForm
+from jaxglm.algebra import QuadraticForm
 from jaxglm.backend import Array
 from jaxglm.basics.pytree import whole_number
 from jaxglm.basics.size_limits import check_size

@@ -1,7 +1,6 @@
 from typing import Any
 
-from jaxglm.algebra.designs import Design, Scaling
-from jaxglm.algebra.quadratic_form import QuadraticForm
+from jaxglm.algebra import Design, QuadraticForm, Scaling
 from jaxglm.backend import Array
 from jaxglm.basics.pytree import number
 from jaxglm.penalties.base import ColumnPenalty, Shrinkage
@@ -31,6 +30,5 @@ class ElasticNet(ColumnPenalty):
 
     def shrinkage(self, design: Design, scaling: Scaling, weights: Array) -> Shrinkage:
         strength, units = self.strengths(design, scaling, weights)
-        return Shrinkage(
-            self.l1_ratio * strength * units, QuadraticForm((1 - self.l1_ratio) * strength * units * units)
-        )
+        ridge = QuadraticForm((1 - self.l1_ratio) * strength * units * units)
+        return Shrinkage(self.l1_ratio * strength * units, ridge)

@@ -1,4 +1,4 @@
-from jaxglm.algebra.designs import Design, Scaling
+from jaxglm.algebra import Design, Scaling
 from jaxglm.backend import Array
 from jaxglm.penalties.base import ColumnPenalty, Shrinkage
 

@@ -3,8 +3,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from jaxglm.algebra.designs import Design, Scaling
-from jaxglm.algebra.quadratic_form import QuadraticForm
+from jaxglm.algebra import Design, QuadraticForm, Scaling
 from jaxglm.backend import Array, dot, epsilon, xp
 from jaxglm.basics.by_name import keys_of, places
 from jaxglm.basics.estimate import known_or

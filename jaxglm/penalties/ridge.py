@@ -1,5 +1,4 @@
-from jaxglm.algebra.designs import Design, Scaling
-from jaxglm.algebra.quadratic_form import QuadraticForm
+from jaxglm.algebra import Design, QuadraticForm, Scaling
 from jaxglm.backend import Array
 from jaxglm.penalties.base import ColumnPenalty
 

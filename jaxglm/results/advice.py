@@ -57,9 +57,8 @@ def for_status(status: Status, spec: Spec, family: Family, constant: bool = Fals
 def _unseparate(spec: Spec, family: Family, constant: bool) -> str:
     if constant:
         # No ridge reaches the intercept.
-        return "Every row has the same outcome, so check y." + " penalty=Firth() is finite even so." * bool(
-            BiasReduction.of(family)
-        )
+        firth = " penalty=Firth() is finite even so." if BiasReduction.of(family) else ""
+        return f"Every row has the same outcome, so check y.{firth}"
     if spec.reml:
         return "For finite estimates let the penalty reach the columns that diverge, and give its Estimate a low bound."
     if spec.estimated and family.user_defined:
@@ -85,9 +84,8 @@ def _unstall(spec: Spec, family: Family) -> str:
 
 
 def for_aliasing(spec: Spec) -> str:
-    return "Remove such columns, or " + (
-        "let the penalty reach them." if spec.shrunk else "use penalty=Ridge() to keep them."
-    )
+    remedy = "let the penalty reach them." if spec.shrunk else "use penalty=Ridge() to keep them."
+    return f"Remove such columns, or {remedy}"
 
 
 def for_references(result: FitRecord) -> str:

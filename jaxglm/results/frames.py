@@ -53,9 +53,8 @@ def to_frame(result: FitRecord, exponentiate: bool, references: bool, level: flo
         shape = count, len(classes), len(lines)
         return np.broadcast_to(np.expand_dims(values, [i for i in range(3) if i != axis]), shape).ravel()
 
-    columns = (
-        {"model": model_column(result._model_labels, count, len(classes) * len(lines))} if result.batch_shape else {}
-    )
+    height = len(classes) * len(lines)
+    columns = {"model": model_column(result._model_labels, count, height)} if result.batch_shape else {}
     if result.alphas is not None:
         columns["alpha"] = each(np.ravel(result.alphas), 0)
     if result.family.eta_shape:

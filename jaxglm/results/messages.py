@@ -6,7 +6,6 @@ import jax
 import numpy as np
 
 from jaxglm.backend import epsilon, xp
-from jaxglm.backend.arrays import on_host
 from jaxglm.basics.status import Status
 from jaxglm.basics.wording import listed
 from jaxglm.families import Family
@@ -75,7 +74,7 @@ def describe_batch(statuses: Any, flagged: Any, spec: Spec, family: Family, labe
 
 def describe(result: FitRecord) -> str:
     """What a user should know about how a fit ended. Empty if nothing."""
-    result = result if on_host(result.status) else jax.device_get(result)
+    result = jax.device_get(result) if isinstance(result.status, jax.Array) else result
     spec, family = result._spec, result.family
     if result.batch_shape:
         return describe_batch(result.status, flags(result), spec, family, result.labels)

@@ -40,15 +40,10 @@ class Summary:
     def _repr_html_(self) -> str:
         def row(cells: list[str], tag: str) -> str:
             sides = ["left", *["right"] * (len(cells) - 2), "left"]
-            return (
-                "<tr>"
-                + "".join(f'<{tag} style="text-align:{s}">{html.escape(c)}</{tag}>' for c, s in zip(cells, sides))
-                + "</tr>"
-            )
+            tagged = (f'<{tag} style="text-align:{s}">{html.escape(c)}</{tag}>' for c, s in zip(cells, sides))
+            return f"<tr>{''.join(tagged)}</tr>"
 
-        heading, footing = (
-            "<p>" + "<br>".join(map(html.escape, lines)) + "</p>" for lines in (self.heading, self.footing)
-        )
+        heading, footing = (f"<p>{'<br>'.join(map(html.escape, lines))}</p>" for lines in (self.heading, self.footing))
         body = "".join(row(cells, "td") for cells in self.table[1:])
         return f"{heading}<table><thead>{row(self.table[0], 'th')}</thead><tbody>{body}</tbody></table>{footing}"
 
@@ -70,16 +65,10 @@ def shown_params(result: FitRecord) -> np.ndarray:
 
 def notes(result: FitRecord) -> np.ndarray:
     """What is to be said of each parameter."""
-    few = result._df_clusters is not None and np.isnan(result.se) & by_row(
-        has_interior_optimum(result.status), result.params
-    )
-    marks = {
-        "aliased": result.aliased,
-        "diverging": result.diverging,
-        "undetermined": undetermined(result),
-        "at bound": result.at_bound,
-        "too few clusters": few,
-    }
+    interior = by_row(has_interior_optimum(result.status), result.params)
+    few = result._df_clusters is not None and np.isnan(result.se) & interior
+    marks = {"aliased": result.aliased, "diverging": result.diverging, "undetermined": undetermined(result)}
+    marks |= {"at bound": result.at_bound, "too few clusters": few}
     return np.select(list(marks.values()), list(marks), "")
 
 
@@ -135,9 +124,8 @@ def _parameters(result: FitRecord) -> tuple[Any, ...]:
     """The labels of the coefficients and of the numbers beside them; and their values, errors and notes, (B, lines)."""
     (labels, places), count = terms(result), np.size(result.status)
     errors = np.full_like(result.params, np.nan) if result._spec.cov is None else result.se
-    columns = [
-        x.reshape(count, result.params.size // count)[:, places] for x in (shown_params(result), errors, notes(result))
-    ]
+    whole = shown_params(result), errors, notes(result)
+    columns = [x.reshape(count, result.params.size // count)[:, places] for x in whole]
     if not result._joint:
         return labels, *columns
     values = parameters_of(result.family, result._spec.estimated, result.batch_shape)
@@ -205,8 +193,5 @@ def _of_batch(result: FitRecord, level: float) -> Summary:
             columns[f"P < {1 - level:.3g}"] = [f"{n:,}" for n in (counted & (pvalues < 1 - level)).sum(0)]
     table = [["", *columns, ""], *([*row, ""] for row in zip(labels, *columns.values()))]
     statuses = ", ".join(f"{n:,} {status.name}" for status, n in messages.tally(result.status).items())
-    return Summary(
-        [_title(result), f"{count:,} models: {statuses}"],
-        table,
-        _strengths(result) + messages.describe(result).splitlines(),
-    )
+    footing = _strengths(result) + messages.describe(result).splitlines()
+    return Summary([_title(result), f"{count:,} models: {statuses}"], table, footing)

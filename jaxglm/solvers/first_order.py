@@ -6,22 +6,12 @@ from jaxglm.solvers.line_search import Line
 from jaxglm.solvers.newton_model import NewtonModel
 
 
-def whitened(model: NewtonModel, gradient: Array) -> Array:
-    """A gradient, as (Q,), in the coordinates where the model's Hessian is the identity."""
-    return model.hessian.whiten(gradient.ravel())
-
-
-def unwhitened(model: NewtonModel, direction: Array) -> Array:
-    """A direction (Q,) in those coordinates, as a change in θ."""
-    return model.hessian.unwhiten(direction).reshape(model.gradient.shape)
-
-
 def descend(model: NewtonModel, state: Iterate, line: Line, gradient: Array) -> tuple[Iterate, Array, Array]:
     """Search along a line. Returns the new state, its gradient, and the length of the step."""
     search = line.search((gradient * line.step).sum(), xp.ones_like(state.pace), model.noise)
     state = state.after(search, state.theta + search.length * line.step)
     gradient = line.objective.contract(state.theta, line.objective.slopes(line.eta + search.length * line.delta))
-    return state._replace(decrement=(whitened(model, gradient) ** 2).sum()), gradient, search.length
+    return state._replace(decrement=(model.hessian.whiten(gradient.ravel()) ** 2).sum()), gradient, search.length
 
 
 def user_coordinates(model: NewtonModel, free: Array) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from jaxglm.backend import Array, dot, xp
 from jaxglm.basics.pytree import number
 from jaxglm.solvers.base import Iterate, Solver
-from jaxglm.solvers.first_order import checked, descend, unwhitened, user_coordinates, whitened
+from jaxglm.solvers.first_order import checked, descend, user_coordinates
 from jaxglm.solvers.line_search import Line
 from jaxglm.solvers.newton_model import NewtonModel
 
@@ -40,14 +40,13 @@ class GradientDescent(Solver):
         if self.fixed_steps:
             theta = state.theta - self.learning_rate * dot(coordinates, dot(coordinates.T, gradient))
             gradient = objective.gradient(theta)
-            decrement = (whitened(model, gradient) ** 2).sum()
+            decrement = (model.hessian.whiten(gradient.ravel()) ** 2).sum()
             state = checked(state, theta, xp.isfinite(decrement))._replace(decrement=decrement)
         else:
-            line = Line.along(objective, state.theta, -unwhitened(model, whitened(model, gradient)))
+            line = Line.along(objective, state.theta, -model.hessian.solve(gradient))
             # The first trial is the minimum of the local parabola along the line.
-            length = state.decrement / (
-                objective.mean(line.curvatures(objective.curvatures(line.eta))) + line.penalty()[1]
-            )
+            curvature = objective.mean(line.curvatures(objective.curvatures(line.eta))) + line.penalty()[1]
+            length = state.decrement / curvature
             length = xp.where((length > 0) & (length < xp.inf), length, 1)
             line = line._replace(step=length * line.step, delta=length * line.delta)
             state, gradient, _ = descend(model, state, line, gradient)

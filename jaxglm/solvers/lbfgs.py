@@ -3,7 +3,7 @@ from typing import Any
 from jaxglm.algebra.bfgs import History
 from jaxglm.backend import Array
 from jaxglm.solvers.base import Iterate, Solver
-from jaxglm.solvers.first_order import descend, unwhitened, whitened
+from jaxglm.solvers.first_order import descend
 from jaxglm.solvers.line_search import Line
 from jaxglm.solvers.newton_model import NewtonModel
 
@@ -24,8 +24,9 @@ class LBFGS(Solver):
 
     def step(self, model: NewtonModel, state: Iterate) -> Iterate:
         gradient, history = state.memory
-        before = whitened(model, gradient)
+        before = model.hessian.whiten(gradient.ravel())
         direction = -history.solve(before, history.scale())
-        line = Line.along(model.objective, state.theta, unwhitened(model, direction))
+        line = Line.along(model.objective, state.theta, model.hessian.unwhiten(direction).reshape(gradient.shape))
         state, gradient, length = descend(model, state, line, gradient)
-        return state._replace(memory=(gradient, history.added(length * direction, whitened(model, gradient) - before)))
+        change = model.hessian.whiten(gradient.ravel()) - before
+        return state._replace(memory=(gradient, history.added(length * direction, change)))

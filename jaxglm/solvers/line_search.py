@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxglm.backend import Array, epsilon, row_sums, tied, while_loop, xp
-from jaxglm.objective.objective import Objective
+from jaxglm.objective import Objective
 
 #: The share of the predicted decrease that a step must achieve. A step that has been cut must achieve more, or it
 #: could land as far beyond the optimum as it began before it.
@@ -59,9 +59,8 @@ class Line(NamedTuple):
     def curvatures(self, curvatures: Array) -> Array:
         """The second derivative likewise."""
         delta = self._free_delta()
-        return row_sums(
-            curvatures * delta**2 if delta.ndim == 1 else curvatures * delta[:, :, None] * delta[:, None, :]
-        )
+        squares = delta**2 if delta.ndim == 1 else delta[:, :, None] * delta[:, None, :]
+        return row_sums(curvatures * squares)
 
     def penalty(self) -> tuple[Array, Array]:
         """The penalty's slope and curvature in t at zero."""
@@ -100,9 +99,8 @@ class Line(NamedTuple):
             return _Trial(count + 1, good & finite, length, remaining, xp.where(count == 0, ~finite, blocked), error)
 
         no = np.False_
-        _, good, length, remaining, blocked, error = while_loop(
-            rejected, trial, _Trial(0, no, first, 0 * first, no, noise)
-        )
+        untried = _Trial(0, no, first, 0 * first, no, noise)
+        _, good, length, remaining, blocked, error = while_loop(rejected, trial, untried)
         # A step cut until its gain is noise, while the slope still says to go on, has found no way down.
         futile = (length < first) & (-length * slope <= error) & (remaining > 0.9)
         good = (good & (slope < 0) & ~futile) | xp.logical_not(wanted)

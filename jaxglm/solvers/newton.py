@@ -40,10 +40,8 @@ class Newton(Solver):
         def searched() -> Search:
             line = model.line()
             # That was only a bound, and the largest move itself costs less than a trial.
-            safe = (
-                concordance is not None
-                and (concordance * xp.abs(line.delta).max() <= SAFE_CHANGE) & (state.pace == 1) & ~late
-            )
+            change = xp.inf if concordance is None else concordance * xp.abs(line.delta).max()
+            safe = (change <= SAFE_CHANGE) & (state.pace == 1) & ~late
             return line.search(-model.decrement, state.pace, model.noise, unsure & xp.logical_not(safe))
 
         search = searched() if concordance is None else when(unsure, searched, full)

@@ -6,14 +6,12 @@ Every verdict rests on it. The contributors' page of the manual defines the term
 from functools import partial
 from typing import NamedTuple
 
+from jaxglm.algebra import DenseFactorisation, Factorisation, Region, inverse_cholesky
 from jaxglm.algebra.active_set import excess, minimise_model
-from jaxglm.algebra.cholesky import inverse_cholesky
-from jaxglm.algebra.factorisation import DenseFactorisation, Factorisation
-from jaxglm.algebra.region import Region
 from jaxglm.algebra.whitening import whiten
 from jaxglm.backend import Array, dot, epsilon, fori_loop, select, tied, when, xp
 from jaxglm.backend.autodiff import ratio
-from jaxglm.objective.objective import Objective, Units, traces
+from jaxglm.objective import Objective, Units, traces
 from jaxglm.solvers.line_search import Line
 
 #: How many epsilons a sum of rounded terms is allowed to be off.

@@ -6,9 +6,9 @@ import jax
 from jaxglm.backend import Array, dot, fori_loop, where_rows, xp
 from jaxglm.backend.kernels import permutation
 from jaxglm.basics.pytree import Function, whole_number
-from jaxglm.objective.objective import Objective
+from jaxglm.objective import Objective
 from jaxglm.solvers.base import Iterate, Solver
-from jaxglm.solvers.first_order import checked, descend, unwhitened, user_coordinates, whitened
+from jaxglm.solvers.first_order import checked, descend, user_coordinates
 from jaxglm.solvers.line_search import Line
 from jaxglm.solvers.newton_model import NewtonModel
 from jaxglm.solvers.optimizer import Optimizer
@@ -83,9 +83,8 @@ class StochasticGradient(Solver):
         """Fold `update(carry, minibatch)`, where each minibatch's objective estimates the whole one."""
         n = objective.design.n_rows
         size = min(self.batch_size, n)
-        order = (
-            permutation(self.seed, epoch, n, objective.baseline) if self.shuffle else xp.arange(n, objective.baseline)
-        )
+        like = objective.baseline
+        order = permutation(self.seed, epoch, n, like) if self.shuffle else xp.arange(n, like)
 
         def body(i: Array, carry: Any) -> Any:
             places = i * size + xp.arange(size, order)
@@ -101,13 +100,14 @@ class StochasticGradient(Solver):
         objective, (coordinates, *carry), optimizer = model.objective, state.memory, Optimizer(*self.optimizer)
 
         def update(carry: Any, batch: Objective) -> Any:
-            theta = dot(coordinates, carry[0])
+            params, own = carry
+            theta = dot(coordinates, params)
             loss = _cost(batch, theta) if self.reads_loss else xp.zeros((), theta)
-            return list(optimizer.step(dot(coordinates.T, batch.gradient(theta)), loss, *carry))
+            return optimizer.step(dot(coordinates.T, batch.gradient(theta)), loss, params, own)
 
-        carry = self._epoch(objective, state.steps, update, carry)
-        theta = dot(coordinates, carry[0])
-        return checked(state, theta, xp.isfinite(theta).all())._replace(memory=(coordinates, *carry))
+        params, own = self._epoch(objective, state.steps, update, tuple(carry))
+        theta = dot(coordinates, params)
+        return checked(state, theta, xp.isfinite(theta).all())._replace(memory=(coordinates, params, own))
 
     def _reduced_epoch(self, model: NewtonModel, state: Iterate) -> Iterate:
         objective, gradient = model.objective, state.memory
@@ -116,7 +116,7 @@ class StochasticGradient(Solver):
 
         def update(theta: Array, batch: Objective) -> Array:
             estimate = batch.gradient(theta) - batch.gradient(state.theta) + gradient
-            return theta - rate * unwhitened(model, whitened(model, estimate))
+            return theta - rate * model.hessian.solve(estimate)
 
         step = xp.nan_to_num(self._epoch(objective, state.steps, update, state.theta) - state.theta, posinf=0, neginf=0)
         moved, gradient, length = descend(model, state, Line.along(model.objective, state.theta, step), gradient)

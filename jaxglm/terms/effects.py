@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.algebra.designs import for_host
+from jaxglm.algebra import for_host
 from jaxglm.backend import Array, dot, xp
 from jaxglm.data.arguments import is_table
 from jaxglm.data.validity import ON_WEIGHTS, valid_weights
@@ -72,9 +72,8 @@ def _along_column(result: FitRecord, X: Any, variable: Any, at: Any) -> tuple[An
     check_columns(result, design)
     if at is None:
         chosen = np.arange(design.n_columns) == column
-        at = _grid(
-            np.asarray(design.rows)[..., column] if design.costly_gram else for_host(design).matvec(chosen * 1.0)
-        )
+        held = np.asarray(design.rows)[..., column] if design.costly_gram else for_host(design).matvec(chosen * 1.0)
+        at = _grid(held)
     return name, at, np.array([column]), np.array(at, float)[:, None], np.zeros(len(at))
 
 

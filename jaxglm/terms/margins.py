@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.algebra.designs import Design
+from jaxglm.algebra import Design
 from jaxglm.backend import Array, by_row, epsilon, where_rows, xp
 from jaxglm.backend.autodiff import ratio
 from jaxglm.backend.kernels import over_rows
@@ -87,9 +87,8 @@ def _average_slope(fitted: Fitted, slope: Data, places: Array) -> tuple[Array, A
     rate = where_rows(fitted.present, rate if slope.offset is None else rate + by_row(slope.offset, rate), 0)
     (means, values), (slopes, bends), (_, own) = _kernel(fitted, rate)
     values = xp.where(xp.isnan(means), xp.nan, values)
-    gradient = xp.add_at(
-        _with_intercept(fitted, bends), (slice(None), places), _gradient(fitted, design, scale, slopes)
-    )
+    direct = _gradient(fitted, design, scale, slopes)
+    gradient = xp.add_at(_with_intercept(fitted, bends), (slice(None), places), direct)
     return _average(fitted, values).sum(0), _with_numbers(fitted, gradient, own)
 
 

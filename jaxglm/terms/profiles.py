@@ -58,9 +58,8 @@ def profile_interval(
     rows = np.arange(len(result.names))
     wanted = np.isin(rows, rows if terms is None else result._rows_of(terms, "terms"))
     data = read_rows(result, X, y=y, weights=weights, freq_weights=freq_weights, offset=offset)
-    return on_own_rows(
-        _intervals, result, data, (wanted, 0), (settings_to_host(result.params, read_level(level) * 1.0), 0)
-    )
+    level = settings_to_host(result.params, read_level(level) * 1.0)
+    return on_own_rows(_intervals, result, data, (wanted, 0), (level, 0))
 
 
 def _intervals(fitted: Fitted, wanted: Array, level: Array) -> tuple[Array, Array]:
@@ -77,9 +76,8 @@ def _intervals(fitted: Fitted, wanted: Array, level: Array) -> tuple[Array, Arra
 
     ends = map_first(end, xp.arange(2 * size * width, critical)).reshape(size, width, 2)
     ends = objective.family.coding.decode(ends.swapaxes(1, 2)).swapaxes(1, 2) * objective.scaling.scale[:, None, None]
-    ends = xp.where(known[:, None, None], ends, xp.nan)[size - len(fitted.result.params) :].reshape(
-        *fitted.result.params.shape, 2
-    )
+    shown = fitted.result.params
+    ends = xp.where(known[:, None, None], ends, xp.nan)[size - len(shown) :].reshape(*shown.shape, 2)
     undetermined = fitted.result.undetermined
     return ends if undetermined is None else xp.where(undetermined[..., None], xp.nan, ends), right
 
@@ -150,19 +148,15 @@ def _search(refitter: Refitter, full: Refit, place: Array, sign: Array, critical
         upcoming = value + xp.clip(move, -furthest, furthest)
         # The secant's error is about the product of the last two misses.
         found = (xp.abs(miss) * xp.minimum(xp.abs(state.miss), critical) <= tolerance) & (miss**2 <= tolerance)
-        upcoming = xp.select(
-            [found & xp.isfinite(move), found, (upcoming > inner) & (upcoming < outer)],
-            [value + move, value, upcoming],
-            (inner + outer) / 2,
-        )
+        cases = [found & xp.isfinite(move), found, (upcoming > inner) & (upcoming < outer)]
+        upcoming = xp.select(cases, [value + move, value, upcoming], (inner + outer) / 2)
         # If the same rows run off without it, no value of it costs anything.
         same = solution.gone is not None and (own.solution.gone == solution.gone).all()
         flat = diverges & same & xp.logical_not(drifts)
         endless = flat | (inner > origin + FARTHEST * stride)
         theta = xp.where(miss < xp.inf, own.solution.theta, xp.nan)
-        return _Search(
-            state.fits + 1, xp.where(endless, xp.inf, upcoming), value, miss, theta, inner, outer, found | endless
-        )
+        upcoming = xp.where(endless, xp.inf, upcoming)
+        return _Search(state.fits + 1, upcoming, value, miss, theta, inner, outer, found | endless)
 
     runs_off, far = diverges & (sign * heading > 0), xp.full_like(critical, xp.inf)
     # With no error at all, the interval is the estimate.

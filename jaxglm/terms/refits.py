@@ -15,8 +15,7 @@ from jaxglm.fitting.request import Request
 from jaxglm.inference.fitted import Fitted, on_rows
 from jaxglm.inference.likelihood_ratio import gain, lack_of_fit
 from jaxglm.inference.record import FitRecord, Spec
-from jaxglm.objective.auxiliary import Auxiliary
-from jaxglm.objective.problem import Problem
+from jaxglm.objective import Auxiliary, Problem
 from jaxglm.optimum.compile_options import CompileOptions
 from jaxglm.optimum.methods import Method
 from jaxglm.optimum.solution import Solution
@@ -60,9 +59,8 @@ class Refitter(NamedTuple):
         """The fit of only the coefficients marked `fitted`, (P, K). The others are zero, or as in `held`."""
         objective = self.problem.objective._replace(fitted=fitted)
         if held is not None:
-            objective = objective._replace(
-                rows=objective.rows._replace(offset=objective.with_offset(objective.product(held)))
-            )
+            offset = objective.with_offset(objective.product(held))
+            objective = objective._replace(rows=objective.rows._replace(offset=offset))
         problem, no_null = self.problem._replace(objective=objective), xp.full((), xp.nan, start)
         solution = self.method.solve(*stop_gradient((problem, self.request.solver, start)))
         return Refit(build_result(self.request, problem, solution, self.method, self.spec, no_null), solution)

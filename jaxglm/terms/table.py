@@ -92,10 +92,8 @@ class TermTests(Node):
         if self.sequential:
             shown["Deviance"] = _texts(-np.diff(deviance, prepend=np.nan), 5)
             shown["Resid. Df"], shown["Resid. Dev"] = _texts(df_resid), _texts(deviance, 7)
-        shown["AIC"], shown["F" if self.uses_f else "Chisq" if self.cov else "LRT"] = (
-            _texts(aic, 7),
-            _texts(statistic, 5),
-        )
+        title = "F" if self.uses_f else "Chisq" if self.cov else "LRT"
+        shown["AIC"], shown[title] = _texts(aic, 7), _texts(statistic, 5)
         shown["Pr(>F)" if self.uses_f else "Pr(>Chi)"] = list(map(pvalue_text, log_pvalue))
         return Summary([heading], [["", *shown, ""], *([*row, ""] for row in zip(self._labels, *shown.values()))], [])
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.algebra.factorisation import DenseFactorisation
+from jaxglm.algebra import DenseFactorisation
 from jaxglm.backend import Array, dot, map_first, xp
 from jaxglm.basics.status import has_interior_optimum
 from jaxglm.inference.fitted import Fitted
@@ -83,11 +83,8 @@ def _smaller_fits(fitted: Fitted, kept: Array) -> tuple[Any, ...]:
         start = theta - dot(covariance, DenseFactorisation.of(covariance, gone).solve(theta))
         own = refitter.run(start.reshape(marked.shape), marked).result
         sound = right & has_interior_optimum(own.status)
-        return (
-            Models.of(own, sound),
-            xp.where(sound, chi_squared(full, gain(full, own)), xp.nan),
-            extra_parameters(full, own),
-        )
+        statistic = xp.where(sound, chi_squared(full, gain(full, own)), xp.nan)
+        return Models.of(own, sound), statistic, extra_parameters(full, own)
 
     return full, *map_first(without, kept), right
 

@@ -22,9 +22,8 @@ def block_gram(values: np.ndarray, weights: np.ndarray, ones: bool = False) -> n
     n, p = values.shape
     size = max(GRAM_BLOCK // (p + 1), MIN_GRAM_ROWS)
     if n > size:
-        return reduce(
-            np.add, (block_gram(values[i : i + size], weights[i : i + size], ones) for i in range(0, n, size))
-        )
+        parts = (block_gram(values[i : i + size], weights[i : i + size], ones) for i in range(0, n, size))
+        return reduce(np.add, parts)
     if weights.min() >= 0:
         # For the product of a matrix with its own transpose, BLAS forms only one triangle.
         roots = np.sqrt(weights)

@@ -183,9 +183,8 @@ class Compact(Design):
         chosen = xp.sort(xp.argsort(places)[:count]) if len(places) > count else xp.arange(count, index)
         dense = self.dense.take_columns(chosen)
         members = None if self.members is None else renumbered[self.members]
-        columns = xp.append(renumbered, size + 1 + xp.arange(self.n_codes - self.size - 1, index, np.int32))[
-            self.columns
-        ]
+        joint_codes = size + 1 + xp.arange(self.n_codes - self.size - 1, index, np.int32)
+        columns = xp.append(renumbered, joint_codes)[self.columns]
         return self._replace(dense=dense, places=places[chosen], columns=columns, members=members, size=size)
 
     def each_block(self, function: Callable[[Any, Any], Array], shared: Any, width: int = 0) -> Array:
@@ -202,9 +201,8 @@ class Compact(Design):
 
         if not width:
             return function(shared, self, rows, weights)
-        return row_blocks.sum_rows(
-            apply, (shared, self), (xp.arange(self.n_rows, self.like), rows), weights, self.block_size(width)
-        )
+        numbered = xp.arange(self.n_rows, self.like), rows
+        return row_blocks.sum_rows(apply, (shared, self), numbered, weights, self.block_size(width))
 
     def _entry_product(self, by_code: Array) -> Array:
         """Each row's sum, (n, ...), of its entries' values times their codes' coefficients."""
@@ -246,9 +244,8 @@ class Compact(Design):
         tables = Tables.of(self.n_codes, min(len(self.owners), most := platform().transfer // width), 1, self.dtype)
         strips = transposed((self.owners, self.columns, values))
         ones = xp.full(len(self.owners), 1, weights)
-        return row_blocks.sum_rows(
-            of_block, (weights, across), strips, ones, max(min(tables.rows, most), MIN_BLOCK_ROWS)
-        )
+        size = max(min(tables.rows, most), MIN_BLOCK_ROWS)
+        return row_blocks.sum_rows(of_block, (weights, across), strips, ones, size)
 
     def _column_sums(self, weights: Array, values: Array | None) -> Array:
         return self._by_column(self._code_sums(weights, values))

@@ -31,9 +31,8 @@ class HostCompact(Compact, HostOnly):
 
     def _matrix(self, values: Array | None) -> Any:
         """(n, `n_codes`), with these values in place of the entries' own."""
-        data = (
-            values.T.ravel() if values is not None else np.ones(self.columns.size) if self.ones is None else self.ones
-        )
+        data = self.ones if values is None else values.T.ravel()
+        data = np.ones(self.columns.size) if data is None else data
         return scipy.sparse.csr_array((data, self.columns.T.ravel(), self.starts), (self.n_rows, self.n_codes))
 
     def cached(self, width: int = 1) -> Design:
@@ -46,9 +45,8 @@ class HostCompact(Compact, HostOnly):
 
     def _each_of(self, parts: Sequence[Callable[[Array], Array]], weights: Array) -> Iterable[Array]:
         # Many dense columns share out their own blocks.
-        shared = (
-            self.dense.n_columns <= NARROW and self.n_rows * (len(self.columns) + self.dense.n_columns) > HOST_SHARED
-        )
+        entries = self.n_rows * (len(self.columns) + self.dense.n_columns)
+        shared = self.dense.n_columns <= NARROW and entries > HOST_SHARED
         return (in_parallel if shared else map)(lambda part: part(weights), parts)
 
     def _code_sums(self, weights: Array, values: Array | None, across: Design | None = None) -> Array:
@@ -92,9 +90,8 @@ class HostSparse(HostCompact):
     def twin_of(cls, design: Any) -> "HostSparse":
         # Only a compiled program needs the padding.
         count = design.starts[-1]
-        own = cls(
-            design.dense, design.places, design.columns[:, :count], design.values[:, :count].astype(float), design.size
-        )
+        columns, values = design.columns[:, :count], design.values[:, :count].astype(float)
+        own = cls(design.dense, design.places, columns, values, design.size)
         return own._replace(owners=design.owners[:count], starts=design.starts)
 
     def per_row(self, strips: Array) -> Array:

@@ -43,9 +43,8 @@ class Sparse(Compact):
         padding = (0, -matrix.nnz % 2 ** max(matrix.nnz.bit_length() - 4, 6) if matrix.nnz else 1)
         columns = np.pad(matrix.indices.astype(np.int32), padding, constant_values=p)
         owners = np.pad(np.repeat(np.arange(n, dtype=np.int32), np.diff(matrix.indptr)), padding, constant_values=n - 1)
-        design = cls(
-            Dense(dense), np.flatnonzero(full).astype(np.int32), columns[None], np.pad(matrix.data, padding)[None], p
-        )
+        values = np.pad(matrix.data, padding)[None]
+        design = cls(Dense(dense), np.flatnonzero(full).astype(np.int32), columns[None], values, p)
         return design._replace(owners=owners, starts=matrix.indptr.astype(np.int32))
 
     def per_row(self, strips: Array) -> Array:

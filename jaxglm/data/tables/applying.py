@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.algebra.designs import Design
+from jaxglm.algebra import Design
 from jaxglm.basics.reading import NO_OPTION
 from jaxglm.basics.wording import listed
 from jaxglm.data.encoding import Encoding, Variable

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.algebra.designs import Categorical, Dense, Design
+from jaxglm.algebra import Categorical, Dense, Design
 from jaxglm.algebra.designs.columns import NARROW
 from jaxglm.data.encoding import Block, Encoding, block_size
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.algebra.designs import Design
+from jaxglm.algebra import Design
 from jaxglm.basics.size_limits import MAX_COLUMNS, check_parameters, check_size
 from jaxglm.basics.wording import listed, suggestion
 from jaxglm.data.encoding import Encoding, Part, Variable, block_size
@@ -72,11 +72,8 @@ def learn(
     }
     layout = model.layout({name for name, own in values.items() if _spans_intercept(own)}, whole)
     labels = tuple(":".join(term) for term, own in layout.items() for _ in own)
-    blocks = tuple(
-        tuple(_part(predictors[name], values[name], reduced) for name, reduced in block)
-        for own in layout.values()
-        for block in own
-    )
+    coded = (block for own in layout.values() for block in own)
+    blocks = tuple(tuple(_part(predictors[name], values[name], reduced) for name, reduced in block) for block in coded)
     if (size := sum(map(block_size, blocks))) > MAX_COLUMNS:
         raise ValueError(f"The terms have {size:,} columns. Leave out an interaction of large factors.")
     if penalty is None or not penalty.selects:
@@ -88,18 +85,8 @@ def learn(
     # New tables are not clustered, and the categories of clusters may be as many as the rows.
     read = [*predictors.values(), *model.offsets, *(x for role, x in found.items() if x and role != "clusters")]
     dtypes = {name: model.table.dtypes[name] for variable in read for name in variable.columns}
-    encoding = Encoding(
-        predictors,
-        blocks,
-        labels,
-        found,
-        model.offsets,
-        model.trials,
-        dtypes,
-        classes,
-        *model.scope,
-        model.table.backend,
-    )
+    row_wise = found, model.offsets, model.trials
+    encoding = Encoding(predictors, blocks, labels, *row_wise, dtypes, classes, *model.scope, model.table.backend)
     if penalty is not None and (spared := penalty.spared(encoding.terms)):
         _refuse_identifiers({name: values[name] for name in spared if name in values}, counted, rows.counts)
     _refuse_shared_names(("Intercept",) * model.intercept + encoding.names)

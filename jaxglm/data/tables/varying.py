@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxglm.algebra.designs import Design
+from jaxglm.algebra import Design
 from jaxglm.basics.reading import NO_OPTION, check_choice
 from jaxglm.basics.term_layout import find_label
 from jaxglm.basics.wording import first_of, listed
@@ -125,9 +125,8 @@ class Varied(NamedTuple):
         """The table's columns that the subject meets in an expression, with this in its place."""
         table, name = self.rows.table, self.subject.name
         variables = *(self.encoding.predictors[x] for x in self.subject.dependents), *self.rows.offsets
-        return table.with_columns(
-            {x: table[x] for own in variables for x in own.columns} | {name: column}, table.n_rows
-        )
+        needed = {x: table[x] for own in variables for x in own.columns}
+        return table.with_columns(needed | {name: column}, table.n_rows)
 
     def _evaluate(self, variable: Variable, table: Table, wanted: np.ndarray, checked: bool = True) -> Values:
         if variable.code is None:
@@ -137,9 +136,8 @@ class Varied(NamedTuple):
 
     @property
     def _offsets(self) -> list[Variable]:
-        return [
-            offset for offset in self.rows.offsets if self.subject.is_column and self.subject.name in offset.columns
-        ]
+        subject = self.subject
+        return [offset for offset in self.rows.offsets if subject.is_column and subject.name in offset.columns]
 
     def at(self, values: Sequence[Any]) -> Iterator[tuple[Design, np.ndarray]]:
         """For each value, the design when all rows have it, and the change in the offset, (n,)."""
@@ -151,10 +149,8 @@ class Varied(NamedTuple):
             own = _taken(column, np.full(len(counted), i))
             changed = {name: self._given(encoding.predictors[name], own, value) for name in subject.dependents}
             offset = sum(as_numbers(self._given(x, own, value).column, x.name) for x in self._offsets)
-            yield (
-                encode(encoding, rows, self.values | changed, counted, NO_OPTION)[0],
-                np.where(counted, offset - usual, 0.0),
-            )
+            design = encode(encoding, rows, self.values | changed, counted, NO_OPTION)[0]
+            yield design, np.where(counted, offset - usual, 0.0)
 
     def _given(self, variable: Variable, column: Column, value: Any) -> Values:
         """A variable's values where the subject is this column, which holds one value."""

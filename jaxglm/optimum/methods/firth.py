@@ -12,15 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxglm.algebra.factorisation import Factorisation, zeroed_unless_finite
+from jaxglm.algebra import Factorisation, zeroed_unless_finite
 from jaxglm.backend import Array, dot, map_first, while_loop, xp
 from jaxglm.backend.autodiff import custom_jvp, partial_jvp, ratio, stop_gradient
 from jaxglm.basics.size_limits import check_size
 from jaxglm.basics.status import Status
 from jaxglm.families import Family
 from jaxglm.families.abilities import BiasReduction
-from jaxglm.objective.objective import Objective
-from jaxglm.objective.problem import Problem
+from jaxglm.objective import Objective, Problem
 from jaxglm.optimum.driver import UNFINISHED
 from jaxglm.optimum.methods.smooth import Method
 from jaxglm.optimum.solution import Solution, blank, solve_in_loop
@@ -93,11 +92,8 @@ class FirthMethod(Method):
             raise ValueError(f"Firth() is for logistic and log-link Poisson models, not {family!r}. Try Ridge().")
 
     def solve(self, problem: Problem, solver: Solver, start: Array | None) -> Solution:
-        objective, tol, remedies = (
-            problem.objective,
-            solver.tolerance(problem.objective.baseline),
-            self.options.remedies,
-        )
+        objective, remedies = problem.objective, self.options.remedies
+        tol = solver.tolerance(objective.baseline)
 
         def solve_with(shares: Array, theta: Array) -> Solution:
             augmented = _augmented(objective, shares, problem.total_weight)

@@ -8,16 +8,14 @@ its derivatives.
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from jaxglm.algebra import Face, zeroed_unless_finite
 from jaxglm.algebra.active_set import excess
-from jaxglm.algebra.factorisation import zeroed_unless_finite
-from jaxglm.algebra.region import Face
 from jaxglm.backend import Array, may_be_true, static_size, when, xp
 from jaxglm.backend.autodiff import custom_jvp, partial_jvp, ratio, stop_gradient, with_value
 from jaxglm.basics.status import Status
 from jaxglm.families import Family
 from jaxglm.families.coding import coded
-from jaxglm.objective.objective import Objective, at_baseline
-from jaxglm.objective.problem import Problem
+from jaxglm.objective import Objective, Problem, at_baseline
 from jaxglm.optimum import implicit
 from jaxglm.optimum.driver import CROWDED, RUNNING, UNFINISHED, first_status
 from jaxglm.optimum.methods.smooth import Attached, Method, at_bound, degrees_of_freedom, following_bounds
@@ -68,9 +66,8 @@ class LassoMethod(Method):
             first = objective._replace(region=region.holding(~free, nearest))
             used = free | region.chained | (nearest != 0)
         index = most_wanted(used, static_size(used.sum(), min(self.capacity, self.options.unpenalised)))
-        part = first.take_columns(index)._replace(
-            family=coded(objective.family, "centred"), penalty=problem.shrinkage.take(index).blocks
-        )
+        family, blocks = coded(objective.family, "centred"), problem.shrinkage.take(index).blocks
+        part = first.take_columns(index)._replace(family=family, penalty=blocks)
         part = part._replace(fitted=xp.broadcast_to(used[index, None], part.shape))
         found = solve(part, solver, None, problem.valid & (used.sum() <= self.capacity), self.options.remedies)
 
@@ -116,9 +113,8 @@ class LassoMethod(Method):
         status = xp.where((first.status == UNFINISHED) | (first.status == CROWDED), first.status, RUNNING)
         status = xp.where(problem.valid, status, Status.INVALID_INPUT)
         tol = solver.tolerance(state.point.theta)
-        point, working, status, steps = descend(
-            base.shared, problem.shrinkage, *state, self.capacity, solver.max_iter, tol, status
-        )
+        limits = self.capacity, solver.max_iter, tol
+        point, working, status, steps = descend(base.shared, problem.shrinkage, *state, *limits, status)
         theta, eta, escape = _centred(objective.family, point.theta, problem.shrinkage), point.eta, first.escape
         separated = first.diverging.any()
         if problem.intact is not None and may_be_true(~objective.rows.live.all()):

@@ -5,13 +5,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxglm.algebra.cholesky import only
-from jaxglm.algebra.curvature import Joint
-from jaxglm.algebra.factorisation import DenseFactorisation, Factorisation
+from jaxglm.algebra import DenseFactorisation, Factorisation, Joint, only
 from jaxglm.backend import Array, dot, xp
 from jaxglm.backend.autodiff import custom_jvp, hold_unless, partial_jvp, with_value
 from jaxglm.families.abilities import LikeliestDispersion
-from jaxglm.objective.problem import Problem
+from jaxglm.objective import Problem
 from jaxglm.optimum import implicit
 from jaxglm.optimum.methods.smooth import Attached, Method, degrees_of_freedom, following_bounds, predictor_at
 from jaxglm.optimum.outer.concentrated import parameter_sums
@@ -28,9 +26,8 @@ class NestedMethod(Method):
         found, auxiliary = solution.found, problem.auxiliary
         assert found is not None
         shifted = problem._replace(objective=following_bounds(problem.objective, solution.theta)[0])
-        values = hold_unless(
-            problem.valid, _optimum(shifted, solution.theta, solution.hessian, found.free, found.values)
-        )
+        values = _optimum(shifted, solution.theta, solution.hessian, found.free, found.values)
+        values = hold_unless(problem.valid, values)
         problem = problem.at(values)
         attached = super().attach(problem, solution)._replace(strengths=auxiliary.strengths(values))
         if not (count := auxiliary.n_family):

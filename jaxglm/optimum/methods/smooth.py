@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jaxglm.algebra.factorisation import Factorisation
-from jaxglm.algebra.quadratic_form import QuadraticForm
+from jaxglm.algebra import Factorisation, QuadraticForm
 from jaxglm.backend import Array, epsilon, xp
 from jaxglm.backend.autodiff import hold_unless, ratio, stop_gradient, with_value
 from jaxglm.families import Family
-from jaxglm.objective.objective import Objective, at_baseline
-from jaxglm.objective.problem import Problem
+from jaxglm.objective import Objective, Problem, at_baseline
 from jaxglm.optimum import implicit
 from jaxglm.optimum.compile_options import CompileOptions
 from jaxglm.optimum.solution import Solution, solve

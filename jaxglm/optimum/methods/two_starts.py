@@ -4,16 +4,14 @@ R's `glm` starts each mean at its own response and takes full Fisher scoring ste
 Those steps are followed here too, and if they end elsewhere the solver takes over from the lowest point that they met.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxglm.algebra.factorisation import DenseFactorisation
-from jaxglm.backend import Array, epsilon, may_be_true, select, when, while_loop, xp
+from jaxglm.algebra import DenseFactorisation
+from jaxglm.backend import Array, epsilon, may_be_true, select, until_done, when, while_loop, xp
 from jaxglm.basics.status import Status, has_optimum
-from jaxglm.objective.objective import Objective
-from jaxglm.objective.problem import Problem
+from jaxglm.objective import Objective, Problem
 from jaxglm.optimum.driver import UNFINISHED
 from jaxglm.optimum.methods.smooth import Method
 from jaxglm.optimum.solution import Solution, blank, solve_in_loop
@@ -32,21 +30,12 @@ def _cost(objective: Objective, theta: Array, eta: Array) -> Array:
     return objective.mean(objective.per_row(objective.family.divergence, eta)) + objective.penalty_value(theta)
 
 
-class _Halving(NamedTuple):
-    halvings: Array
-    theta: Array
-    eta: Array
-    outside: Array
-
-
 class _Scoring(NamedTuple):
-    steps: Array
     theta: Array
     eta: Array
     best: Array
     """The θ of the `lowest` cost so far."""
     lowest: Array
-    done: Array
 
 
 def _scoring_end(problem: Problem, first: Solution, level: Array) -> Array:
@@ -61,34 +50,28 @@ def _scoring_end(problem: Problem, first: Solution, level: Array) -> Array:
     def near(a: Array, b: Array, share: float) -> Array:
         return (weights * (a - b) ** 2 <= max(share, 16 * epsilon(a)) * level * objective.rows.weights).all()
 
-    def halve(last: _Halving, theta: Array, eta: Array) -> _Halving:
-        reached = (last.eta + eta) / 2
-        return _Halving(last.halvings + 1, (last.theta + theta) / 2, reached, undefined(reached))
-
-    def step(last: _Scoring) -> _Scoring:
+    def step(_: Array, last: _Scoring) -> tuple[_Scoring, Array]:
         information = objective.information(last.eta)
         working = information.weights * (last.eta - objective.offset) - objective.weighted(objective.slopes(last.eta))
         theta = DenseFactorisation.of(information.matrix(), free).solve(objective.design.rmatvec(working))[:, None]
-        eta = objective.predictor(theta)
+
+        def halve(_: Array, trial: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
+            theta, eta = ((new + old) / 2 for new, old in zip(trial, (last.theta, last.eta)))
+            return (theta, eta), ~undefined(eta) | xp.isnan(theta).any()
+
         # A step that leaves the domain is halved. The first has no θ to go back to, so it ends in NaN, where R fails.
-        _, theta, eta, outside = while_loop(
-            lambda trial: (trial.halvings < MAX_STEPS) & trial.outside & ~xp.isnan(trial.theta).any(),
-            partial(halve, theta=last.theta, eta=last.eta),
-            _Halving(np.int32(0), theta, eta, undefined(eta)),
-        )
-        cost = xp.where(outside | xp.isnan(theta).any(), xp.nan, _cost(objective, theta, eta))
+        eta = objective.predictor(theta)
+        theta, eta = until_done(halve, (theta, eta), MAX_STEPS, ~undefined(eta))
+        cost = xp.where(xp.isnan(theta).any(), xp.nan, _cost(objective, theta, eta))
         best, lowest = select(cost < last.lowest, (theta, cost), (last.best, last.lowest))
         joined = near(eta, end, JOINED)
         best = xp.where(joined & ~(lowest < level), xp.nan, best)
-        return _Scoring(
-            last.steps + 1, theta, eta, best, lowest, joined | near(eta, last.eta, SETTLED) | xp.isnan(cost)
-        )
+        return _Scoring(theta, eta, best, lowest), joined | near(eta, last.eta, SETTLED) | ~xp.isfinite(cost)
 
     eta = objective.family.glm_start(objective.rows.y, problem.weights)
     eta = xp.where(objective.rows.live & xp.isfinite(objective.losses(eta)) & xp.isfinite(eta), eta, objective.baseline)
     infinite, nowhere = xp.full_like(level, xp.inf), xp.full_like(first.theta, xp.nan)
-    initial = _Scoring(np.int32(0), nowhere, eta, nowhere, infinite, np.False_)
-    return while_loop(lambda last: (last.steps < MAX_STEPS) & ~last.done, step, initial).best
+    return until_done(step, _Scoring(nowhere, eta, nowhere, infinite), MAX_STEPS).best
 
 
 class _Attempt(NamedTuple):
@@ -110,10 +93,8 @@ class TwoStartsMethod(Method):
         # A loop, so that a compiled program holds the solver once.
         def attempt(last: _Attempt) -> _Attempt:
             solution = solve_from(None, last.start)
-            cost, noise = (
-                _cost(objective, solution.theta, solution.eta),
-                epsilon(last.start) ** 0.75 * xp.abs(last.cost),
-            )
+            cost = _cost(objective, solution.theta, solution.eta)
+            noise = epsilon(cost) ** 0.75 * xp.abs(last.cost)
             rescues = has_optimum(solution.status) & ~has_optimum(last.kept.status)
             lower = cost < last.cost + xp.where(rescues, noise, -noise)
             kept = select(last.is_first | lower | (solution.status == UNFINISHED), solution, last.kept)

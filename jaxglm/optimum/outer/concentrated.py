@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxglm.algebra.designs import Design
-from jaxglm.algebra.factorisation import Factorisation
+from jaxglm.algebra import Design, Factorisation
 from jaxglm.backend import Array, dot, epsilon, weighted_sum, where_rows, xp
 from jaxglm.families.estimated import Places, row_terms
-from jaxglm.objective.objective import Objective
-from jaxglm.objective.problem import Problem
+from jaxglm.objective import Objective, Problem
 
 #: How many epsilons of the rows' sizes their mean is allowed to be off.
 ROUNDING = 16

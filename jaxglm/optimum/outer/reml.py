@@ -8,13 +8,11 @@ H changes with the auxiliary parameters through the rows' curvatures too, whose 
 gradient is exact. The Hessian leaves that change out, and the search makes up for it.
 """
 
-from jaxglm.algebra.curvature import Curvature
-from jaxglm.algebra.factorisation import Factorisation
+from jaxglm.algebra import Curvature, Factorisation
 from jaxglm.backend import Array, epsilon, map_first, xp, zero_unless
 from jaxglm.backend.autodiff import ratio
 from jaxglm.families.estimated import curvature_changes
-from jaxglm.objective.objective import at_baseline
-from jaxglm.objective.problem import Problem
+from jaxglm.objective import Problem, at_baseline
 from jaxglm.optimum.outer.concentrated import ROUNDING, Local
 from jaxglm.optimum.outer.with_dispersion import as_likelihood
 

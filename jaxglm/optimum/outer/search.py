@@ -4,13 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.algebra import probes
-from jaxglm.algebra.factorisation import Factorisation
+from jaxglm.algebra import Factorisation, probes
 from jaxglm.backend import Array, epsilon, may_be_true, select, when, while_loop, xp
 from jaxglm.basics.status import Status, has_interior_optimum, has_optimum
 from jaxglm.families.abilities import LikeliestDispersion, SeveralPeaks
-from jaxglm.objective.auxiliary import Auxiliary
-from jaxglm.objective.problem import Problem
+from jaxglm.objective import Auxiliary, Problem
 from jaxglm.optimum.driver import RUNNING, first_status
 from jaxglm.optimum.outer.concentrated import Local, concentrated
 from jaxglm.optimum.outer.peaks import Peak, leave_bound, look_around
@@ -91,9 +89,8 @@ class _Search(NamedTuple):
         if start is not None and objective.family.user_defined:
             # A user's domain may move with the parameters, and leave the baseline behind.
             typical = xp.where(xp.isnan(theta).any(), objective.baseline, objective.predictor(theta))
-        return solve_in_loop(
-            objective, self.solver, start, self.problem.valid, self.remedies, near=near, typical=typical
-        )
+        valid = self.problem.valid
+        return solve_in_loop(objective, self.solver, start, valid, self.remedies, near=near, typical=typical)
 
     def _place(self, trial: Trial, point: Point) -> tuple[Array, Array]:
         (values, theta), region = trial.place(point, self.limits.box), self.problem.objective.region
@@ -199,6 +196,5 @@ class _Search(NamedTuple):
         if count:
             vectors, pivots, kept = factorise(local.information, free[:count], xp.zeros(count, values))
             root = xp.where(kept & (pivots > 0), vectors * xp.rsqrt(pivots), 0)
-        return AuxiliaryFit(
-            values, free, aliased[:count], at_bound[:count], diverging[:count], local.follow[:, :count], root
-        )
+        aliased, at_bound, diverging = aliased[:count], at_bound[:count], diverging[:count]
+        return AuxiliaryFit(values, free, aliased, at_bound, diverging, local.follow[:, :count], root)

@@ -6,7 +6,7 @@ coordinate u. The others, and the logarithms of strengths, are their own.
 
 from typing import NamedTuple
 
-from jaxglm.algebra.cholesky import eliminate
+from jaxglm.algebra import eliminate
 from jaxglm.backend import Array, dot, epsilon, xp
 from jaxglm.backend.autodiff import ratio
 from jaxglm.optimum.outer.concentrated import Local

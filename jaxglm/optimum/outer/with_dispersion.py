@@ -6,7 +6,7 @@ from jaxglm.backend import Array, epsilon, xp
 from jaxglm.backend.autodiff import ratio
 from jaxglm.families.abilities import LikeliestDispersion
 from jaxglm.families.estimated import RowTerms
-from jaxglm.objective.problem import Problem
+from jaxglm.objective import Problem
 from jaxglm.optimum.dispersion import Saturated
 from jaxglm.optimum.outer.concentrated import ROUNDING, Local
 
@@ -64,8 +64,7 @@ def efficient_scores(problem: Problem, eta: Array, terms: RowTerms) -> Array:
     score = slope + dispersion * own
     if saturated.family.estimates_dispersion:
         _, in_u, curvature = (dispersion * x for x in saturated.by_row(u))
-        coupling, curvature = (
-            (saturated.counts * x).sum() for x in (dispersion * across - slope, curvature + divergence)
-        )
+        coupling = (saturated.counts * (dispersion * across - slope)).sum()
+        curvature = (saturated.counts * (curvature + divergence)).sum()
         score = score - ratio(coupling, curvature) * (in_u - divergence)
     return (score / saturated.weights)[:, None]

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from jaxglm.algebra.factorisation import Factorisation
+from jaxglm.algebra import Factorisation
 from jaxglm.backend import Array, xp
-from jaxglm.objective.objective import Objective
+from jaxglm.objective import Objective
 from jaxglm.optimum.driver import Setup, has_barrier
 from jaxglm.optimum.starts.default import default_start, unless_far_off
 from jaxglm.optimum.starts.feasible import inside_domain, inside_region

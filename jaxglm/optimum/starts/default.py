@@ -1,8 +1,8 @@
 """The default start, at which every row has the baseline's η, and when a user's start gives way to it."""
 
-from jaxglm.algebra.factorisation import Factorisation
+from jaxglm.algebra import Factorisation
 from jaxglm.backend import Array, xp
-from jaxglm.objective.objective import Objective, traces
+from jaxglm.objective import Objective, traces
 
 #: A user's start is far off if some row's curvature there differs from the default start's by this factor.
 FAR = 1e3
@@ -24,9 +24,8 @@ def level_start(objective: Objective) -> Array:
 
 def default_start(objective: Objective, gram: Factorisation) -> Array:
     """The θ that brings every row's η nearest to the baseline, whatever the offset."""
-    theta = xp.set_at(
-        xp.zeros(objective.shape, objective.baseline), 0, level_start(objective) * objective.scaling.intercept
-    )
+    level = level_start(objective) * objective.scaling.intercept
+    theta = xp.set_at(xp.zeros(objective.shape, level), 0, level)
     if objective.scaling.intercept and objective.rows.offset is None:
         return theta
     return theta + regress(objective, gram, objective.baseline - objective.predictor(theta))

@@ -1,13 +1,9 @@
 """A start that the constraints allow, and at which the loss is defined."""
 
-from typing import NamedTuple
-
-import numpy as np
-
+from jaxglm.algebra import Factorisation
 from jaxglm.algebra.active_set import minimise_model
-from jaxglm.algebra.factorisation import Factorisation
-from jaxglm.backend import Array, by_row, dot, epsilon, may_be_true, row_sums, while_loop, xp
-from jaxglm.objective.objective import Objective
+from jaxglm.backend import Array, by_row, dot, epsilon, may_be_true, row_sums, until_done, xp
+from jaxglm.objective import Objective
 from jaxglm.optimum.starts.default import regress
 
 #: Alternating projections that have not entered the domain after this many rounds are unlikely to.
@@ -22,15 +18,8 @@ def inside_region(objective: Objective, matrix: Array | None, theta: Array) -> A
     x, norms = region.project(wanted), xp.sqrt(xp.diagonal(matrix))
     slack = epsilon(x) ** 0.5 * norms * (norms * (xp.abs(x) + xp.abs(wanted))).max()
     own = region.holding(region.spare & (x == 0) & ~region.chained, x)
-    return minimise_model(matrix, zeros, dot(matrix, x - wanted), x, zeros, zeros == 0, slack, x, region=own)[0][
-        :, None
-    ]
-
-
-class _Projection(NamedTuple):
-    rounds: Array
-    theta: Array
-    outside: Array
+    nearest, _ = minimise_model(matrix, zeros, dot(matrix, x - wanted), x, zeros, zeros == 0, slack, x, region=own)
+    return nearest[:, None]
 
 
 def inside_domain(objective: Objective, gram: Factorisation, theta: Array, matrix: Array | None = None) -> Array:
@@ -39,17 +28,16 @@ def inside_domain(objective: Objective, gram: Factorisation, theta: Array, matri
     θ stays in any region, which needs the `matrix` of `inside_region`.
     """
 
-    def project(last: _Projection) -> _Projection:
-        eta = objective.predictor(last.theta)
+    def project(rounds: Array, theta: Array) -> tuple[Array, Array]:
+        eta = objective.predictor(theta)
         bad = objective.rows.live & ~xp.isfinite(objective.losses(eta) + row_sums(objective.slopes(eta)))
         if not may_be_true(bad.any()):
-            return last._replace(outside=bad.any())
+            return theta, ~bad.any()
         wanted = xp.where(by_row(bad, eta), objective.baseline - eta, 0)
         step = regress(objective, gram, wanted)
         # The other rows hold the regression back, so go on until the offending ones are halfway to the baseline.
         length = objective.mean(wanted**2) / objective.mean(wanted * objective.move(step))
-        moved = inside_region(objective, matrix, last.theta + xp.maximum(length / (2 + last.rounds / 8), 1) * step)
-        return _Projection(last.rounds + 1, xp.where(bad.any(), moved, last.theta), bad.any())
+        moved = inside_region(objective, matrix, theta + xp.maximum(length / (2 + rounds / 8), 1) * step)
+        return xp.where(bad.any(), moved, theta), ~bad.any()
 
-    first = _Projection(np.int32(0), theta, np.True_)
-    return while_loop(lambda last: last.outside & (last.rounds < MAX_PROJECTIONS), project, first).theta
+    return until_done(project, theta, MAX_PROJECTIONS)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxglm.algebra import Factorisation
 from jaxglm.algebra.bfgs import History
-from jaxglm.algebra.factorisation import Factorisation
 from jaxglm.backend import Array, dot, may_be_true, select, while_loop, xp
-from jaxglm.objective.objective import Objective, Units
+from jaxglm.objective import Objective, Units
 from jaxglm.solvers.line_search import Line
 from jaxglm.solvers.newton_model import SAFE_CHANGE
 
@@ -110,18 +110,7 @@ def approach(objective: Objective, theta: Array, preconditioner: Preconditioner,
         )
 
     empty, zeros, unknown = History.empty(theta), xp.zeros(theta.size, theta), xp.asarray(xp.inf, theta)
-    start = State(
-        np.int32(0),
-        theta,
-        first,
-        empty,
-        zeros,
-        zeros,
-        xp.ones_like(unknown),
-        unknown,
-        unknown,
-        np.int32(1 if enough is None else 2),
-    )
-    return (
-        step(start) if max_steps == 1 else while_loop(lambda s: (s.steps < max_steps) & (s.stages > 0), step, start)
-    ).theta
+    stages = np.int32(1 if enough is None else 2)
+    start = State(np.int32(0), theta, first, empty, zeros, zeros, xp.ones_like(unknown), unknown, unknown, stages)
+    end = step(start) if max_steps == 1 else while_loop(lambda s: (s.steps < max_steps) & (s.stages > 0), step, start)
+    return end.theta

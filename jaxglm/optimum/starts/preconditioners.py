@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.algebra.factorisation import DenseFactorisation, Factorisation
-from jaxglm.algebra.quadratic_form import QuadraticForm
+from jaxglm.algebra import DenseFactorisation, Factorisation, QuadraticForm
 from jaxglm.backend import Array, dot, may_be_true, when, xp
 from jaxglm.backend.autodiff import ratio
-from jaxglm.objective.objective import Objective, Units
+from jaxglm.objective import Objective, Units
 from jaxglm.optimum.starts.iteration import MAX_STEPS, Preconditioner, State, approach, bounded, capped, searched
 
 
@@ -32,13 +31,10 @@ def with_gram(objective: Objective, theta: Array, gram: Factorisation, slopes: A
     factorisations. It needs a self-concordant family with a scalar η, whose `slopes` at the baseline are given.
     """
     known = slopes if objective.scaling.intercept and objective.rows.offset is None else None
-    own, steps = (
-        _fixed(objective, gram.scaled(units.curvature), known),
-        MAX_STEPS if objective.design.dear_hessian else 1,
-    )
-    theta = approach(
-        objective, theta, own._replace(shorten=capped, max_steps=steps, slow=1 / 4, rescaled=True), units, tol
-    )
+    own = _fixed(objective, gram.scaled(units.curvature), known)
+    steps = MAX_STEPS if objective.design.dear_hessian else 1
+    own = own._replace(shorten=capped, max_steps=steps, slow=1 / 4, rescaled=True)
+    theta = approach(objective, theta, own, units, tol)
     if not objective.scaling.intercept or steps > 1:
         return theta
     # A long step shifts the level, which the intercept alone can mend.
@@ -57,9 +53,8 @@ def with_sample(
     # The weight of a few rows pulls towards the start, so that a sample that is separated still has an optimum.
     pull = 4 / rows * units.curvature * matrix
     penalty = QuadraticForm.of_block(pull)
-    sample = sample._replace(
-        penalty=sample.penalty + penalty if sample.penalty else penalty, linear_term=dot(pull, -theta)
-    )
+    penalty = sample.penalty + penalty if sample.penalty else penalty
+    sample = sample._replace(penalty=penalty, linear_term=dot(pull, -theta))
 
     def local(state: State) -> tuple[Array, Factorisation, Array]:
         def of_sample() -> tuple[Array, Factorisation]:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxglm.backend import Array, dot, row_sums, when, xp
 from jaxglm.backend.autodiff import ratio
 from jaxglm.backend.row_blocks import every, slabs, take_by_slab
-from jaxglm.objective.objective import Objective
+from jaxglm.objective import Objective
 
 #: The sample has about this many rows for each column, but is a copy, so it takes at most one row in `MIN_STRIDE`.
 ROWS_PER_COLUMN, MIN_SAMPLE, MIN_STRIDE, MAX_STRIDE = 1200, 8_000, 8, 64
@@ -26,11 +26,8 @@ def stride_of(objective: Objective) -> int | None:
     # The more classes, the more gradients a Hessian is worth, and the rougher the sample's may be.
     wanted, n = max(ROWS_PER_COLUMN * size // min(width, 8), MIN_SAMPLE), objective.design.n_rows
     tall = n >= 2 * wanted and n >= MIN_STRIDE * MIN_SAMPLE / 2 and size * width >= MIN_COEFFICIENTS
-    return (
-        max(min(max(n // wanted, MIN_STRIDE), MAX_STRIDE), n * size // MAX_SAMPLE)
-        if tall and objective.design.costly_gram
-        else None
-    )
+    stride = max(min(max(n // wanted, MIN_STRIDE), MAX_STRIDE), n * size // MAX_SAMPLE)
+    return stride if tall and objective.design.costly_gram else None
 
 
 def draw_sample(objective: Objective, slopes: Array, stride: int) -> Objective:
