@@ -82,7 +82,8 @@ def _check_step(model: NewtonModel, solver: Solver, last: _Round, tol: Any) -> S
     bound = model.change_bound
     lingering = (bound < NOISY_CHANGE) & (bound > last.change / 8)
     zero = xp.zeros_like(model.decrement)
-    wanted = (last.status == RUNNING) & ~(bound <= tol) & ((last.state.steps >= CHECK_FROM) | lingering)
+    due = (last.state.steps >= CHECK_FROM) | last.state.stuck | lingering
+    wanted = (last.status == RUNNING) & ~(bound <= tol) & due
     return when(wanted, model.check_step, StepCheck(zero + xp.inf, zero, zero))
 
 

@@ -169,7 +169,7 @@ def test_columns_named_like_the_intercept_or_a_term_are_neither():
     for right in ". + `1`:region", "`1` * region + `0`":
         result = jaxglm.fit_formula(f"claims ~ {right}", frame, POISSON)
         assert_allclose(result.params, expected.params)
-    assert not jaxglm.fit_formula("claims ~ 0 + Intercept", FRAME.assign(Intercept=FRAME.age), POISSON).spec.intercept
+    assert not jaxglm.fit_formula("claims ~ 0 + Intercept", FRAME.assign(Intercept=FRAME.age), POISSON)._spec.intercept
     for right, name in ("Intercept", "Intercept"), ("region + .", "region[T.west]"), ("log(age) + .", "log(age)"):
         with pytest.raises(ValueError, match=re.escape(name) + ".*Rename"):
             jaxglm.fit_formula(f"claims ~ {right}", FRAME[["claims", "age", "region"]].assign(**{name: 2.0}), POISSON)

@@ -46,7 +46,7 @@ def test_frequency_weights_equal_repeated_rows_in_every_field(cov):
         "dispersion",
         "n_obs",
         "df_resid",
-        "checksum",
+        "_checksum",
     ):
         assert_allclose(getattr(weighted, field), getattr(repeated, field), rtol=1e-8, atol=1e-14, err_msg=field)
 

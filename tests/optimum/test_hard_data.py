@@ -79,6 +79,14 @@ def test_converged_means_that_an_independent_newton_step_is_negligible(seed, eff
     assert_allclose(result.se, se, rtol=1e-3)
 
 
+def test_a_fit_that_rounding_stops_at_its_optimum_has_converged():
+    """With nearly equal columns the bound on a step stays large, and in one fit of fifty the line search sticks."""
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((N, 2)) @ [[1, 1], [0, 3e-9]]
+        assert poisson(X, rng.poisson(np.exp(1 + X[:, 0] / 2))).converged
+
+
 @pytest.mark.parametrize("degree, digits", [(5, 10), (10, 5)])
 def test_an_ill_conditioned_polynomial_keeps_its_digits(degree, digits):
     x = np.linspace(-9, -3, 80)

@@ -73,7 +73,7 @@ def test_the_penalty_that_comes_back_gives_the_same_fit():
     result = fit("count", jaxglm.Poisson(), penalty=PENALTY | {"x": Ridge(0.1)})
     again = fit("count", jaxglm.Poisson(), penalty=result.penalty)
     assert_allclose([*again.params, again.aic], [*result.params, result.aic], atol=1e-6)
-    assert again.penalty is None and "0.1 for x" in str(result.summary())
+    assert repr(again.penalty) == repr(result.penalty) and "0.1 for x" in str(result.summary())
 
 
 def test_a_matrix_s_rank_is_found_and_a_fixed_strength_counts():

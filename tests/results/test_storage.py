@@ -75,6 +75,21 @@ def test_saved_effects_simulations_and_genes_are_what_they_were(name):
     assert saved["genes"].shrunken.shape == (20,) and (saved["genes"].family is None) == (name != "format_5")
 
 
+@pytest.mark.parametrize("number", [4, 5])
+def test_saved_penalised_fits_know_their_penalty(number):
+    """Each file holds a Poisson fit under four penalties. Format 4 kept only their names. Never regenerate one."""
+    X, y, results = pickle.loads((SAVED / f"format_{number}_penalties.pickle").read_bytes()).values()
+    new = jaxglm.fit(X, y, jaxglm.Poisson(), penalty=(firth := results.pop("Firth")).penalty)
+    assert_allclose(jaxglm.profile_interval(firth, X, y), jaxglm.profile_interval(new, X, y), rtol=1e-5)
+    for name, result in results.items():
+        with pytest.raises(ValueError, match="chose its columns" if name == "lasso" else "none by default"):
+            result.conf_int()
+        if number == 4:
+            assert result.penalty is None
+        else:
+            assert_allclose(jaxglm.fit(X, y, result.family, penalty=result.penalty).params, result.params, atol=1e-6)
+
+
 def test_an_overdispersion_saved_in_format_2_is_still_an_estimate():
     """The file is `fit(X, y, NegativeBinomial())` on the rows in this test. Never regenerate it."""
     X, y = np.arange(8) // 4, [0, 9, 1, 4, 30, 2, 11, 19]

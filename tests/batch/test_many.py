@@ -46,14 +46,18 @@ def test_neither_a_new_number_of_models_nor_a_few_hard_ones_compile_anything():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
-def test_hard_models_that_keep_coming_get_a_program():
-    Ys, counts, statuses = responses(600)[:, :30], [], []
-    Ys[::3] = 0
-    for _ in range(4):
+def test_an_identical_call_takes_an_identical_route():
+    def compiles(every):
+        Ys = responses(600)[:, :30]
+        Ys[::every] = 0
         with compilations() as seen:
-            statuses.append(jaxglm.fit_many(X[:30, :1], Ys, POISSON).status)
-        counts.append(bool(seen))
-    assert counts == [True, False, True, False] and np.array_equal(statuses[0], statuses[3])
+            statuses = jaxglm.fit_many(X[:30, :1], Ys, POISSON).status
+        assert (statuses[::every] == jaxglm.Status.SEPARATED).all()
+        return bool(seen)
+
+    # The host fits a hundred hard models however often they come, and a second program fits two hundred.
+    assert [compiles(6) for _ in range(7)] == [True] + [False] * 6
+    assert [compiles(3) for _ in range(2)] == [True, False]
 
 
 BAD_MODELS = {

@@ -40,7 +40,7 @@ def test_each_model_is_the_fit_with_its_candidate(name, options):
     extra = variants(3) * [1, 1e6, 1] + [0, 0, 2000]
     for result, column in zip(jaxglm.fit_scan(X, y, extra, family, **options), extra.T):
         expected = jaxglm.fit(np.c_[X, column], y, family, **options)
-        for field in "params", "standard_errors", "aic", "null_deviance":
+        for field in "params", "_standard_errors", "aic", "null_deviance":
             chex.assert_trees_all_close(getattr(result, field), getattr(expected, field), rtol=2e-5)
         assert_allclose(result.predict(np.c_[X, column], offset=0), expected.predict(np.c_[X, column], offset=0), 1e-5)
 
