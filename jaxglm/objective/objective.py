@@ -81,7 +81,7 @@ class Objective(NamedTuple):
 
     def largest_move(self, step: Array) -> Array:
         """A bound on that change in any row. For a dense design it takes no pass over them."""
-        if not self.design.costly_gram:
+        if self.design.has_short_rows:
             return xp.abs(self.move(step)).max()
         return self.scaling.row_norm * xp.sqrt((self.family.coding.decode(step) ** 2).sum(0).max())
 

@@ -7,6 +7,16 @@ from scipy.special import expit
 import jaxglm
 
 
+def test_a_row_that_overflows_at_the_samples_optimum_does_not_stall_the_fit(route):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((40_003, 12))
+    y = rng.poisson(np.exp(0.5 * X[:, 0]))
+    X[1, 0], y[1] = 3000, 1
+    result = jaxglm.fit(X, y, jaxglm.Poisson())
+    step, se = scoring_step(X, y, result.params, lambda mean: mean, "log")
+    assert result.converged and np.abs(step / se).max() < 1e-6
+
+
 @pytest.mark.parametrize("kind", ["plain", "sorted and rare", "far outlier", "mostly absent", "separated", "aliased"])
 @pytest.mark.filterwarnings("ignore::jaxglm.FitWarning")
 def test_a_tall_fit_takes_its_verdict_from_all_rows(kind, route):

@@ -63,6 +63,8 @@ class Design(Node):
     rows: Any
     #: Whether a Gram matrix costs a product for every pair of columns in every row.
     costly_gram: ClassVar[bool] = True
+    #: Whether each row touches only a few columns, so that its length is a poor bound on its product with a vector.
+    has_short_rows: Any = False
     #: Whether a pass with one vector gains nothing from blocks, since it copies nothing or all stays in cache.
     fused: Any = False
 

@@ -25,6 +25,10 @@ class Bordered(Design):
         self.base, self.column = base, column
 
     @property
+    def has_short_rows(self) -> bool:
+        return self.base.has_short_rows
+
+    @property
     def n_rows(self) -> int:
         return self.base.n_rows
 

@@ -78,7 +78,7 @@ class Compact(Design):
     """
 
     _static = ("size",)
-    costly_gram = False
+    costly_gram, has_short_rows = False, True
     owners: Any
 
     def __init__(self, dense: Design, places: Any, columns: Any, values: Any, size: int) -> None:

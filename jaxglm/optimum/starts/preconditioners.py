@@ -9,7 +9,8 @@ from jaxglm.algebra import DenseFactorisation, Factorisation, QuadraticForm
 from jaxglm.backend import Array, dot, may_be_true, when, xp
 from jaxglm.backend.autodiff import ratio
 from jaxglm.objective import Objective, Units
-from jaxglm.optimum.starts.iteration import MAX_STEPS, Preconditioner, State, approach, bounded, capped, searched
+from jaxglm.optimum.starts.iteration import MAX_CHANGE, MAX_STEPS, Preconditioner, State, approach
+from jaxglm.solvers.line_search import Line
 
 
 def _fixed(objective: Objective, hessian: Factorisation, slopes: Array | None) -> Preconditioner:
@@ -33,7 +34,7 @@ def with_gram(objective: Objective, theta: Array, gram: Factorisation, slopes: A
     known = slopes if objective.scaling.intercept and objective.rows.offset is None else None
     own = _fixed(objective, gram.scaled(units.curvature), known)
     steps = MAX_STEPS if objective.design.dear_hessian else 1
-    own = own._replace(shorten=capped, max_steps=steps, slow=1 / 4, rescaled=True)
+    own = own._replace(max_steps=steps, slow=1 / 4, rescaled=True)
     theta = approach(objective, theta, own, units, tol)
     if not objective.scaling.intercept or steps > 1:
         return theta
@@ -61,12 +62,13 @@ def with_sample(
             gradient, hessian, _ = sample.expansion(state.theta)
             return gradient, DenseFactorisation.of(hessian, free)
 
-        stale = (state.stages > 1) | (state.decrement == xp.inf)
-        gradient, hessian = when(stale, of_sample, (state.theta, state.hessian))
-        return when(state.stages == 1, lambda: objective.gradient(state.theta), gradient), hessian, stale
+        gradient, hessian = when(state.stale, of_sample, (state.theta, state.hessian))
+        return when(state.stages == 1, lambda: objective.gradient(state.theta), gradient), hessian, state.stale
 
-    def shorten(_: Objective, state: State, *step: Array) -> Array:
-        return when(state.stages > 1, lambda: searched(sample, state, *step), bounded(sample, state, *step))
+    def shorten(_: Objective, state: State, step: Array, slope: Array, bound: Array) -> Array:
+        """A line search on all rows would cost more than a step, so there one that fails is taken back."""
+        one, line = xp.ones_like(slope), partial(Line.along, sample, state.theta, step)
+        return when(state.stages > 1, lambda: line().search(slope, one, 0 * one).length, one)
 
     # The sample's optimum is near enough once the step is within its sampling error.
     error = 30 * len(free) / rows * units.spread
@@ -81,4 +83,10 @@ def with_neighbour(objective: Objective, theta: Array, eta: Array, free: Array, 
     """
     slopes, curvatures, *_ = objective.derivatives(objective.where_live(eta, objective.baseline))
     hessian = DenseFactorisation.of(objective.curvature(curvatures).matrix(), free)
-    return approach(objective, theta, _fixed(objective, hessian, slopes)._replace(slow=1), units, tol)
+    own = _fixed(objective, hessian, slopes)._replace(shorten=_within_bound, max_steps=9, slow=1)
+    return approach(objective, theta, own, units, tol)
+
+
+def _within_bound(objective: Objective, state: State, step: Array, slope: Array, bound: Array) -> Array:
+    """Long steps are rare from a neighbour, so the bound will do to cut them, which takes no pass."""
+    return xp.minimum(1, 2 * MAX_CHANGE / bound)
