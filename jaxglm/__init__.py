@@ -3,8 +3,7 @@
 import importlib
 from types import ModuleType
 
-from jaxglm.basics.estimate import Estimate
-from jaxglm.basics.status import FitWarning, Status
+from jaxglm.basics import Estimate, FitWarning, Status
 from jaxglm.batch.many import fit_many
 from jaxglm.families import (
     Beta,

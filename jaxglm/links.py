@@ -13,8 +13,7 @@ import numpy as np
 from jaxglm.backend import Array, epsilon, until_done, xp
 from jaxglm.backend.autodiff import derivative, times
 from jaxglm.backend.kernels import over_rows
-from jaxglm.basics import special
-from jaxglm.basics.pytree import Function, Node
+from jaxglm.basics import Function, Node, special
 
 
 class BaseLink(Node):

@@ -8,9 +8,8 @@ import numpy as np
 
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.programs import FITS
+from jaxglm.basics import Setting, listed
 from jaxglm.basics.optional import extra
-from jaxglm.basics.pytree import Setting
-from jaxglm.basics.wording import listed
 from jaxglm.data.arguments import Data, is_table
 from jaxglm.data.labels import check_indexes
 from jaxglm.data.responses import read_response

@@ -3,7 +3,7 @@
 from typing import Self
 
 from jaxglm.backend import Array, by_row, dot, xp
-from jaxglm.basics.pytree import Node
+from jaxglm.basics import Node
 
 
 class QuadraticForm(Node):

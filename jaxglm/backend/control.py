@@ -1,6 +1,6 @@
 """Control flow for both routes: Python's own on the host, and in a compiled program what stays cheap under `vmap`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple
 
@@ -149,11 +149,11 @@ def all_finite(tree: Any) -> Array:
     return xp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(tree)))
 
 
-def first_true(conditions: Sequence[Array], choices: Sequence[Any], otherwise: Any) -> Array:
-    """The int32 choice of the first condition that holds."""
-    if on_host(conditions) and on_host(choices) and on_host(otherwise):
-        return np.int32(next((choice for holds, choice in zip(conditions, choices) if holds), otherwise))
-    return xp.select(conditions, choices, otherwise).astype(np.int32)
+def first_true(*cases: tuple[Array, Any], otherwise: Any) -> Array:
+    """The int32 choice of the first case `(condition, choice)` that holds."""
+    if on_host((*cases, otherwise)):
+        return np.int32(next((choice for holds, choice in cases if holds), otherwise))
+    return xp.select([holds for holds, _ in cases], [choice for _, choice in cases], otherwise).astype(np.int32)
 
 
 def initial_output(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -80,8 +80,8 @@ class Batch:
 
     def chunk_size(self, spec: Spec) -> int:
         """How many models to fit at once, given the size of each one's inputs, working arrays and result."""
-        (n, columns, width), capacity = self.sizes(spec), self.first_options(spec).capacity
-        each = RECORD + self.inputs + (n + columns) * width + ((capacity or columns) * width) ** 2
+        (n, columns, width), capacities = self.sizes(spec), self.first_options(spec).capacities
+        each = RECORD + self.inputs + (n + columns) * width + (min(capacities, default=columns) * width) ** 2
         return max(1, platform().transfer // each)
 
     @property

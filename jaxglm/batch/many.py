@@ -11,7 +11,7 @@ from jaxglm.backend.mode import Mode
 from jaxglm.backend.programs import FITS
 from jaxglm.backend.progress import Progress, showing
 from jaxglm.backend.row_blocks import map_blocks
-from jaxglm.basics.wording import warn
+from jaxglm.basics import warn
 from jaxglm.batch.axes import Batch, cast_own, merge
 from jaxglm.batch.groups import Groups
 from jaxglm.batch.runner import BatchRunner, OutputSelector

@@ -1,7 +1,7 @@
 """An eager batch, fitted a chunk at a time, by a compiled program or by the host.
 
 The first program has no remedies for hard data, so that they hold up neither the compiler nor the other models. The
-models that ask for more effort are gathered and fitted afterwards.
+models that need a remedy, or a larger working set, are gathered and fitted afterwards.
 """
 
 import math
@@ -32,7 +32,7 @@ from jaxglm.results.result import FitResult
 
 #: Hard models are few, so their chunks are this many times smaller.
 HARD_SHARE = 16
-#: The host fits hard models in place of a second program, unless so many times their number would be compiled for.
+#: Hard models go to the host, and not to a second program, if it would also take a batch this many times as large.
 HARD_COST = 4
 #: The host fits so many models between two updates of the progress bar.
 HOST_CHUNK = 32

@@ -11,8 +11,8 @@ from jaxglm.backend import Array, row_sums, xp
 from jaxglm.backend.autodiff import stop_gradient
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.placement import settings_to_host
+from jaxglm.basics import as_array
 from jaxglm.basics.by_name import by_name
-from jaxglm.basics.reading import as_array
 from jaxglm.data.labels import Crossed, check_indexes, read_labels
 from jaxglm.data.sparse_rows import read_responses
 from jaxglm.families import Family

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.basics.term_layout import Term, Terms
+from jaxglm.basics import Term, Terms
 
 
 class Dtype(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxglm.backend.arrays import native
-from jaxglm.basics.wording import first_of
+from jaxglm.basics import first_of
 from jaxglm.data.labels import read_labels
 from jaxglm.data.levels import label, match_levels, warn_of_spellings
 

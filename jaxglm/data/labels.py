@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.basics.pytree import Labelled, unlabelled
-from jaxglm.basics.reading import missing_objects
+from jaxglm.basics import Labelled, missing_objects, unlabelled
 
 
 class Crossed(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.basics.wording import listed, warn
+from jaxglm.basics import listed, warn
 
 #: How Python, NumPy and pandas print a date or a moment, a duration, and a number.
 MOMENT = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d(?::\d\d){0,2}(?:\.\d{1,6}(\d*))?(?:[-+][\d:]+|Z)?)?")

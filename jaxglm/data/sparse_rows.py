@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxglm.backend.arrays import HostOnly
-from jaxglm.basics.reading import as_array
+from jaxglm.basics import as_array
 
 
 class SparseRows(HostOnly):

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxglm.backend import Array, everywhere, xp
 from jaxglm.backend.placement import settings_to_host
-from jaxglm.basics.pytree import Setting
+from jaxglm.basics import Setting
 from jaxglm.data.arguments import Data
 from jaxglm.data.encoding import Encoding
 from jaxglm.families import Family

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxglm.backend import Array, epsilon, xp
 from jaxglm.backend.kernels import over_rows
-from jaxglm.basics.estimate import Estimate
+from jaxglm.basics import Estimate
 
 
 class Ability:

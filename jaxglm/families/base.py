@@ -10,8 +10,7 @@ from jaxglm.backend.autodiff import hold_unless, stop_gradient, with_value
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.placement import settings_to_host
 from jaxglm.backend.programs import USES, Program
-from jaxglm.basics.pytree import Setting, number
-from jaxglm.basics.reading import as_array, read_key
+from jaxglm.basics import Setting, as_array, number, read_key
 from jaxglm.families.abilities import Estimable, draw_rows
 from jaxglm.families.coding import Coding, coded
 from jaxglm.families.derivatives import differentiate

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from jaxglm.backend import Array, xp
-from jaxglm.basics.estimate import known_or
+from jaxglm.basics import known_or
 from jaxglm.basics.special import exp_excess, stirling
 from jaxglm.families.abilities import Estimable, Sampler
 from jaxglm.families.linked import WithLink

@@ -12,8 +12,7 @@ import numpy as np
 from jaxglm.backend import Array, xp
 from jaxglm.backend.block_sizes import KERNEL_ROWS, kernel_rows
 from jaxglm.backend.kernels import over_rows
-from jaxglm.basics.estimate import Estimate
-from jaxglm.basics.size_limits import MAX_FAMILY_PARAMETERS, check_size
+from jaxglm.basics import MAX_FAMILY_PARAMETERS, Estimate, check_size
 from jaxglm.families.abilities import Estimable
 from jaxglm.families.base import Family
 from jaxglm.families.derivatives import differentiate

@@ -5,8 +5,7 @@ from typing import Any, ClassVar, Self
 import jax
 
 from jaxglm.backend import Array, may_be_true, xp
-from jaxglm.basics.estimate import estimable
-from jaxglm.basics.wording import listed
+from jaxglm.basics import estimable, listed
 from jaxglm.families.abilities import Barrier, Cumulants, LocalOptima, NullModel, Sampler, Separable
 from jaxglm.families.base import Family
 from jaxglm.links import LINKS, BaseLink, Identity, as_link

@@ -4,7 +4,7 @@ import jax
 
 from jaxglm.backend import Array, xp
 from jaxglm.backend.autodiff import stop_gradient
-from jaxglm.basics.pytree import whole_number
+from jaxglm.basics import whole_number
 from jaxglm.basics.special import safe_log, softplus
 from jaxglm.families.abilities import NullModel, Sampler, Separable
 from jaxglm.families.base import Family

@@ -4,8 +4,7 @@ import jax
 import numpy as np
 
 from jaxglm.backend import Array, weighted_sum, where_rows, xp
-from jaxglm.basics.estimate import known_or
-from jaxglm.basics.pytree import number
+from jaxglm.basics import known_or, number
 from jaxglm.basics.special import exp_excess, log1p_over, safe_log, scaled_softplus_pair, stirling, stirling_error
 from jaxglm.families.abilities import Estimable, SeveralPeaks
 from jaxglm.families.linked import LinkedFamily

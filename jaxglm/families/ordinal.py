@@ -4,8 +4,7 @@ import jax
 import numpy as np
 
 from jaxglm.backend import Array, xp
-from jaxglm.basics.estimate import Estimate, known_or
-from jaxglm.basics.pytree import number, whole_number
+from jaxglm.basics import Estimate, known_or, number, whole_number
 from jaxglm.basics.special import log1mexp
 from jaxglm.families.abilities import Estimable, NullModel, Sampler, Separable
 from jaxglm.families.base import Family

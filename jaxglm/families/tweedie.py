@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxglm.backend import Array, epsilon, map_first, may_be_true, select, xp
 from jaxglm.backend.autodiff import stop_gradient, times
-from jaxglm.basics.estimate import known_or
+from jaxglm.basics import known_or
 from jaxglm.basics.special import safe_log, slopes_in_logarithm, stirling
 from jaxglm.families.abilities import Estimable, LikeliestDispersion
 from jaxglm.families.compound import at_its_mean

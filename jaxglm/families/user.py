@@ -10,9 +10,7 @@ import numpy as np
 
 from jaxglm.backend import Array, dot, epsilon, map_first, scan, xp
 from jaxglm.backend.kernels import over_rows
-from jaxglm.basics.estimate import Estimate
-from jaxglm.basics.pytree import Function
-from jaxglm.basics.reading import as_array
+from jaxglm.basics import Estimate, Function, as_array
 from jaxglm.families.abilities import Estimable, Separable
 from jaxglm.families.base import Family
 from jaxglm.families.saturation import searched_divergence

@@ -7,7 +7,7 @@ from jaxglm.backend import Array, all_finite, in_double, may_be_true, row_sums, 
 from jaxglm.backend.autodiff import hold_unless, ratio, stop_gradient
 from jaxglm.backend.platforms import platform
 from jaxglm.backend.row_blocks import sum_in_cache
-from jaxglm.basics.status import Status, has_optimum
+from jaxglm.basics import Status, has_optimum
 from jaxglm.families.abilities import LikeliestDispersion, NullModel, Proportions
 from jaxglm.families.estimated import is_joint
 from jaxglm.fitting.family_fields import FIELDS, with_family_parameters

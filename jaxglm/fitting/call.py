@@ -9,7 +9,7 @@ from jaxglm.backend import Array, may_be_true, xp
 from jaxglm.backend.autodiff import stop_gradient
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.programs import Program
-from jaxglm.basics.status import Status
+from jaxglm.basics import Status
 from jaxglm.data import validity
 from jaxglm.families.abilities import Estimable
 from jaxglm.fitting.request import Metadata, Request

@@ -11,8 +11,7 @@ from jaxglm.algebra import Design
 from jaxglm.backend import Array, dot, vmap, where_rows, xp
 from jaxglm.backend.programs import USES
 from jaxglm.backend.progress import Progress, showing
-from jaxglm.basics.status import has_optimum
-from jaxglm.basics.wording import listed, warn
+from jaxglm.basics import has_optimum, listed, warn
 from jaxglm.data.arguments import Data, is_table
 from jaxglm.data.labels import check_indexes
 from jaxglm.data.validity import present_rows

@@ -9,9 +9,8 @@ from jaxglm.backend.autodiff import stop_gradient
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.placement import settings_to_host
 from jaxglm.backend.programs import USES
+from jaxglm.basics import Terms, unlabelled
 from jaxglm.basics.by_name import by_name, keys_of
-from jaxglm.basics.pytree import unlabelled
-from jaxglm.basics.term_layout import Terms
 from jaxglm.data import validity
 from jaxglm.data.arguments import Data, bind, is_table
 from jaxglm.data.encoding import column_names

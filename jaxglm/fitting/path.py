@@ -12,8 +12,7 @@ from jaxglm.backend.mode import Mode
 from jaxglm.backend.placement import settings_to_host
 from jaxglm.backend.programs import FITS
 from jaxglm.backend.progress import Progress, report, showing
-from jaxglm.basics.reading import as_array
-from jaxglm.basics.wording import warn
+from jaxglm.basics import as_array, warn
 from jaxglm.families import Family
 from jaxglm.fitting.build_result import build_result, null_deviance
 from jaxglm.fitting.call import Call, prepare

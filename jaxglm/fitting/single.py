@@ -7,7 +7,7 @@ from jaxglm.backend.block_sizes import footprint
 from jaxglm.backend.model_chunks import in_chunks
 from jaxglm.backend.programs import FITS
 from jaxglm.backend.progress import Passes, showing
-from jaxglm.basics.wording import warn
+from jaxglm.basics import warn
 from jaxglm.families import Family
 from jaxglm.fitting.build_result import build_result
 from jaxglm.fitting.call import Call, prepare

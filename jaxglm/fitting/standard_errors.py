@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from jaxglm.algebra import Factorisation, probes
 from jaxglm.backend import Array, xp
 from jaxglm.backend.autodiff import norm, ratio, safe_sqrt, stop_gradient
-from jaxglm.basics.status import Status
+from jaxglm.basics import Status
 from jaxglm.inference.covariance import standard_error
 from jaxglm.inference.record import Spec
 from jaxglm.inference.sandwich import sandwich

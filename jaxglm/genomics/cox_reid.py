@@ -7,7 +7,7 @@ makes up for their having been fitted.
 from typing import Any
 
 from jaxglm.backend import Array, scan, xp
-from jaxglm.basics.status import Status
+from jaxglm.basics import Status
 from jaxglm.objective import Problem, Units
 from jaxglm.optimum.driver import RUNNING, Run, Setup, first_status, minimise
 from jaxglm.solvers import Newton

@@ -12,8 +12,7 @@ from jaxglm.backend.model_chunks import chunk_size
 from jaxglm.backend.programs import FITS
 from jaxglm.backend.progress import Progress, showing
 from jaxglm.backend.row_blocks import map_blocks
-from jaxglm.basics.status import Status, has_interior_optimum
-from jaxglm.basics.wording import first_of, warn
+from jaxglm.basics import Status, first_of, has_interior_optimum, warn
 from jaxglm.batch.axes import Batch, merge
 from jaxglm.batch.runner import BatchRunner, OutputSelector, through_program
 from jaxglm.families import NegativeBinomial

@@ -6,7 +6,7 @@ from jaxglm.algebra import inverse_cholesky
 from jaxglm.backend import Array, contract, dot, einsum, epsilon, vmap, where_rows, xp
 from jaxglm.backend.platforms import platform
 from jaxglm.backend.row_blocks import map_blocks
-from jaxglm.basics.status import has_interior_optimum
+from jaxglm.basics import has_interior_optimum
 from jaxglm.genomics.saddlepoint import log_two_tails
 from jaxglm.inference.fitted import Fitted
 from jaxglm.inference.tests import Test, model_df, refer

@@ -13,7 +13,7 @@ from jaxglm.backend.model_chunks import in_chunks
 from jaxglm.backend.platforms import platform
 from jaxglm.backend.progress import Progress, showing
 from jaxglm.backend.threads import in_parallel
-from jaxglm.basics.reading import check_choice
+from jaxglm.basics import check_choice
 from jaxglm.data.arguments import Data, is_table, read_candidates
 from jaxglm.data.validity import present_rows
 from jaxglm.families.abilities import Cumulants

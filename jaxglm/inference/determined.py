@@ -9,8 +9,7 @@ import numpy as np
 from jaxglm.algebra import Design, probes
 from jaxglm.backend import Array, dot, einsum, epsilon, may_be_true, when, xp
 from jaxglm.backend.autodiff import stop_gradient, with_value
-from jaxglm.basics.reading import NO_OPTION
-from jaxglm.basics.wording import first_of
+from jaxglm.basics import NO_OPTION, first_of
 from jaxglm.inference.record import FitRecord
 
 

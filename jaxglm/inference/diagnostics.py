@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxglm.backend import Array, dot, epsilon, xp
 from jaxglm.backend.autodiff import ratio, safe_sqrt
-from jaxglm.basics.reading import check_choice
+from jaxglm.basics import check_choice
 from jaxglm.inference.fitted import Fitted, on_rows
 from jaxglm.inference.predicting import read_rows
 from jaxglm.inference.record import FitRecord

@@ -10,7 +10,7 @@ from jaxglm.backend import Array, by_row, where_rows, xp
 from jaxglm.backend.autodiff import stop_gradient
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.row_blocks import map_in_cache
-from jaxglm.basics.reading import NO_OPTION
+from jaxglm.basics import NO_OPTION
 from jaxglm.data import validity
 from jaxglm.data.arguments import Data
 from jaxglm.families.estimated import row_terms

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from jaxglm.backend import Array, xp
-from jaxglm.basics.status import Status, has_interior_optimum
+from jaxglm.basics import Status, has_interior_optimum
 from jaxglm.families.user import UserFamily
 from jaxglm.inference.per_model import per_model
 from jaxglm.inference.record import FitRecord

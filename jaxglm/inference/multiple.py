@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from jaxglm.backend import Array, vmap, xp
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.programs import USES
-from jaxglm.basics.reading import as_array, check_choice
+from jaxglm.basics import as_array, check_choice
 
 
 def adjust_pvalues(p: Any, method: str = "bh", *, axis: int | None = None) -> Any:

@@ -12,8 +12,7 @@ from jaxglm.backend import Array, dot, may_be_true, row_sums, where_rows, xp
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.placement import settings_to_host
 from jaxglm.backend.row_blocks import map_blocks
-from jaxglm.basics.reading import NO_OPTION, check_choice, check_option, read_key
-from jaxglm.basics.wording import listed
+from jaxglm.basics import NO_OPTION, check_choice, check_option, listed, read_key
 from jaxglm.data.arguments import Data, is_table
 from jaxglm.data.encoding import class_names
 from jaxglm.data.grouping import Grouping, grouping_columns

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxglm.backend import xp
-from jaxglm.basics.pytree import Node
-from jaxglm.basics.status import Status
-from jaxglm.basics.term_layout import Terms, find_label
+from jaxglm.basics import Node, Status, Terms, find_label
 from jaxglm.data.encoding import Encoding, class_names, column_names, terms_of
 from jaxglm.data.labels import ModelLabels, take_models
 from jaxglm.families.estimated import is_joint, leaves_by_place

@@ -12,10 +12,9 @@ from jaxglm.backend.autodiff import norm, ratio
 from jaxglm.backend.mode import Mode
 from jaxglm.backend.placement import settings_to_host
 from jaxglm.backend.programs import USES, Program
+from jaxglm.basics import as_array, listed
 from jaxglm.basics.by_name import by_name
 from jaxglm.basics.dataframes import as_frame
-from jaxglm.basics.reading import as_array
-from jaxglm.basics.wording import listed
 from jaxglm.data.labels import ModelLabels, model_column
 from jaxglm.inference.covariance import family_root, params_root, signs, standard_error
 from jaxglm.inference.determined import has_error, in_span, uncentred

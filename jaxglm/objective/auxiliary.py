@@ -7,7 +7,7 @@ from typing import Any
 from jaxglm.algebra import QuadraticForm
 from jaxglm.backend import Array, xp
 from jaxglm.backend.autodiff import stop_gradient
-from jaxglm.basics.pytree import Node
+from jaxglm.basics import Node
 from jaxglm.families.estimated import Places, is_joint, with_parameters
 from jaxglm.objective.objective import Objective
 from jaxglm.penalties import Penalty

@@ -6,7 +6,7 @@ import jax
 
 from jaxglm.backend import Array, everywhere, may_be_true, opaque, select, weighted_sum, where_rows, xp
 from jaxglm.backend.autodiff import ratio, stop_gradient
-from jaxglm.basics.estimate import is_inside
+from jaxglm.basics import is_inside
 from jaxglm.data.arguments import Data
 from jaxglm.data.validity import faultless, finite_rows, holds, present_rows, takes_weights, valid_weights
 from jaxglm.families import Family

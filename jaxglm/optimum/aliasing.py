@@ -3,7 +3,7 @@
 from jaxglm.algebra import Curvature, Region, probes
 from jaxglm.algebra.whitening import Whitening, whiten_once
 from jaxglm.backend import Array, epsilon, when, xp
-from jaxglm.basics.status import has_optimum
+from jaxglm.basics import has_optimum
 from jaxglm.objective import Objective, Units
 from jaxglm.optimum.driver import Run
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxglm.backend import Array, epsilon, select, while_loop, xp
-from jaxglm.basics.status import Status
+from jaxglm.basics import Status
 from jaxglm.families.derivatives import differentiate
 from jaxglm.objective import Objective
 from jaxglm.optimum.driver import RUNNING, Run, Setup, minimise

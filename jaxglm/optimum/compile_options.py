@@ -1,13 +1,13 @@
-"""How much a fit is prepared for.
+"""Which remedies and working-set sizes a program includes.
 
-The host is prepared for everything, since there a remedy that is not needed costs nothing. A compiled program pays
+The host has them all, since there a remedy that is not needed costs nothing. A compiled program pays
 for each in compilation, and for a large working set in every step.
 """
 
 from typing import NamedTuple
 
 from jaxglm.backend.mode import Mode
-from jaxglm.basics.size_limits import MAX_PARAMETERS
+from jaxglm.basics import MAX_PARAMETERS
 from jaxglm.optimum.driver import CROWDED
 
 #: Under a transformation, the working set of an ℓ₁ penalty holds at most this many parameters.
@@ -28,7 +28,7 @@ class CompileOptions(NamedTuple):
 
     @classmethod
     def full(cls, mode: Mode, selects: bool, rows: int, columns: int, width: int) -> "CompileOptions":
-        """That of one model. Only an eager call can run again with a larger working set."""
+        """Those for one model. Only an eager call can run again with a larger working set."""
         if not selects:
             return cls(True)
         # A lasso has no more nonzero coefficients than there are rows.
@@ -43,15 +43,11 @@ class CompileOptions(NamedTuple):
         return cls(False, (*(size for size in CAPACITIES if 1.5 * size < largest), largest) if selects else ())
 
     @property
-    def capacity(self) -> int | None:
-        return self.capacities[0] if self.capacities else None
-
-    @property
     def last(self) -> bool:
         return len(self.capacities) <= 1
 
     def after(self, status: int) -> "CompileOptions":
-        """The effort that a model with this negative status asks for."""
+        """Those that a model with this negative status asks for."""
         return self._replace(capacities=self.capacities[1:]) if status == CROWDED else self._replace(remedies=True)
 
 

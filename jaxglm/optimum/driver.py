@@ -1,12 +1,13 @@
 """The one loop behind every solver, with its stopping rule."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxglm.algebra import DenseFactorisation, Factorisation
 from jaxglm.backend import Array, epsilon, first_true, may_be_true, select, when, while_any, while_loop, xp
-from jaxglm.basics.status import Status
+from jaxglm.basics import Status
 from jaxglm.families.abilities import Barrier
 from jaxglm.objective import Objective, Units
 from jaxglm.solvers.base import Iterate, Solver
@@ -22,6 +23,9 @@ CHECK_FROM = 7
 #: Separation is suspected once a curvature has fallen to this share of its value at the baseline, or once rows
 #: still run after this many steps.
 FLAT, PATIENCE = 1e-4, 12
+
+#: The status of the first case `(condition, status)` that holds.
+first_status = partial(first_true, otherwise=RUNNING)
 
 
 class Run(NamedTuple):
@@ -143,12 +147,6 @@ def minimise(
     final = end, xp.maximum(run.n_iter, 1)
     theta, n_iter = select(ran & (status == Status.CONVERGED) & (solver.max_iter > 0), final, (run.theta, run.n_iter))
     return run._replace(theta=theta, n_iter=n_iter)
-
-
-def first_status(*cases: tuple[Array, Any], otherwise: Any = RUNNING) -> Array:
-    """The status of the first case whose condition holds."""
-    conditions, statuses = zip(*cases)
-    return first_true(conditions, statuses, otherwise)
 
 
 def _finish(model: NewtonModel) -> Array:

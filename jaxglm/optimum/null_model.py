@@ -1,15 +1,13 @@
 """The model with an intercept and the offset alone, where no formula gives it."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from jaxglm.algebra import DenseFactorisation, Factorisation, no_columns
-from jaxglm.backend import Array, select, while_loop, xp
+from jaxglm.backend import Array, select, until_done, xp
 from jaxglm.backend.autodiff import stop_gradient, with_value
 from jaxglm.backend.block_sizes import footprint
 from jaxglm.backend.model_chunks import in_chunks
-from jaxglm.basics.status import Status
+from jaxglm.basics import Status
 from jaxglm.families.abilities import Separable
 from jaxglm.objective import Objective, at_baseline
 from jaxglm.optimum import implicit
@@ -82,13 +80,6 @@ def _driven(objective: Objective, theta: Array, status: Array) -> tuple[Array, F
     return found, select(run.status == Status.CONVERGED, run.hessian, start.hessian)
 
 
-class _Damped(NamedTuple):
-    steps: Array
-    theta: Array
-    curvature: Array
-    unfinished: Array
-
-
 def _damped_steps(objective: Objective, theta: Array, wanted: Array) -> tuple[Array, Factorisation]:
     """The same for a concordant loss, with no line search, in a fraction of the driver's code.
 
@@ -96,14 +87,14 @@ def _damped_steps(objective: Objective, theta: Array, wanted: Array) -> tuple[Ar
     """
     concordance, tiny = objective.family.concordance, float(np.finfo(theta.dtype).tiny) ** 0.5
 
-    def step(state: _Damped) -> _Damped:
-        count, theta, *_ = state
+    def step(number: Array, state: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
+        theta, _ = state
         slope, curvature = objective.means(*objective.derivatives(_predictor(objective, theta))[:2])
         move = concordance * slope / xp.maximum(curvature, tiny)
         move = xp.where(xp.abs(move) < SMALL_MOVE, move, xp.sign(move) * xp.log1p(xp.abs(move)))
-        return _Damped(count + 1, theta - move / concordance, curvature, xp.abs(move) > TOLERANCE)
+        done = ~(xp.abs(move) > TOLERANCE)
+        return (xp.where(done | (number < MAX_STEPS - 1), theta - move / concordance, xp.nan), curvature), done
 
-    initial = _Damped(np.int32(0), theta, xp.zeros_like(theta[0, 0]), wanted)
-    _, theta, curvature, unfinished = while_loop(lambda last: last.unfinished & (last.steps < MAX_STEPS), step, initial)
+    theta, curvature = until_done(step, (theta, xp.zeros_like(theta[0, 0])), MAX_STEPS, ~wanted)
     root = xp.where(curvature > 0, xp.rsqrt(curvature), 0).reshape(1, 1)
-    return xp.where(unfinished, xp.nan, theta), DenseFactorisation(root)
+    return theta, DenseFactorisation(root)

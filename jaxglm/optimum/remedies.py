@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from jaxglm.backend import Array, dot, may_be_true, select, when, while_any, xp
-from jaxglm.basics.status import Status, has_optimum
+from jaxglm.basics import Status, has_optimum
 from jaxglm.families.abilities import Separable
 from jaxglm.objective import Objective
 from jaxglm.optimum.barrier import follow_barrier

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxglm.algebra import DenseFactorisation, probes
 from jaxglm.backend import Array, all_finite, epsilon, initial_output, may_be_true, traced_once, when, xp
-from jaxglm.basics.status import Status, has_optimum
+from jaxglm.basics import Status, has_optimum
 from jaxglm.objective import Objective, at_baseline
 from jaxglm.optimum.aliasing import movable, undetermined, whiten_design
 from jaxglm.optimum.driver import SUSPECT, UNFINISHED, Run, Setup, first_status, is_flat, minimise

@@ -14,7 +14,7 @@ from jaxglm.algebra.active_set import excess, minimise_model
 from jaxglm.algebra.designs.focused import Focused, focused
 from jaxglm.backend import Array, dot, epsilon, fori_loop, may_be_true, select, static_size, when, while_loop, xp
 from jaxglm.backend.autodiff import ratio
-from jaxglm.basics.status import Status
+from jaxglm.basics import Status
 from jaxglm.objective import Objective, Units
 from jaxglm.optimum.driver import CROWDED, RUNNING, first_status
 from jaxglm.penalties import Shrinkage

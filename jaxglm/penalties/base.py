@@ -8,10 +8,8 @@ import numpy as np
 from jaxglm.algebra import Design, QuadraticForm, Scaling
 from jaxglm.backend import Array, epsilon, xp
 from jaxglm.backend.autodiff import safe_sqrt
+from jaxglm.basics import Estimate, Setting, Term, Terms, estimable, known_or, number, unlabelled
 from jaxglm.basics.by_name import keys_of, places
-from jaxglm.basics.estimate import Estimate, estimable, known_or
-from jaxglm.basics.pytree import Setting, number, unlabelled
-from jaxglm.basics.term_layout import Term, Terms
 
 
 class Shrinkage(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from jaxglm.algebra import Design, QuadraticForm, Scaling
 from jaxglm.backend import Array
-from jaxglm.basics.term_layout import Terms, find_labels
+from jaxglm.basics import Terms, find_labels
 from jaxglm.penalties.base import Penalty, Shrinkage
 
 

@@ -8,11 +8,8 @@ import numpy as np
 
 from jaxglm.algebra import Chains, Region, Scaling
 from jaxglm.backend import Array, xp
+from jaxglm.basics import Setting, Terms, as_array, check_choice, check_size, find_labels
 from jaxglm.basics.by_name import places
-from jaxglm.basics.pytree import Setting
-from jaxglm.basics.reading import as_array, check_choice
-from jaxglm.basics.size_limits import check_size
-from jaxglm.basics.term_layout import Terms, find_labels
 
 SIGNS = {"increasing": 1, "decreasing": -1}
 

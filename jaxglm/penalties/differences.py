@@ -2,9 +2,7 @@ from typing import Any, Self
 
 from jaxglm.algebra import QuadraticForm
 from jaxglm.backend import Array
-from jaxglm.basics.pytree import whole_number
-from jaxglm.basics.size_limits import check_size
-from jaxglm.basics.term_layout import Term, Terms
+from jaxglm.basics import Term, Terms, check_size, whole_number
 from jaxglm.penalties.base import read_strength
 from jaxglm.penalties.quadratic import Quadratic, difference_matrix
 

@@ -2,7 +2,7 @@ from typing import Any
 
 from jaxglm.algebra import Design, QuadraticForm, Scaling
 from jaxglm.backend import Array
-from jaxglm.basics.pytree import number
+from jaxglm.basics import number
 from jaxglm.penalties.base import ColumnPenalty, Shrinkage
 
 

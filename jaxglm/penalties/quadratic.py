@@ -5,10 +5,8 @@ import numpy as np
 
 from jaxglm.algebra import Design, QuadraticForm, Scaling
 from jaxglm.backend import Array, dot, epsilon, xp
+from jaxglm.basics import Term, Terms, known_or, number
 from jaxglm.basics.by_name import keys_of, places
-from jaxglm.basics.estimate import known_or
-from jaxglm.basics.pytree import number
-from jaxglm.basics.term_layout import Term, Terms
 from jaxglm.penalties.base import Penalty, read_strength
 
 

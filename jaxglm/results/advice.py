@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from jaxglm.algebra import probes
-from jaxglm.basics.status import Status
+from jaxglm.basics import Status
 from jaxglm.families import Family
 from jaxglm.families.abilities import BiasReduction
 from jaxglm.families.estimated import is_joint

@@ -6,8 +6,7 @@ import jax
 import numpy as np
 
 from jaxglm.backend import epsilon, xp
-from jaxglm.basics.status import Status
-from jaxglm.basics.wording import listed
+from jaxglm.basics import Status, listed
 from jaxglm.families import Family
 from jaxglm.inference.record import FitRecord, Spec
 from jaxglm.results import advice

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from jaxglm.basics.pytree import Function, Setting
+from jaxglm.basics import Function, Setting
 from jaxglm.data.encoding import Encoding
 from jaxglm.data.labels import ModelLabels
 from jaxglm.families import Family

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxglm.backend import by_row
-from jaxglm.basics.status import Status, has_interior_optimum, has_optimum
+from jaxglm.basics import Status, has_interior_optimum, has_optimum
 from jaxglm.families.estimated import parameters_of
 from jaxglm.inference import wald
 from jaxglm.inference.record import FitRecord

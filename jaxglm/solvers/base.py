@@ -6,8 +6,7 @@ import jax
 import numpy as np
 
 from jaxglm.backend import Array, epsilon, xp
-from jaxglm.basics.pytree import Setting, number
-from jaxglm.basics.reading import as_array
+from jaxglm.basics import Setting, as_array, number
 from jaxglm.solvers.line_search import Search
 from jaxglm.solvers.newton_model import NewtonModel
 

@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.backend import Array, dot, xp
-from jaxglm.basics.pytree import number
+from jaxglm.basics import number
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.first_order import checked, descend, user_coordinates
 from jaxglm.solvers.line_search import Line

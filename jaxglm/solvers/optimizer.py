@@ -12,7 +12,7 @@ import jax
 
 from jaxglm.backend import Array
 from jaxglm.backend.kernels import through_jax
-from jaxglm.basics.pytree import Function
+from jaxglm.basics import Function
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import jax
 
 from jaxglm.backend import Array, dot, fori_loop, where_rows, xp
 from jaxglm.backend.kernels import permutation
-from jaxglm.basics.pytree import Function, whole_number
+from jaxglm.basics import Function, whole_number
 from jaxglm.objective import Objective
 from jaxglm.solvers.base import Iterate, Solver
 from jaxglm.solvers.first_order import checked, descend, user_coordinates

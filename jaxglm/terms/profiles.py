@@ -10,7 +10,7 @@ import numpy as np
 from jaxglm.backend import Array, epsilon, map_first, while_loop, xp
 from jaxglm.backend.autodiff import custom_jvp, ratio
 from jaxglm.backend.placement import settings_to_host
-from jaxglm.basics.status import has_optimum
+from jaxglm.basics import has_optimum
 from jaxglm.inference.fitted import Fitted
 from jaxglm.inference.likelihood_ratio import chi_squared, gain
 from jaxglm.inference.predicting import read_rows

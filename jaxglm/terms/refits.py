@@ -7,7 +7,7 @@ import jax
 
 from jaxglm.backend import Array, epsilon, xp
 from jaxglm.backend.autodiff import stop_gradient
-from jaxglm.basics.status import has_interior_optimum
+from jaxglm.basics import has_interior_optimum
 from jaxglm.data.arguments import Data
 from jaxglm.families.estimated import parameters_of
 from jaxglm.fitting.build_result import build_result

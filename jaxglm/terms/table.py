@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 from jaxglm.backend import xp
+from jaxglm.basics import Node
 from jaxglm.basics.dataframes import as_frame
-from jaxglm.basics.pytree import Node
 from jaxglm.data.labels import model_column, take_models
 from jaxglm.inference.record import FitRecord
 from jaxglm.inference.tests import Test, wald_df

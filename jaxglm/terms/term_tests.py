@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxglm.algebra import DenseFactorisation
 from jaxglm.backend import Array, dot, map_first, xp
-from jaxglm.basics.status import has_interior_optimum
+from jaxglm.basics import has_interior_optimum
 from jaxglm.inference.fitted import Fitted
 from jaxglm.inference.likelihood_ratio import chi_squared, extra_parameters, gain
 from jaxglm.inference.predicting import read_rows

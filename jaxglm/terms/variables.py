@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.backend import Array, xp
-from jaxglm.basics.term_layout import find_label
+from jaxglm.basics import find_label
 from jaxglm.inference.determined import beyond_span
 from jaxglm.inference.per_model import per_model
 from jaxglm.inference.predicting import unless_failed

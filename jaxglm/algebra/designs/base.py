@@ -11,7 +11,7 @@ from jaxglm.backend import Array, by_row, contract, dot, n_rows, row_blocks, xp
 from jaxglm.backend.arrays import native, on_host
 from jaxglm.backend.block_sizes import block_rows, host_block_rows
 from jaxglm.backend.mode import Mode
-from jaxglm.basics.pytree import Node
+from jaxglm.basics import Node
 
 
 class Scaling(Node):

@@ -14,7 +14,7 @@ from jaxglm.algebra.designs.compact import IN_RANGE, Compact, Tables
 from jaxglm.algebra.designs.dense import Dense
 from jaxglm.backend import Array, fori_loop, row_blocks
 from jaxglm.backend.platforms import platform
-from jaxglm.basics.reading import as_array
+from jaxglm.basics import as_array
 
 #: Loops over the entries of several rows take this many from each at a time.
 TILE = 4

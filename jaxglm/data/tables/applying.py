@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.algebra import Design
-from jaxglm.basics.reading import NO_OPTION
-from jaxglm.basics.wording import listed
+from jaxglm.basics import NO_OPTION, listed
 from jaxglm.data.encoding import Encoding, Variable
 from jaxglm.data.labels import Crossed
 from jaxglm.data.tables.assembly import assemble

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.basics.wording import listed
+from jaxglm.basics import listed
 from jaxglm.data.levels import label
 from jaxglm.data.tables.columns import Factor, point_out_spellings, read_column, refuse_numbers_as_text
 from jaxglm.families import Family, Multinomial, Ordinal

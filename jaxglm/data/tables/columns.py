@@ -10,7 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from jaxglm.basics.wording import listed
+from jaxglm.basics import listed
 from jaxglm.data.levels import label, match_levels, warn_of_spellings
 
 #: A number as people and spreadsheets write one, and what they write in place of a missing one.

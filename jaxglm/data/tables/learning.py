@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.algebra import Design
-from jaxglm.basics.size_limits import MAX_COLUMNS, check_parameters, check_size
-from jaxglm.basics.wording import listed, suggestion
+from jaxglm.basics import MAX_COLUMNS, check_parameters, check_size, listed, suggestion
 from jaxglm.data.encoding import Encoding, Part, Variable, block_size
 from jaxglm.data.levels import label, match_levels
 from jaxglm.data.tables.applying import encode, locate

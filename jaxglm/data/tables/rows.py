@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.backend.placement import settings_to_host
-from jaxglm.basics.reading import NO_OPTION
-from jaxglm.basics.wording import first_of
+from jaxglm.basics import NO_OPTION, first_of
 from jaxglm.data.arguments import read_argument
 from jaxglm.data.encoding import Variable
 from jaxglm.data.labels import Crossed, check_indexes

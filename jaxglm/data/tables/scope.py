@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.basics.wording import listed, suggestion
+from jaxglm.basics import listed, suggestion
 from jaxglm.data.encoding import Variable
 from jaxglm.data.tables import splines, transforms
 from jaxglm.data.tables.columns import Factor, point_out_spellings

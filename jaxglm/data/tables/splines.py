@@ -7,8 +7,7 @@ import formulaic
 import numpy as np
 import pandas as pd
 
-from jaxglm.basics.reading import check_choice
-from jaxglm.basics.wording import first_of
+from jaxglm.basics import check_choice, first_of
 from jaxglm.data.tables.formulaic_internals import TRANSFORMS, unpack
 from jaxglm.data.tables.transforms import Refusal, Rows, check_basis, learns
 

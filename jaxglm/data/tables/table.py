@@ -10,7 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from jaxglm.basics.wording import suggestion
+from jaxglm.basics import suggestion
 from jaxglm.data.encoding import Dtype
 from jaxglm.data.labels import check_indexes
 from jaxglm.data.levels import label

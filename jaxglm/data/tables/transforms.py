@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxglm.basics.size_limits import MAX_PARAMETERS
+from jaxglm.basics import MAX_PARAMETERS
 from jaxglm.data.levels import label, match_levels
 from jaxglm.data.tables.columns import Values, as_factor, read_column
 from jaxglm.data.tables.formulaic_internals import TRANSFORMS, unpack

@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.algebra import Design
-from jaxglm.basics.reading import NO_OPTION, check_choice
-from jaxglm.basics.term_layout import find_label
-from jaxglm.basics.wording import first_of, listed
+from jaxglm.basics import NO_OPTION, check_choice, find_label, first_of, listed
 from jaxglm.data.encoding import Encoding, Variable, block_size
 from jaxglm.data.levels import label
 from jaxglm.data.tables import expressions

@@ -15,8 +15,7 @@ import numpy as np
 from jaxglm.algebra import Factorisation, zeroed_unless_finite
 from jaxglm.backend import Array, dot, map_first, while_loop, xp
 from jaxglm.backend.autodiff import custom_jvp, partial_jvp, ratio, stop_gradient
-from jaxglm.basics.size_limits import check_size
-from jaxglm.basics.status import Status
+from jaxglm.basics import Status, check_size
 from jaxglm.families import Family
 from jaxglm.families.abilities import BiasReduction
 from jaxglm.objective import Objective, Problem

@@ -12,7 +12,7 @@ from jaxglm.algebra import Face, zeroed_unless_finite
 from jaxglm.algebra.active_set import excess
 from jaxglm.backend import Array, may_be_true, static_size, when, xp
 from jaxglm.backend.autodiff import custom_jvp, partial_jvp, ratio, stop_gradient, with_value
-from jaxglm.basics.status import Status
+from jaxglm.basics import Status
 from jaxglm.families import Family
 from jaxglm.families.coding import coded
 from jaxglm.objective import Objective, Problem, at_baseline
@@ -137,8 +137,7 @@ class LassoMethod(Method):
 
     @property
     def capacity(self) -> int:
-        assert self.options.capacity is not None
-        return self.options.capacity
+        return self.options.capacities[0]
 
     def attach(self, problem: Problem, solution: Solution) -> Attached:
         objective, shrinkage, theta = problem.objective, problem.shrinkage, solution.theta

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxglm.algebra import DenseFactorisation
 from jaxglm.backend import Array, epsilon, may_be_true, select, until_done, when, while_loop, xp
-from jaxglm.basics.status import Status, has_optimum
+from jaxglm.basics import Status, has_optimum
 from jaxglm.objective import Objective, Problem
 from jaxglm.optimum.driver import UNFINISHED
 from jaxglm.optimum.methods.smooth import Method

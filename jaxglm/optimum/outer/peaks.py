@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxglm.backend import Array, dot, may_be_true, select, xp
-from jaxglm.basics.status import Status
+from jaxglm.basics import Status
 from jaxglm.objective import Objective
 from jaxglm.optimum.outer.state import OuterState
 from jaxglm.optimum.outer.steps import Box

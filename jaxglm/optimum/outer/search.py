@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxglm.algebra import Factorisation, probes
 from jaxglm.backend import Array, epsilon, may_be_true, select, when, while_loop, xp
-from jaxglm.basics.status import Status, has_interior_optimum, has_optimum
+from jaxglm.basics import Status, has_interior_optimum, has_optimum
 from jaxglm.families.abilities import LikeliestDispersion, SeveralPeaks
 from jaxglm.objective import Auxiliary, Problem
 from jaxglm.optimum.driver import RUNNING, first_status

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxglm.backend import Array, dot, epsilon, select, xp
 from jaxglm.backend.autodiff import ratio
-from jaxglm.basics.status import Status
+from jaxglm.basics import Status
 from jaxglm.optimum.driver import RUNNING, first_status
 from jaxglm.optimum.outer.concentrated import Local
 from jaxglm.optimum.outer.steps import Box, Step

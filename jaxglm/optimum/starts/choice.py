@@ -25,13 +25,7 @@ class Survey(NamedTuple):
 
 
 def choose_start(
-    objective: Objective,
-    solver: Solver,
-    setup: Setup,
-    survey: Survey,
-    given: Array | None,
-    near: bool,
-    eta: Array | None,
+    objective: Objective, solver: Solver, setup: Setup, survey: Survey, given: Array, near: bool, eta: Array
 ) -> tuple[Array, Array]:
     """The θ to start from, and one inside the loss's domain. The last three arguments are those of `solve`."""
     family, region, tol = objective.family, objective.region, solver.tolerance(objective.baseline)
