@@ -11,7 +11,7 @@ from jaxglm.backend.row_blocks import every, slabs, take_by_slab
 from jaxglm.objective import Objective
 
 #: The sample has about this many rows for each column, but is a copy, so it takes at most one row in `MIN_STRIDE`.
-ROWS_PER_COLUMN, MIN_SAMPLE, MIN_STRIDE, MAX_STRIDE = 1200, 8_000, 8, 64
+ROWS_PER_COLUMN, MIN_SAMPLE, MIN_STRIDE, MAX_STRIDE = 600, 8_000, 8, 64
 #: It holds no more numbers than about this, since X may be far larger than memory.
 MAX_SAMPLE = 2**27
 #: With fewer coefficients, a full Hessian costs too few gradients to be worth avoiding.
@@ -25,7 +25,7 @@ def stride_of(objective: Objective) -> int | None:
     size, width = objective.shape
     # The more classes, the more gradients a Hessian is worth, and the rougher the sample's may be.
     wanted, n = max(ROWS_PER_COLUMN * size // min(width, 8), MIN_SAMPLE), objective.design.n_rows
-    tall = n >= 2 * wanted and n >= MIN_STRIDE * MIN_SAMPLE / 2 and size * width >= MIN_COEFFICIENTS
+    tall = n >= MIN_STRIDE * wanted / 2 and size * width >= MIN_COEFFICIENTS
     stride = max(min(max(n // wanted, MIN_STRIDE), MAX_STRIDE), n * size // MAX_SAMPLE)
     return stride if tall and objective.design.costly_gram else None
 
