@@ -103,8 +103,9 @@ class LassoMethod(Method):
         if (region := problem.objective.region) is not None:
             gradient = excess(state.point.theta, gradient, xp.zeros_like(gradient), region, curvatures)
         high = ratio(xp.abs(gradient).max(1), shrinkage.l1).max()
-        # With no ℓ₁ part at all nothing ever enters, so start where the ridge leaves the model nearly constant.
-        high = xp.where(shrinkage.l1.any(), high, 100 * ratio(curvatures, shrinkage.ridge).sum())
+        if shrinkage.quadratic is not None:
+            # With no ℓ₁ part at all nothing ever enters, so start where the ridge leaves the model nearly constant.
+            high = xp.where(shrinkage.l1.any(), high, 100 * ratio(curvatures, shrinkage.ridge).sum())
         wide = problem.n_obs < len(gradient) - problem.objective.scaling.intercept
         return high, high * xp.where(wide, 1e-2, 1e-4)
 

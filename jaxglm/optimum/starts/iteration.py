@@ -88,6 +88,8 @@ def approach(objective: Objective, theta: Array, preconditioner: Preconditioner,
         length = shorten(objective, last, move, -decrement, bound) if may_be_true(long) else 1
         sound = decrement < xp.maximum(last.decrement, last.earlier)
         sound = sound & (enough is None or rough | (decrement < 3 * enough))
+        if max_steps == 1:
+            return last._replace(theta=xp.where(sound, last.theta + length * move, last.theta))
         # The next step is expected to shrink as much as the slower of the last two did.
         gain = xp.maximum(decrement / last.decrement, last.decrement / last.earlier)
         close = bound * xp.sqrt(xp.where(last.decrement < xp.inf, gain, 1)) < tol / 1.5
