@@ -67,8 +67,9 @@ def errors_of(
     else:
         robust = sandwich(spec.cov, problem, eta, root, dispersion, df_resid, clusters)
         known, spread = robust.known, decoded(own := xp.where(robust.known, robust.root, 0))
-        errors = errors._replace(sandwich_root=spread * units, family_sandwich_root=of_family(own))
-        errors = errors._replace(df_clusters=robust.df_clusters)
+        errors = errors._replace(
+            sandwich_root=spread * units, family_sandwich_root=of_family(own), df_clusters=robust.df_clusters
+        )
         if robust.collapsed is not None:
             missed, whole = (norm(scaling.to_params(decoded(x))) for x in stop_gradient((robust.collapsed, root)))
             unknown = unknown | (missed > probes.slack(whole) * whole)

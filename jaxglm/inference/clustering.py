@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxglm.algebra import Curvature, Design, inverse_cholesky, only, psd_root, with_penalty
+from jaxglm.algebra import Curvature, DenseFactorisation, Design, inverse_cholesky, only, psd_root, with_penalty
 from jaxglm.backend import Array, by_row, dot, epsilon, scan, static_size, xp
 from jaxglm.backend.autodiff import ratio, stop_gradient, with_value
 from jaxglm.objective import Objective, Problem
@@ -69,7 +69,7 @@ def _absorbed(objective: Objective, eta: Array, root: Array, ways: list[Array]) 
     chosen = (within & (fixed.penalty.diagonal() > 0)).repeat(width)
     columns = xp.kron(columns, xp.eye(width, root))
     inner = dot(columns.T, dot(with_penalty(information, objective.penalty), columns))
-    inverse = xp.where(chosen, inverse_cholesky(only(inner, chosen)), 0)
+    inverse = DenseFactorisation.of(inner, chosen).inverse_root()
     factor = dot(root.T, dot(information, dot(columns, inverse)))
     return dot(factor, factor.T)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.algebra import inverse_cholesky, only
+from jaxglm.algebra import DenseFactorisation, inverse_cholesky, only
 from jaxglm.backend import Array, by_row, dot, epsilon, may_be_true, static_size, xp
 from jaxglm.backend.autodiff import norm, ratio
 from jaxglm.backend.mode import Mode
@@ -257,7 +257,7 @@ def partial_wald_test(result: FitRecord, tested: Array, absent: Array) -> Test:
     R = xp.diag(tested.astype(root.dtype))
     if may_be_true(absent.any()):
         unit = xp.where(absent[:, None], root, 0) * (scale := ratio(1, norm(root)))[:, None]
-        inverse = xp.where(absent, inverse_cholesky(only(dot(unit, unit.T), absent)), 0)
+        inverse = DenseFactorisation.of(dot(unit, unit.T), absent).inverse_root()
         R = R - dot(dot(dot(dot(R, root), unit.T), inverse), inverse.T) * scale
     R = R[xp.largest(tested, static_size(tested.sum(), len(R)))]
     return _wald_test(result._replace(undetermined=None), R, xp.zeros((), root), True)
